@@ -1,0 +1,1 @@
+"""The definitions of the operators, a file for each family."""

@@ -1,0 +1,1 @@
+"""From a schedule to loop IR, and from loop IR to code."""

@@ -1,0 +1,85 @@
+"""refcomp: a reference tensor compiler in pure Python.
+
+Each name is imported on first use, so that `import refcomp` loads neither Numba nor onnx.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from refcomp.errors import (
+    ArgumentError,
+    ExprError,
+    FormatError,
+    MismatchError,
+    RefcompError,
+    ScheduleError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from refcomp import backend, kernels, te
+    from refcomp.driver.building import build, lower
+    from refcomp.driver.checking import check
+    from refcomp.kernels.scheduling import auto_schedule
+    from refcomp.oracle import evaluate
+    from refcomp.runtime.params import (
+        load_param_dict,
+        load_param_dict_from_file,
+        save_param_dict,
+        save_param_dict_to_file,
+    )
+    from refcomp.runtime.registry import get_global_func, register_func
+
+__version__ = "0.1.0"
+
+_SUBMODULES = ("backend", "kernels", "te")
+_HOMES = {
+    "auto_schedule": "kernels.scheduling",
+    "build": "driver.building",
+    "check": "driver.checking",
+    "evaluate": "oracle",
+    "get_global_func": "runtime.registry",
+    "load_param_dict": "runtime.params",
+    "load_param_dict_from_file": "runtime.params",
+    "lower": "driver.building",
+    "register_func": "runtime.registry",
+    "save_param_dict": "runtime.params",
+    "save_param_dict_to_file": "runtime.params",
+}
+
+__all__ = [
+    "ArgumentError",
+    "ExprError",
+    "FormatError",
+    "MismatchError",
+    "RefcompError",
+    "ScheduleError",
+    "UnsupportedError",
+    "auto_schedule",
+    "backend",
+    "build",
+    "check",
+    "evaluate",
+    "get_global_func",
+    "kernels",
+    "load_param_dict",
+    "load_param_dict_from_file",
+    "lower",
+    "register_func",
+    "save_param_dict",
+    "save_param_dict_to_file",
+    "te",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"refcomp.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'refcomp' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"refcomp.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

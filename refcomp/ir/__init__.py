@@ -1,0 +1,1 @@
+"""The intermediate representation: dtypes, expression nodes and loop statements."""

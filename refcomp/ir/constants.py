@@ -1,0 +1,49 @@
+"""Arithmetic on integer and bool constants, for folding. Float operations are never folded."""
+
+import operator
+from collections.abc import Callable
+
+from refcomp.ir.dtypes import INDEX, integer_range, is_float
+from refcomp.ir.nodes import Call, Cast, Const, Node, Select
+
+
+def _truncdiv(a: int, b: int) -> int:
+    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+_EXACT: dict[str, Callable[..., int]] = {
+    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{op: getattr(operator, op) for op in ("eq", "ne", "lt", "le")},
+    **{"min": min, "max": max, "and": operator.and_, "or": operator.or_},
+    "not": lambda a: not a if isinstance(a, bool) else ~a,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "floormod": lambda a, b: a % b if b else 0,
+    "truncdiv": _truncdiv,
+    "truncmod": lambda a, b: a - b * _truncdiv(a, b) if b else 0,
+}
+
+
+def fits(value: int, dtype: str) -> bool:
+    """Whether an integer or bool dtype holds `value`."""
+    least, greatest = integer_range(dtype)
+    return least <= value <= greatest
+
+
+def fold(node: Node) -> Node:
+    """`node` as a constant, if its operands are constants and the result does not wrap.
+
+    One that would wrap is kept, because in a subscript it is widened first and then does not.
+    """
+    if isinstance(node, Select) and isinstance(node.condition, Const):
+        return node.if_true if node.condition.value else node.if_false
+    if not all(isinstance(arg, Const) and not is_float(arg.dtype) for arg in node.args):
+        return node
+    values = [arg.value for arg in node.args]  # type: ignore[attr-defined]
+    match node:
+        case Call(op) if op in _EXACT:
+            value = _EXACT[op](*values)
+        case Cast() if not is_float(node.dtype):
+            value = values[0]
+        case _:
+            return node
+    return Const(value, node.dtype) if node.dtype == INDEX or fits(value, node.dtype) else node

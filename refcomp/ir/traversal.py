@@ -1,0 +1,74 @@
+"""The one walk and the one rewrite over expressions.
+
+Both keep their own stack and visit a shared node once, so they take time in proportion to the
+graph, however deep it is and however large it would be as a tree.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from refcomp.ir.nodes import Load, Node, Var
+
+
+def walk(*roots: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Every node beneath `roots` once, children first.
+
+    A node for which `enter` is false is passed over, with all that only it leads to.
+    """
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            if enter is None or enter(node):
+                stack.append((node, True))
+                stack += [(arg, False) for arg in reversed(node.args)]
+
+
+def rewrite(
+    root: Node,
+    rule: Callable[[Node], Node],
+    memo: dict[Node, Node] | None = None,
+    enter: Callable[[Node], bool] | None = None,
+) -> Node:
+    """Rebuild `root` from the leaves up, passing each rebuilt node through `rule`.
+
+    `memo` maps old nodes to new ones. It can seed replacements, and share work between calls.
+    A node for which `enter` is false is kept as it is.
+    """
+    done = {} if memo is None else memo
+    for node in walk(root, enter=lambda n: n not in done and (enter is None or enter(n))):
+        args = tuple([done.get(arg, arg) for arg in node.args])
+        done[node] = rule(node if args == node.args else node.with_args(args))
+    return done.get(root, root)
+
+
+def substitute(root: Node, values: Mapping[Var, Node]) -> Node:
+    """`root` with variables replaced, all at once."""
+    return rewrite(
+        root,
+        lambda node: values.get(node, node),  # type: ignore[call-overload]
+        enter=lambda node: any(var in values for var in node.vars),
+    )
+
+
+def replace_loads(root: Node, rule: Callable[[Load], Node]) -> Node:
+    """`root` with each load passed through `rule`, inner loads first."""
+    return rewrite(
+        root, lambda node: rule(node) if isinstance(node, Load) else node, enter=lambda n: n.reads
+    )
+
+
+def redirect(root: Node, sources: Mapping[Any, Any]) -> Node:
+    """`root` reading other tensors or buffers, at the same indices."""
+    return replace_loads(
+        root, lambda load: Load(sources.get(load.source, load.source), load.indices, load.mask)
+    )
+
+
+def loads(*roots: Node) -> list[Load]:
+    """The loads beneath `roots`."""
+    return [node for node in walk(*roots, enter=lambda n: n.reads) if isinstance(node, Load)]
