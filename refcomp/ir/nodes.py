@@ -53,12 +53,12 @@ class Node:
         node = object.__new__(cls)
         node.args, node.dtype = args, dtype
         variables: frozenset[Var] = frozenset()
-        reads, checks = cls is Load, cls is Checked
+        reads, checks = "source" in fields, "message" in fields
         for arg in args:
             variables = arg.vars if variables <= arg.vars else variables | arg.vars
             reads, checks, lanes = reads or arg.reads, checks or arg.checks, max(lanes, arg.lanes)
         node.vars, node.reads, node.checks, node.lanes = variables, reads, checks, lanes
-        label = fields["source"].name if cls is Load else key
+        label = fields["source"].name if "source" in fields else key
         node.digest = hash((_checksum(f"{dtype}{label}"), *(arg.digest for arg in args)))
         for name, value in fields.items():
             setattr(node, name, value)
