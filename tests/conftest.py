@@ -1,0 +1,19 @@
+"""Settings for the whole suite: Hypothesis profiles, and a kernel cache of the suite's own."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_PATIENT = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=60, derandomize=True, **_PATIENT)
+settings.register_profile("long", max_examples=2000, **_PATIENT)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if "REFCOMP_CACHE_DIR" not in os.environ:
+            patch.setenv("REFCOMP_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
