@@ -1,0 +1,44 @@
+# Each target makes the environment that it needs, in .venv. Only Python 3.11 or later is assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-all lint fuzz conformance bench
+
+run: $(VENV)/.base  ## check and time a scheduled matmul
+	$(BIN)/refcomp check examples/matmul.py
+
+test: lint  ## everything that needs only Python
+	$(BIN)/pytest -n auto
+
+test-all: lint $(VENV)/.peers  ## also the tests that need peers, the model hub or other tools
+	$(BIN)/pytest -n auto -m ""
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p refcomp
+	$(BIN)/lint-imports
+
+fuzz: $(VENV)/.dev  ## the long campaign of random programs under random schedules
+	$(BIN)/python -m tests.fuzzing.campaign
+
+conformance: $(VENV)/.dev  ## all of ONNX's node cases, on the oracle and compiled
+	$(BIN)/python -m tests.onnx_cases.run --target numpy
+	$(BIN)/python -m tests.onnx_cases.run --target numba
+
+bench: $(VENV)/.peers  ## every figure in docs/performance.md
+	$(BIN)/python -m benchmarks
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install --quiet -e ".[dev]"
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.dev
+	$(BIN)/pip install --quiet -e ".[peers,hub]" -r tests/requirements-peers.txt
+	touch $@
