@@ -1,6 +1,7 @@
 """Axis numbers as ONNX writes them: a negative one counts back from the last axis."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from refcomp.errors import ExprError
 
@@ -20,3 +21,8 @@ def normal_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     if len(set(positions)) != len(positions):
         raise ExprError(f"axes {given} name an axis twice for rank {rank}: list each once")
     return positions
+
+
+def replaced(items: Sequence[Any], axis: int, *others: Any) -> tuple[Any, ...]:
+    """A shape or its subscripts, with `others` in the place of the one at position `axis`."""
+    return (*items[:axis], *others, *items[axis + 1 :])

@@ -1,0 +1,64 @@
+"""Reading a node's small operands: sizes, lists of sizes, single values and named choices."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from refcomp.errors import ExprError
+from refcomp.ir import dtypes
+from refcomp.kernels.static import shape_of, value_of
+from refcomp.te import Expr, Tensor, const
+
+
+def integers(operand: Any, what: str) -> list[int]:
+    """The values of an operand that lists sizes or axes. They decide a shape."""
+    values = value_of(operand)
+    if values.ndim > 1 or (values.size and values.dtype.kind not in "iu"):
+        raise ExprError(
+            f"{what} must be a list of integers, but is {values.dtype} of shape {values.shape}"
+        )
+    return [int(value) for value in values.ravel()]
+
+
+def integer(operand: Any, what: str, least: int | None = None) -> int:
+    """The value of an operand that holds one number, truncated. It decides a shape."""
+    values = value_of(operand)
+    if values.size != 1 or not np.isfinite(values).all():
+        raise ExprError(f"{what} must be one finite number, but is {values}")
+    value = int(values.item())
+    if least is not None and value < least:
+        raise ExprError(f"{what} must be at least {least}, but is {value}")
+    return value
+
+
+def only_element(operand: Any, what: str, dtype: str) -> Expr:
+    """The one value of an operand, as a `dtype`. It is read when the kernel runs."""
+    if not isinstance(operand, Tensor):
+        return const(operand, dtype)
+    if any(size != 1 for size in shape_of(operand)):
+        raise ExprError(f"{what} must hold one value, but has the shape {operand.shape}")
+    return operand(*[0] * operand.ndim).astype(dtype)
+
+
+def check_choice(value: Any, choices: Collection[Any], what: str) -> None:
+    """Refuse an attribute that is none of `choices`."""
+    if value not in choices:
+        raise ExprError(f"{what} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
+def check_rank(tensor: Tensor, what: str, rank: int, or_more: bool = False) -> None:
+    """Refuse a tensor of another rank."""
+    if tensor.ndim < rank or (tensor.ndim > rank and not or_more):
+        wanted = f"{rank} or more" if or_more else rank
+        raise ExprError(f"{what} must have rank {wanted}, but has the shape {tensor.shape}")
+
+
+def element_type(code: int) -> str:
+    """The dtype that a number of ONNX's TensorProto.DataType stands for."""
+    from onnx.helper import tensor_dtype_to_np_dtype  # DSL users need not wait for onnx to load
+
+    try:
+        return dtypes.canonical(tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise ExprError(f"{code} is not the number of an ONNX element type") from None
