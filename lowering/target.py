@@ -1,0 +1,179 @@
+"""What to compile for: a kind of back end and, for native code, a CPU.
+
+A target is written as in classic TVM: "numba", "llvm -mcpu=haswell", "llvm
+-mtriple=aarch64-linux-gnu -mattr=+dotprod", "interp". With no options it means this machine.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+
+from refcomp.errors import ArgumentError
+from refcomp.runtime import host
+
+KINDS = ("numba", "interp", "numpy", "c", "cuda")
+_OPTIONS = ("mcpu", "mattr", "mtriple")
+# Options of classic TVM that choose libraries or GPU models, and never change a result.
+_IGNORED_OPTIONS = ("keys", "libs", "model", "device", "arch", "num-cores", "opt-level")
+
+# The x86 features that schedules ask about, each with those that it brings along.
+_IMPLIED = {
+    "sse4.2": ("sse2",),
+    "avx": ("sse4.2",),
+    "avx2": ("avx",),
+    "fma": ("avx",),
+    "f16c": ("avx",),
+    "avxvnni": ("avx2",),
+    "avx512f": ("avx2", "fma", "f16c"),
+    **dict.fromkeys(("avx512bw", "avx512dq", "avx512vl", "avx512vnni"), ("avx512f",)),
+    **dict.fromkeys(("avx512vbmi", "avx512bf16", "avx512fp16"), ("avx512bw",)),
+}
+_AVX2 = "avx2 fma f16c bmi bmi2"
+_AVX512 = f"{_AVX2} avx512bw avx512dq avx512vl avx512cd"
+_ICE_LAKE = f"{_AVX512} avx512vnni avx512vbmi"
+# llvmlite cannot list the features of a CPU by name, so the well-known ones are listed here.
+_CPUS = {
+    cpu: tuple(features.split())
+    for cpus, features in {
+        "generic x86-64 core2 penryn": "",
+        "x86-64-v2 nehalem corei7 westmere": "sse4.2",
+        "sandybridge ivybridge corei7-avx core-avx-i": "avx",
+        "x86-64-v3 haswell core-avx2 broadwell skylake": _AVX2,
+        "znver1 znver2 znver3": f"{_AVX2} sse4a",
+        "alderlake raptorlake meteorlake": f"{_AVX2} avxvnni",
+        "x86-64-v4 skylake-avx512 skx": _AVX512,
+        "cascadelake": f"{_AVX512} avx512vnni",
+        "cooperlake": f"{_AVX512} avx512vnni avx512bf16",
+        "icelake-client icelake-server tigerlake rocketlake": _ICE_LAKE,
+        "sapphirerapids emeraldrapids graniterapids": f"{_ICE_LAKE} avx512bf16 avx512fp16 avxvnni",
+        "znver4": f"{_ICE_LAKE} avx512bf16 sse4a",
+        "znver5": f"{_ICE_LAKE} avx512bf16 sse4a avxvnni",
+        "cortex-a53 cortex-a57 cortex-a72 cortex-a73": "neon",
+        "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 apple-m1 apple-m2": "neon dotprod",
+        "neoverse-n2 neoverse-v1 neoverse-v2": "neon dotprod i8mm sve",
+    }.items()
+    for cpu in cpus.split()
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A back end and a CPU. `features` holds LLVM's names, such as "+avx2" and "-avx512f"."""
+
+    kind: str
+    cpu: str
+    features: tuple[str, ...]
+    triple: str
+
+    @staticmethod
+    def parse(target: str | Target = "numba") -> Target:
+        """The target that a string such as "llvm -mcpu=haswell" names."""
+        return target if isinstance(target, Target) else _parse(str(target))
+
+    @property
+    def architecture(self) -> str:
+        """The first part of the triple: "x86_64" or "aarch64"."""
+        return host.architecture(self.triple)
+
+    @property
+    def enabled(self) -> frozenset[str]:
+        """The features that code for this target may use, without their signs."""
+        return _enabled(self)
+
+    def has(self, feature: str) -> bool:
+        """Whether the CPU has a feature, such as "avx2", "fma", "avx512vnni" or "neon"."""
+        return feature in self.enabled
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a vector register."""
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.has("avx512f") or self.has("neon") else 16
+
+    @property
+    def l1_bytes(self) -> int:
+        """The size of a core's first data cache."""
+        return self._cache_bytes(1, usual=32 << 10)
+
+    @property
+    def l2_bytes(self) -> int:
+        """The size of the second cache."""
+        return self._cache_bytes(2, usual=512 << 10)
+
+    @property
+    def l3_bytes(self) -> int:
+        """The size of the cache that the cores share."""
+        return self._cache_bytes(3, usual=8 << 20)
+
+    def _cache_bytes(self, level: int, usual: int) -> int:
+        return host.cache_bytes().get(level, usual) if self.cpu == host.cpu() else usual
+
+    def for_host(self) -> Target:
+        """This target if this machine can run its code; otherwise, with a warning, the host."""
+        native = replace(_parse("numba"), kind=self.kind)
+        known = self.cpu in _CPUS or self.cpu == native.cpu
+        if known and self.architecture == native.architecture and self.enabled <= native.enabled:
+            return replace(self, triple=native.triple)
+        warnings.warn(
+            f"this machine ({native.cpu}) may not run code for {self}; building for it instead",
+            stacklevel=3,
+        )
+        return native
+
+    def __str__(self) -> str:
+        native = _parse("numba")
+        options = [self.kind]
+        if self.triple != native.triple:
+            options.append(f"-mtriple={self.triple}")
+        if (self.cpu, self.features) != (native.cpu, native.features):
+            options.append(f"-mcpu={self.cpu}")
+            options += [f"-mattr={','.join(self.features)}"] if self.features else []
+        return " ".join(options)
+
+
+@cache
+def _parse(text: str) -> Target:
+    kind, *words = text.split() or [""]
+    kind = "numba" if kind == "llvm" else kind
+    if kind not in KINDS:
+        raise ArgumentError(f"unknown target {text!r}; the targets are {', '.join(KINDS)} and llvm")
+    options = {}
+    for word in words:
+        option = re.fullmatch(r"--?([\w-]+)=([\w.,+-]+)", word)
+        if not option or option[1] not in _OPTIONS + _IGNORED_OPTIONS:
+            raise ArgumentError(
+                f"cannot read {word!r} in the target {text!r}; "
+                "the options are -mcpu=NAME, -mattr=+FEATURE,-FEATURE and -mtriple=TRIPLE"
+            )
+        options[option[1]] = option[2]
+    triple = options.get("mtriple", host.triple())
+    named = [name for name in options.get("mattr", "").split(",") if name]
+    features = tuple(name if name[0] in "+-" else f"+{name}" for name in named)
+    cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
+    if cpu == "native":
+        return Target(kind, host.cpu(), host.features() + features, triple)
+    return Target(kind, cpu, features, triple)
+
+
+@cache
+def _enabled(target: Target) -> frozenset[str]:
+    """As in LLVM: a feature brings those beneath it, and its removal takes those above it."""
+    baseline = {"x86_64": {"sse2"}, "aarch64": {"neon"}}.get(target.architecture, set())
+    enabled = baseline.union(*map(_beneath, _CPUS.get(target.cpu, ())))
+    for feature in target.features:
+        if feature[0] == "+":
+            enabled |= _beneath(feature[1:])
+        else:
+            enabled = {name for name in enabled if feature[1:] not in _beneath(name)}
+    return frozenset(enabled)
+
+
+def _beneath(feature: str) -> set[str]:
+    return {feature}.union(*map(_beneath, _IMPLIED.get(feature, ())))
