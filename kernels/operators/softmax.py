@@ -1,0 +1,66 @@
+"""Softmax, LogSoftmax and Hardmax.
+
+From opset 13 they work along one axis. Before that, along `axis` and all later axes together.
+"""
+
+from collections.abc import Callable, Sequence
+
+from refcomp import te
+from refcomp.kernels.operators.axes import normal_axis
+from refcomp.kernels.operators.pointwise import pointwise
+from refcomp.kernels.operators.precision import widened
+from refcomp.kernels.operators.reductions import (
+    best_position,
+    flat_position,
+    reduce_max,
+    reduce_sum,
+)
+from refcomp.kernels.registry import operator
+from refcomp.te import Expr, Tensor
+from refcomp.te.broadcasting import broadcast_element
+
+
+def _below_peak(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` less its maximum, so that no exponential overflows."""
+    x = widened(x)
+    return pointwise(te.subtract, x, reduce_max(x, axes, True), name="shifted")
+
+
+def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    weights = pointwise(te.exp, _below_peak(x, axes), name="exp")
+    total = reduce_sum(weights, axes, True)
+    return pointwise(te.div, weights, total, name="softmax", dtype=x.dtype)
+
+
+def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    shifted = _below_peak(x, axes)
+    total = reduce_sum(pointwise(te.exp, shifted, name="exp"), axes, True)
+    log_total = pointwise(te.log, total, name="log")
+    return pointwise(te.subtract, shifted, log_total, name="log_softmax", dtype=x.dtype)
+
+
+def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    best = best_position(x, axes, True)
+
+    def element(*indices: Expr) -> Expr:
+        here = flat_position([indices[a] for a in axes], [x.shape[a] for a in axes])
+        return (here == broadcast_element(best, indices)).astype(x.dtype)
+
+    result: Tensor = te.compute(x.shape, element, name="hardmax")
+    return result
+
+
+def _define(name: str, function: Callable[[Tensor, Sequence[int]], Tensor], silent: str) -> None:
+    @operator(name, 13, (silent,))
+    def along_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        return function(x, [normal_axis(axis, x.ndim)])
+
+    @operator(name, 1, (silent,))
+    def along_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+        return function(x, range(normal_axis(axis, x.ndim), x.ndim))
+
+
+_NO_FINITE_PEAK = "A row whose maximum is NaN or infinite gives NaN throughout."
+_define("Softmax", softmax, _NO_FINITE_PEAK)
+_define("LogSoftmax", log_softmax, _NO_FINITE_PEAK)
+_define("Hardmax", _hardmax, "NaN counts as the maximum.")
