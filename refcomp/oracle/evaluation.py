@@ -1,0 +1,146 @@
+"""`evaluate`: the operations of a graph in order, each tensor freed after its last reader."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from refcomp.errors import ArgumentError, ExprError, UnsupportedError
+from refcomp.oracle import scalars
+from refcomp.oracle.arithmetic import Arithmetic, Value
+from refcomp.oracle.computation import computation
+from refcomp.oracle.expressions import Scope
+from refcomp.oracle.feeds import bind
+from refcomp.oracle.scalars import Array
+from refcomp.te.computation import ComputeOp
+from refcomp.te.external import ExternOp
+from refcomp.te.recurrence import ScanOp
+from refcomp.te.tensor import ConstantOp, Operation, Tensor, dependency_order
+
+
+def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None) -> Any:
+    """The value of a tensor as a NumPy array, or a list of them for a list of tensors.
+
+    `feeds` gives an array for each placeholder, and a number for each `te.var` that the arrays'
+    shapes do not determine. Any other tensor may be fed too, and is then not computed.
+    """
+    wanted = as_tensors(tensors)
+    feeds = {} if feeds is None else feeds
+    arrays, seen = [], set()
+    for tensor, array in zip(wanted, run(wanted, feeds, Arithmetic()), strict=True):
+        shared = tensor in seen or tensor in feeds or isinstance(tensor.op, ConstantOp)
+        arrays.append(array.copy() if shared else array)
+        seen.add(tensor)
+    return arrays[0] if isinstance(tensors, Tensor) else arrays
+
+
+def as_tensors(tensors: Any) -> list[Tensor]:
+    """A tensor, or several, as a list."""
+    listed = list(tensors) if isinstance(tensors, Sequence) else [tensors]
+    for tensor in listed:
+        if not isinstance(tensor, Tensor):
+            raise ArgumentError(f"the oracle takes a tensor or a list of them, not {tensor!r}")
+    return listed
+
+
+def inputs_of(op: Operation) -> Sequence[Tensor]:
+    """The tensors that must be complete before `op` starts. A scan computes its cell itself."""
+    if not isinstance(op, ScanOp):
+        return op.input_tensors
+    inner = {*op.cell, *(state.op for state in op.state_placeholder)}
+    read = [*op.init, *op.update, *(tensor for part in op.cell for tensor in part.input_tensors)]
+    return [tensor for tensor in read if tensor.op not in inner]
+
+
+def run(wanted: Sequence[Tensor], feeds: Mapping[Any, Any], arithmetic: Arithmetic) -> list[Value]:
+    """The values of `wanted` in some arithmetic."""
+    with np.errstate(all="ignore"):
+        scope = bind(feeds, arithmetic)
+        fed = set(scope.tensors)
+
+        def missing(op: Operation) -> list[Tensor]:
+            return [tensor for tensor in inputs_of(op) if tensor not in fed]
+
+        order = dependency_order([tensor.op for tensor in wanted if tensor not in fed], missing)
+        readers = Counter([*wanted, *(tensor for op in order for tensor in missing(op))])
+        for op in order:
+            for tensor, value in zip(op.outputs, _results(op, scope), strict=True):
+                if readers[tensor]:
+                    scope.tensors.setdefault(tensor, value)
+            for tensor in missing(op):
+                readers[tensor] -= 1
+                if not readers[tensor]:
+                    del scope.tensors[tensor]
+        return [scope.tensors[tensor] for tensor in wanted]
+
+
+def _results(op: Operation, scope: Scope) -> Sequence[Value]:
+    match op:
+        case ConstantOp():
+            return [op.value]
+        case ComputeOp():
+            memories = _allocate(op, scope)
+            computation(op, scope).fill(memories, [range(n) for n in memories[0].shape])
+        case ScanOp():
+            memories = _scan(op, scope)
+        case ExternOp():
+            inputs = [scope.tensors[tensor] for tensor in op.input_tensors]
+            return scope.arithmetic.extern(partial(_extern, op, scope), inputs, op.name)
+        case _:
+            raise ArgumentError(f"the placeholder {op.name} ({op.origin}) was not fed an array")
+    return [scope.arithmetic.stored(m, t.dtype) for m, t in zip(memories, op.outputs, strict=True)]
+
+
+def _allocate(op: Operation, scope: Scope) -> list[Value]:
+    return [scope.arithmetic.allocate(scope.shape(tensor), tensor.dtype) for tensor in op.outputs]
+
+
+def _scan(op: ScanOp, outer: Scope) -> list[Value]:
+    arithmetic, results = outer.arithmetic, _allocate(op, outer)
+    start, stop = outer.shape(op.init[0])[0], results[0].shape[0]
+    if start > stop:
+        raise ArgumentError(f"{op.name} has {stop} rows, fewer than the {start} of its init")
+    for result, init in zip(results, op.init, strict=True):
+        arithmetic.store(result, (slice(start),), outer.tensors[init])
+    scope = Scope(arithmetic, outer.variables, {t: outer.tensors[t] for t in inputs_of(op)})
+    scope.tensors.update(zip(op.state_placeholder, results, strict=True))
+    cell = []
+    for member in op.cell:
+        assert isinstance(member, ComputeOp)
+        if outer.shape(member.output(0))[:1] != (stop,):
+            raise ExprError(
+                f"{member.name} depends on the state of {op.name}, so its first axis must be "
+                f"time, of extent {stop}"
+            )
+        memories = _allocate(member, scope)
+        for tensor, memory in zip(member.outputs, memories, strict=True):
+            scope.tensors[tensor] = outer.tensors.get(tensor, memory)
+        if not all(tensor in outer.tensors for tensor in member.outputs):
+            cell.append((member, computation(member, scope), memories))
+    for step in range(start, stop):
+        scope.rows.update(dict.fromkeys(op.state_placeholder, range(step)))
+        for member, evaluation, memories in cell:
+            evaluation.fill(memories, [range(step, step + 1), *map(range, memories[0].shape[1:])])
+            scope.rows.update(dict.fromkeys(member.outputs, range(start, step + 1)))
+        row = (slice(step, step + 1),)
+        for result, update in zip(results, op.update, strict=True):
+            arithmetic.store(result, row, arithmetic.move(scope.tensors[update], itemgetter(row)))
+    return results
+
+
+def _extern(op: ExternOp, scope: Scope, *inputs: Array) -> list[Array]:
+    if op.reference is None:
+        raise UnsupportedError(
+            f"the oracle cannot evaluate the extern {op.name} ({op.origin}). "
+            "Give te.extern a NumPy function for it: reference=..."
+        )
+    returned = op.reference(*(array.copy() for array in inputs))
+    several = len(op.outputs) > 1 or isinstance(returned, tuple)
+    arrays = [np.array(x, order="C") for x in (returned if several else [returned])]
+    shapes, declared = [array.shape for array in arrays], list(map(scope.shape, op.outputs))
+    if shapes != declared:
+        raise ExprError(f"the reference of {op.name} gave the shapes {shapes}, not {declared}")
+    return [scalars.convert(a, tensor.dtype) for a, tensor in zip(arrays, op.outputs, strict=True)]
