@@ -9,7 +9,8 @@ from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.arithmetic import clamp
 from refcomp.kernels.operators.operands import check_choice, element_type
-from refcomp.kernels.operators.pointwise import wide
+from refcomp.kernels.operators.pointwise import pointwise, wide
+from refcomp.kernels.operators.precision import widened
 from refcomp.kernels.registry import operator
 from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import elementwise
@@ -69,12 +70,29 @@ def _cast(x: Tensor, dtype: str, saturate: int, round_mode: str) -> Tensor:
     return elementwise(_convert, x, dtype, bool(saturate), round_mode, name="cast")
 
 
+def _cast_before_24(x: Tensor, dtype: str, saturate: int) -> Tensor:
+    """Then an infinity became NaN in the float8 types that end in "fnuz", even when saturating."""
+    if dtype.endswith("fnuz") and dtypes.is_float(x.dtype):
+        x = pointwise(lambda v: te.if_then_else(te.isinf(v), np.nan, v), widened(x), name="finite")
+    return _cast(x, dtype, saturate, "up")
+
+
 @operator("Cast", 6, _UNSPECIFIED)
+def cast_6(x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
+    return _cast_before_24(x, element_type(to), saturate)
+
+
+@operator("Cast", 24, _UNSPECIFIED)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return _cast(x, element_type(to), saturate, round_mode)
 
 
 @operator("CastLike", 15, _UNSPECIFIED)
+def cast_like_15(x: Tensor, like: Tensor, *, saturate: int = 1) -> Tensor:
+    return _cast_before_24(x, like.dtype, saturate)
+
+
+@operator("CastLike", 24, _UNSPECIFIED)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return _cast(x, like.dtype, saturate, round_mode)
 

@@ -16,8 +16,8 @@ from refcomp.kernels.operators.reductions import (
     reduce_l2,
     reduce_mean,
     squared,
-    without_axes,
 )
+from refcomp.kernels.operators.reshaping import squeeze
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import shape_of
 from refcomp.te import Expr, Tensor
@@ -137,7 +137,7 @@ def batch_normalization(
         return pointwise(
             lambda before, now: before * momentum + now * (1 - momentum),
             old,
-            without_axes(current, axes),
+            squeeze(current, axes),
             name="running",
         )
 

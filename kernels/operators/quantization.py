@@ -12,7 +12,8 @@ from refcomp.kernels.operators.casts import to_small_float
 from refcomp.kernels.operators.matmul import matmul
 from refcomp.kernels.operators.operands import element_type
 from refcomp.kernels.operators.pointwise import pointwise, wide
-from refcomp.kernels.operators.reductions import reduce_max, reduce_min, without_axes
+from refcomp.kernels.operators.reductions import reduce_max, reduce_min
+from refcomp.kernels.operators.reshaping import squeeze
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import shape_of
 from refcomp.te import Expr, Tensor
@@ -171,9 +172,9 @@ def qlinear_matmul(
     rows, columns = _per_line(a_scale, a, -2, "a_scale"), _per_line(b_scale, b, -1, "b_scale")
     # Beside a vector the product has lost an axis, and so must a scale that has it.
     if b.ndim == 1 and rows.ndim > 1:
-        rows = without_axes(rows, [rows.ndim - 1])
+        rows = squeeze(rows, [rows.ndim - 1])
     if a.ndim == 1 and columns.ndim > 1:
-        columns = without_axes(columns, [columns.ndim - 2])
+        columns = squeeze(columns, [columns.ndim - 2])
     y_scale, y_zero_point = scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point")
     ratio = pointwise(
         lambda r, c, y: r * c / y, rows, columns, y_scale, name="ratio", dtype="float32"

@@ -14,6 +14,7 @@ from refcomp.kernels.operators.axes import normal_axes, normal_axis
 from refcomp.kernels.operators.operands import integers
 from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.operators.precision import narrowed, widened
+from refcomp.kernels.operators.reshaping import squeeze
 from refcomp.kernels.registry import operator
 from refcomp.te import Expr, IterVar, Tensor
 from refcomp.te.functions import extreme
@@ -102,18 +103,7 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     shift = pointwise(lambda v: te.if_then_else(te.isinf(v), 0, v), peak, name="shift")
     total = reduce_sum(pointwise(lambda v, s: te.exp(v - s), real, shift, name="exp"), axes, True)
     result = pointwise(lambda t, s: te.log(t) + s, total, shift, name="log_sum_exp", dtype=x.dtype)
-    return result if keepdims else without_axes(result, axes)
-
-
-def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """`x` without these axes, which have extent 1."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    squeezed: Tensor = te.compute(
-        [x.shape[axis] for axis in kept],
-        lambda *i: x(*(i[kept.index(axis)] if axis in kept else 0 for axis in range(x.ndim))),
-        name="squeeze",
-    )
-    return squeezed
+    return result if keepdims else squeeze(result, axes)
 
 
 def _define(name: str, reduce: Reduce, *unspecified: str, axes_input_since: int = 18) -> None:
