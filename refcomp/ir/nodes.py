@@ -31,7 +31,9 @@ _serials = itertools.count()
 class Node:
     """A typed value: one scalar, or a vector of `lanes` scalars."""
 
-    __slots__ = ("__weakref__", "args", "checks", "digest", "dtype", "lanes", "reads", "vars")
+    __slots__ = (
+        "__weakref__", "args", "checks", "dtype", "lanes", "polynomial", "rank", "reads", "vars",
+    )  # fmt: skip
 
     args: tuple[Node, ...]
     dtype: str
@@ -39,7 +41,10 @@ class Node:
     vars: frozenset[Var]  # the variables anywhere beneath
     reads: bool  # whether a Load is anywhere beneath
     checks: bool  # whether a Checked is
-    digest: int  # a hash of the structure that is the same in every process, for ordering terms
+    # An order for terms: the newest variable beneath, the height, and a hash of the structure that
+    # is the same in every process. A node ranks above all that it contains.
+    rank: tuple[int, int, int]
+    polynomial: Any  # where the index algebra keeps the normal form, once it has worked it out
 
     @classmethod
     def _intern(
@@ -54,12 +59,15 @@ class Node:
         node.args, node.dtype = args, dtype
         variables: frozenset[Var] = frozenset()
         reads, checks = "source" in fields, "message" in fields
+        newest, height = -1, 0
         for arg in args:
+            newest, height = max(newest, arg.rank[0]), max(height, arg.rank[1] + 1)
             variables = arg.vars if variables <= arg.vars else variables | arg.vars
             reads, checks, lanes = reads or arg.reads, checks or arg.checks, max(lanes, arg.lanes)
         node.vars, node.reads, node.checks, node.lanes = variables, reads, checks, lanes
         label = fields["source"].name if "source" in fields else key
-        node.digest = hash((_checksum(f"{dtype}{label}"), *(arg.digest for arg in args)))
+        digest = hash((_checksum(f"{dtype}{label}"), *[arg.rank[2] for arg in args]))
+        node.rank, node.polynomial = (newest, height, digest), None
         for name, value in fields.items():
             setattr(node, name, value)
         with _interning:
@@ -93,7 +101,8 @@ class Var(Node):
 
     def __init__(self, name: str, dtype: str = INDEX, lanes: int = 1, declared: str = "") -> None:
         self.declared = declared or dtype
-        self.name, self.serial, self.digest = name, next(_serials), _checksum(name)
+        self.name, self.serial = name, next(_serials)
+        self.rank, self.polynomial = (self.serial, 0, _checksum(name)), None
         self.args, self.dtype, self.lanes = (), dtype, lanes
         self.vars, self.reads, self.checks = frozenset((self,)), False, False
 

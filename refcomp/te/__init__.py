@@ -1,6 +1,6 @@
 """The tensor-expression language: what to compute, and a schedule that says how."""
 
-from refcomp.te import loops
+from refcomp.te import loops, schedule
 from refcomp.te.computation import ComputeOp, compute, tag_scope
 from refcomp.te.expr import Expr, IterVar, const, size_var, var
 from refcomp.te.external import ExternOp, extern
@@ -63,6 +63,7 @@ from refcomp.te.functions import (
 )
 from refcomp.te.recurrence import ScanOp, scan
 from refcomp.te.reduction import comm_reducer, max, min, reduce_axis, sum
+from refcomp.te.schedule import Schedule, Stage, create_schedule
 from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, constant, placeholder
 
 __all__ = [
@@ -73,6 +74,8 @@ __all__ = [
     "Operation",
     "PlaceholderOp",
     "ScanOp",
+    "Schedule",
+    "Stage",
     "Tensor",
     "abs",
     "acos",
@@ -94,6 +97,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "create_schedule",
     "div",
     "erf",
     "exp",
@@ -130,6 +134,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scan",
+    "schedule",
     "sigmoid",
     "sin",
     "sinh",

@@ -1,0 +1,204 @@
+"""Bound inference: which part of each tensor is computed, and where.
+
+Readers come before producers. For a producer at some site, each subscript of each read is written
+in terms of loops, and the loops inside the site are relaxed to their ranges. The hull of the
+intervals, clamped to the producer's shape, is its region.
+
+    Q[i] = P[i] + P[i + 2],   i = 4 * i.outer + i.inner,   P at i.outer:
+
+    i.inner in [0, 3]   gives   [4 * i.outer, 4 * i.outer + 5],   so P has 6 elements
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+
+from refcomp.errors import ScheduleError
+from refcomp.ir.algebra import Facts, Relaxation, polynomial, simplify
+from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
+from refcomp.ir.traversal import loads, substitute
+from refcomp.lowering.skeleton import Loop, Site, Skeleton, Span
+from refcomp.te import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from refcomp.te.expr import ScalarVar
+from refcomp.te.schedule.plans import Attachment, Plans
+from refcomp.te.schedule.schedule import describe_sites
+from refcomp.te.tensor import dependency_order
+
+_WIDEST_PROVED = 4096  # the widest region of a symbolic dimension for which a constant is sought
+
+
+@dataclass(frozen=True)
+class Read:
+    """A read by `reader`, inside its first `depth` loops. A subscript of None reads it all."""
+
+    reader: Skeleton
+    depth: int
+    indices: tuple[Node | None, ...]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A step in the derivation of a region: the interval of each subscript as `relaxed` run."""
+
+    read: Read
+    indices: tuple[Node | None, ...]  # in terms of loops
+    relaxed: tuple[Loop, ...]
+    intervals: tuple[tuple[Node, Node], ...]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The skeleton of each stage, producers first, and how its region came about."""
+
+    skeletons: dict[Operation, Skeleton]
+    footprints: dict[Operation, list[Footprint]]
+    top: Site
+
+
+def infer_bounds(plans: Plans, wanted: Sequence[Operation], facts: Facts) -> Bounds:
+    """Place every stage that `wanted` need. Those are computed whole."""
+    order = dependency_order(wanted, lambda key: plans[key].op.input_tensors)
+    attachments = _attachments(plans, order)
+    top, whole = Site(facts), set(wanted)
+    reads: dict[Operation, list[Read]] = {key: [] for key in order}
+    skeletons: dict[Operation, Skeleton] = {}
+    footprints: dict[Operation, list[Footprint]] = {}
+    for key in reversed(order):
+        plan = plans[key]
+        if isinstance(plan.op, PlaceholderOp):
+            continue
+        site = top
+        if attachment := attachments.get(key):
+            site = _site(plans, key, attachment, skeletons, reads[key], key in whole)
+        extents = key.output(0).extents
+        region = [Span(ZERO, extent) for extent in extents]
+        if key not in whole and isinstance(plan.op, ComputeOp):
+            found = footprints[key] = list(_footprints(reads[key], site, extents))
+            region = [
+                _span([footprint.intervals[d] for footprint in found], extent, site.facts)
+                for d, extent in enumerate(extents)
+            ]
+        skeletons[key] = Skeleton(key, plan, site, region)
+        for tensor, read in _reads(skeletons[key]):
+            reads[tensor.op].append(read)
+    return Bounds(dict(reversed(skeletons.items())), footprints, top)
+
+
+def _attachments(plans: Plans, order: Sequence[Operation]) -> dict[Operation, Attachment]:
+    """What the user attached, and in each scan's loop, whatever depends on its state."""
+    attachments: dict[Operation, Attachment] = {}
+    steps = {
+        state.op: Attachment(key, key.scan_axis, key.origin)
+        for key in order
+        if isinstance(key, ScanOp)
+        for state in key.state_placeholder
+    }
+    for key in order:
+        plan = plans[key]
+        found = [steps[t.op] for t in plan.op.input_tensors if t.op in steps]
+        if step := next((step for step in found if step.parent is not key), None):
+            steps[key] = step
+        if attachment := plan.attachment or step:
+            attachments[key] = attachment
+    return attachments
+
+
+def _site(
+    plans: Plans,
+    key: Operation,
+    attachment: Attachment,
+    skeletons: dict[Operation, Skeleton],
+    reads: Sequence[Read],
+    is_wanted: bool,
+) -> Site:
+    parent, axis = skeletons.get(attachment.parent), attachment.axis.name
+    depth = parent.plan.position(attachment.axis) if parent else None
+    if parent is None:
+        problem = f"{attachment.parent.name} is inlined, or does not read it"
+    elif depth is None:
+        problem = f"{axis} was split, fused or replaced afterwards"
+    elif is_wanted:
+        problem = "a step of a scan cannot be an output; use the result of the scan"
+    else:
+        site = parent.sites[depth + 1]
+        outside = [r for r in reads if r.reader.sites[r.depth].loops_inside(site) is None]
+        if not outside:
+            return site
+        problem = f"{outside[0].reader.key.name} reads it outside that loop"
+    raise ScheduleError(
+        f"{attachment.origin}: {key.name} cannot be computed at {axis} of "
+        f"{attachment.parent.name}: {problem}. {describe_sites(plans, key)}"
+    )
+
+
+def _reads(skeleton: Skeleton) -> Iterator[tuple[Tensor, Read]]:
+    op, innermost = skeleton.plan.op, len(skeleton.loops)
+    if isinstance(op, ComputeOp):
+        each_term = (*op.values, op.reduction.where) if op.reduction else op.values
+        up_front = op.expressions[len(each_term) :]  # the first value, and the ranges
+        for nodes, depth in ((each_term, innermost), (up_front, skeleton.reduction_depth)):
+            yield from (
+                (load.source, Read(skeleton, depth, load.indices)) for load in loads(*nodes)
+            )
+    elif isinstance(op, ScanOp):
+        for init, update in zip(op.init, op.update, strict=True):
+            row = (None,) * (init.ndim - 1)
+            yield init, Read(skeleton, 0, (None, *row))
+            yield update, Read(skeleton, 1, (op.scan_axis.symbol, *row))
+    else:
+        yield from ((t, Read(skeleton, 0, (None,) * t.ndim)) for t in op.input_tensors)
+
+
+def _relaxed(
+    reader: Skeleton, up_front: bool, site: Site
+) -> tuple[dict[Var, Node], list[Loop], Relaxation]:
+    """The reader's axes in terms of loops, and those of the loops that run inside `site`."""
+    depth = next((n for n, own in enumerate(reader.sites) if own is site), 0)
+    values, loops = reader.relaxed_inside(depth)
+    loops = (reader.sites[depth].loops_inside(site) or []) + loops
+    relaxation = Relaxation(site.facts)
+    for loop in loops:
+        # The first value of a reduction is read even if a reduce loop is empty.
+        extent = Call("max", loop.extent, ONE) if up_front else loop.extent
+        relaxation.relax(loop.var, ZERO, simplify(extent, site.facts))
+    return values, loops, relaxation
+
+
+def _footprints(reads: Sequence[Read], site: Site, extents: Sequence[Node]) -> Iterator[Footprint]:
+    view = cache(partial(_relaxed, site=site))
+    for read in reads:
+        values, loops, relaxation = view(read.reader, read.depth < len(read.reader.loops))
+        indices = [i and simplify(substitute(i, values), relaxation.facts) for i in read.indices]
+        intervals = []
+        for index, extent in zip(indices, extents, strict=True):
+            low, high = (
+                relaxation.bounds(index) if index else (polynomial(0), polynomial(extent) - 1)
+            )
+            intervals.append((simplify(low, site.facts), simplify(high, site.facts)))
+        yield Footprint(read, tuple(indices), tuple(loops), tuple(intervals))
+
+
+def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts) -> Span:
+    """The hull of `intervals` in a dimension of `size`, with an extent that no loop changes."""
+    last = (polynomial(size) - 1).node()
+    low, high = (
+        simplify(reduce(partial(Call, op), dict.fromkeys(ends)), facts)
+        for op, ends in zip(("min", "max"), zip(*intervals, strict=True), strict=True)
+    )
+    low = ZERO if facts.le(low, 0) else low
+    high = last if facts.le(last, high) else high
+    width = polynomial(high) - low + 1
+    limit = size.value - 1 if isinstance(size, Const) else _WIDEST_PROVED
+    extent: Node | None = None
+    if (constant := facts.greatest(width, limit) if width.atoms else width.constant) is not None:
+        extent = Const(max(constant, 0))
+    elif all(isinstance(var, ScalarVar) for var in width.node().vars):
+        extent = simplify(Call("max", width.node(), ZERO), facts)
+    if extent is None or (facts.le(size, extent) and extent is not size):
+        start, extent = ZERO, size
+    else:
+        start = low
+    end = polynomial(start) + extent - 1
+    lows = [bound for bound in dict.fromkeys((low, ZERO)) if not facts.le(bound, start)]
+    highs = [bound for bound in dict.fromkeys((high, last)) if not facts.le(end, bound)]
+    return Span(start, extent, tuple(lows), tuple(highs))

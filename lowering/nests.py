@@ -1,0 +1,198 @@
+"""Builds the statements of each stage in its skeleton, with its producers at their sites.
+
+    for i in range(m):                  the loops outside the first reduce loop
+        for j in range(n):              the first value, with its own copy of the inner loops
+            C[i, j] = 0.0
+        for k in range(l):
+            for j in range(n):
+                C[i, j] = C[i, j] + A[i, k] * B[k, j]
+
+A guard goes just inside the innermost loop that it mentions.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from refcomp.ir import dtypes
+from refcomp.ir.algebra import polynomial
+from refcomp.ir.nodes import TRUE, ZERO, Call, Load, Node, Var, cast, conjuncts
+from refcomp.ir.statements import Allocate, Body, Buffer, For, If, Let, Store, replace_buffers
+from refcomp.ir.traversal import replace_loads, substitute
+from refcomp.lowering.bounds import Bounds
+from refcomp.lowering.context import renamed
+from refcomp.lowering.skeleton import Loop, Site, Skeleton
+from refcomp.te import ComputeOp, ExternOp, ScanOp, Tensor
+
+Around = Callable[[int, Body], Body]  # adds what stands at a depth to the loops inside it
+
+
+class Storage:
+    """The buffer of each tensor, and the index in the tensor of the buffer's first element."""
+
+    def __init__(self, given: Mapping[Tensor, Buffer]) -> None:
+        self.buffers = dict(given)
+        self.starts: dict[Tensor, list[Node]] = {}
+
+    def allocate(self, skeleton: Skeleton) -> Body:
+        """Make buffers for the results of a stage that are not arguments."""
+        new = [tensor for tensor in skeleton.key.outputs if tensor not in self.buffers]
+        for tensor in new:
+            extents = tensor.extents
+            if isinstance(skeleton.plan.op, ComputeOp):
+                extents = tuple(span.extent for span in skeleton.region)
+                self.starts[tensor] = [span.start for span in skeleton.region]
+            self.buffers[tensor] = Buffer(tensor.name, extents, tensor.dtype, skeleton.plan.scope)
+        return tuple(Allocate(self.buffers[tensor]) for tensor in new)
+
+    def element(self, tensor: Tensor, indices: Sequence[Node]) -> Load:
+        """The place of an element of `tensor` in its buffer."""
+        starts = self.starts.get(tensor) or [ZERO] * len(indices)
+        offsets = [
+            i if s is ZERO else Call("sub", i, s) for i, s in zip(indices, starts, strict=True)
+        ]
+        return Load(self.buffers[tensor], offsets)
+
+    def lowered(self, node: Node) -> Node:
+        """`node`, reading buffers in place of tensors."""
+        return replace_loads(node, lambda load: self.element(load.source, load.indices))
+
+
+def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
+    """The statements of all stages. `given` has the buffers of the arguments and constants."""
+    storage = Storage(given)
+    allocations = {key: storage.allocate(skeleton) for key, skeleton in bounds.skeletons.items()}
+    for key in bounds.skeletons:
+        if isinstance(key, ScanOp):
+            states = zip(key.state_placeholder, key.outputs, strict=True)
+            storage.buffers.update({state: storage.buffers[output] for state, output in states})
+    attached: dict[Site, list] = defaultdict(list)  # type: ignore[type-arg]
+    for key, skeleton in bounds.skeletons.items():
+        inside = [tuple(attached.pop(site, ())) for site in skeleton.sites[1:]]
+        match op := skeleton.plan.op:
+            case ComputeOp():
+                body = _computation(skeleton, op, storage, [(), *inside])
+            case ScanOp():
+                body = _scan(skeleton, op, storage, inside[0])
+            case ExternOp():
+                formal = (*op.input_buffers, *op.output_buffers)
+                actual = [storage.buffers[t] for t in (*op.input_tensors, *key.outputs)]
+                body = replace_buffers(
+                    renamed(op.statements), dict(zip(formal, actual, strict=True))
+                )
+        attached[skeleton.sites[0]] += [*allocations[key], *body]
+    return tuple(attached[bounds.top])
+
+
+def _store(place: Load, value: Node) -> Store:
+    return Store(place.source, place.indices, value)
+
+
+def _nest(
+    loops: Sequence[Loop], guards: Sequence[Node], body: Body, around: Around = lambda _, b: b
+) -> Body:
+    """`body` inside `loops`, where all of `guards` hold."""
+    depths = {loop.var: depth for depth, loop in enumerate(loops, 1)}
+    for depth in range(len(loops), -1, -1):
+        body = around(depth, body)
+        for guard in reversed(guards):
+            if max((depths.get(var, 0) for var in guard.vars), default=0) == depth:
+                body = (If(guard, body),)
+        if depth and not (loop := loops[depth - 1]).is_trivial:
+            kind, origin = (loop.mark.kind, loop.mark.origin) if loop.mark else ("serial", None)
+            body = (For(loop.var, ZERO, loop.extent, body, kind, origin=origin),)
+    return body
+
+
+def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: list[Body]) -> Body:
+    def lowered(node: Node) -> Node:
+        return storage.lowered(substitute(node, skeleton.values))
+
+    loops = [replace(loop, extent=storage.lowered(loop.extent)) for loop in skeleton.loops]
+    places = [lowered(Load(t, [axis.symbol for axis in op.axis])) for t in skeleton.key.outputs]
+    values = [lowered(value) for value in op.values]
+    split = {axis: storage.lowered(guard) for axis, guard in skeleton.split_guards.items()}
+    spatial = [*(g for axis, g in split.items() if axis.kind == "spatial"), *skeleton.region_guards]
+    if not (reduction := op.reduction):
+        stores = tuple(map(_store, places, values))  # type: ignore[arg-type]
+        return _nest(loops, spatial, stores, lambda depth, body: attached[depth] + body)
+
+    depth = skeleton.reduction_depth
+    outer, inner = loops[:depth], loops[depth:]
+    inner_vars = {loop.var for loop in inner}
+    is_mixed = any(loop.axis.kind == "mixed" for loop in inner)
+    inner_guards = [g for g in spatial if is_mixed or g.vars & inner_vars]
+
+    # The first value and the last rounding each visit every element that the inner loops update.
+    if is_mixed:
+        sweep = [
+            Loop(a, Var(a.name), s.extent, None)
+            for a, s in zip(op.axis, skeleton.region, strict=True)
+        ]
+        starts = [polynomial(span.start) for span in skeleton.region]
+        point = {
+            loop.axis.symbol: (start + (0 if loop.is_trivial else loop.var)).node()
+            for loop, start in zip(sweep, starts, strict=True)
+        }
+        sweep_guards = list(skeleton.bounded(point))
+        offsets = [
+            (-s + skeleton.values[a.symbol]).node() for a, s in zip(op.axis, starts, strict=True)
+        ]
+    else:
+        sweep, point = [loop for loop in inner if loop.axis.kind == "spatial"], skeleton.values
+        sweep_guards, offsets = inner_guards, _counters(sweep)
+
+    def swept(targets: Sequence[Node], sources: Sequence[Node]) -> Body:
+        stores = tuple(map(_store, targets, sources))  # type: ignore[arg-type]
+        return renamed(_nest(sweep, sweep_guards, stores))
+
+    element = [point[axis.symbol] for axis in op.axis]
+    results = [storage.element(tensor, element) for tensor in skeleton.key.outputs]
+    init = [storage.lowered(substitute(value, point)) for value in reduction.init]
+    if any(tensor.dtype in dtypes.NARROW_FLOATS for tensor in op.outputs):
+        shape = tuple(loop.extent for loop in sweep)
+        wide = [Buffer(f"{op.name}.total", shape, value.dtype, "local") for value in values]
+        totals, places = ([Load(b, at) for b in wide] for at in (_counters(sweep), offsets))  # type: ignore[assignment]
+        before = (*map(Allocate, wide), *swept(totals, init))
+        after = swept(results, [cast(t, r.dtype) for t, r in zip(totals, results, strict=True)])
+    else:
+        before, after = swept(results, init), ()
+
+    update = _assign(places, reduction.combiner.combine(places, values))
+    if reduction.where is not TRUE:
+        for condition in reversed(conjuncts(lowered(reduction.where))):
+            update = (If(condition, update),)
+    guards = [*inner_guards, *(g for axis, g in split.items() if axis.kind != "spatial")]
+    terms = _nest(inner, guards, update, lambda n, body: attached[depth + n] + body if n else body)
+    outer_guards = [guard for guard in spatial if guard not in inner_guards]
+    return _nest(outer, outer_guards, before + terms + after, lambda n, body: attached[n] + body)
+
+
+def _counters(loops: Sequence[Loop]) -> list[Node]:
+    return [ZERO if loop.is_trivial else loop.var for loop in loops]
+
+
+def _assign(places: Sequence[Node], values: Sequence[Node]) -> Body:
+    """Store all of `values` at once, although each may read all of `places`."""
+    if len(values) == 1:
+        return (_store(places[0], values[0]),)  # type: ignore[arg-type]
+    names = [Var(f"next{n}", value.dtype) for n, value in enumerate(values)]
+    return (*map(Let, names, values), *map(_store, places, names))  # type: ignore[arg-type]
+
+
+def _scan(skeleton: Skeleton, op: ScanOp, storage: Storage, step: Body) -> Body:
+    def copy(source: Tensor, target: Tensor, *leading: Node) -> Body:
+        extents = source.extents[len(leading) :]
+        counters = [Var(f"i{n}") for n in range(len(extents))]
+        element = [*leading, *counters]
+        body: Body = (_store(storage.element(target, element), storage.element(source, element)),)
+        for counter, extent in zip(counters[::-1], extents[::-1], strict=True):
+            body = (For(counter, ZERO, extent, body),)
+        return body
+
+    now = skeleton.values[op.scan_axis.symbol]
+    first_rows: Body = ()
+    for init, update, output in zip(op.init, op.update, op.outputs, strict=True):
+        first_rows += copy(init, output)
+        step += copy(update, output, now)
+    return first_rows + _nest(skeleton.loops, (), step)

@@ -1,0 +1,120 @@
+"""The whole lowering, step by step. Each pass is a pure function from loop IR to loop IR."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from refcomp.ir.algebra import Facts
+from refcomp.ir.statements import Buffer, Function
+from refcomp.lowering import arguments
+from refcomp.lowering.bounds import Bounds, infer_bounds
+from refcomp.lowering.inlining import inline_stages
+from refcomp.lowering.nests import build_nests
+from refcomp.lowering.passes.allocations import place_allocations
+from refcomp.lowering.passes.approximate_math import approximate_math
+from refcomp.lowering.passes.flatten import flatten_indices
+from refcomp.lowering.passes.instructions import fuse_multiply_add, select_against_constants
+from refcomp.lowering.passes.loop_kinds import settle_loop_kinds
+from refcomp.lowering.passes.masks import mask_conditionals
+from refcomp.lowering.passes.narrow_types import emulate_narrow_types
+from refcomp.lowering.passes.simplify import simplify_statements
+from refcomp.lowering.passes.tails import separate_tails
+from refcomp.lowering.passes.trim import trim_loops
+from refcomp.lowering.passes.vectorize import vectorize_loops
+from refcomp.lowering.ranges import check_ranges
+from refcomp.lowering.strictness import check_order
+from refcomp.lowering.subscripts import check_statements
+from refcomp.lowering.target import Target
+from refcomp.te import Schedule, Tensor
+from refcomp.te.tensor import ConstantOp
+
+Pass = Callable[[Function], Function]
+
+# What `rc.lower` shows and the interpreter runs is the result of these.
+COMMON_PASSES: tuple[Pass, ...] = (
+    simplify_statements,
+    separate_tails,
+    trim_loops,
+    simplify_statements,
+)
+
+
+def native_passes(target: Target, strict: bool) -> list[Pass]:
+    """What a CPU's code generator needs done besides."""
+    return [
+        settle_loop_kinds,
+        *([] if strict else [fuse_multiply_add]),
+        select_against_constants,
+        emulate_narrow_types,
+        *([] if strict else [approximate_math]),
+        mask_conditionals,
+        flatten_indices,
+        partial(vectorize_loops, vector_bytes=target.vector_bytes),
+        place_allocations,
+    ]
+
+
+def to_loops(
+    schedule: Schedule, args: Sequence[Any], name: str = "main", strict: bool = False
+) -> tuple[Function, Bounds]:
+    """The loops that `schedule` describes, before any pass, and the bounds behind them."""
+    arguments.check_arguments(schedule, args)
+    if strict:
+        check_order(schedule)
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    outputs = [tensor for tensor in tensors if arguments.is_output(tensor)]
+    buffers = {tensor: Buffer(tensor.name, tensor.extents, tensor.dtype) for tensor in tensors}
+    signature = Function(
+        name,
+        tuple(buffers[arg] if isinstance(arg, Tensor) else arg.symbol for arg in args),
+        tuple(buffers[tensor] for tensor in outputs),
+        (),
+        tuple((buffers[a], buffers[b]) for a, b in arguments.in_place_pairs(schedule, tensors)),
+    )
+    facts = Facts(signature.sizes)
+
+    plans, assertions = check_ranges(schedule.plans, facts)
+    plans, stored = arguments.with_whole_copies(plans, outputs)
+    plans = inline_stages(plans)
+    at_root = [op for op in schedule.outputs if op in plans and not plans[op].attachment]
+    for assertion in assertions:
+        facts = facts.assuming(assertion.condition)
+    bounds = infer_bounds(plans, [*(tensor.op for tensor in stored.values()), *at_root], facts)
+
+    read = dict.fromkeys(t for s in bounds.skeletons.values() for t in s.plan.op.input_tensors)
+    constants = {
+        tensor: (Buffer(tensor.name, tensor.extents, tensor.dtype), tensor.op.value)
+        for tensor in read
+        if isinstance(tensor.op, ConstantOp) and tensor not in buffers
+    }
+    given = {stored.get(tensor, tensor): buffer for tensor, buffer in buffers.items()}
+    body = build_nests(bounds, given | {tensor: pair[0] for tensor, pair in constants.items()})
+    function = replace(signature, body=(*assertions, *body), constants=tuple(constants.values()))
+    arguments.check_variables(function)
+    return function, bounds
+
+
+def run_passes(function: Function, passes: Sequence[Pass]) -> Function:
+    for step in passes:
+        function = step(function)
+    return function
+
+
+def lower(
+    schedule: Schedule, args: Sequence[Any], name: str = "main", strict: bool = False
+) -> Function:
+    """The loop IR of a schedule, the same for every target."""
+    return run_passes(to_loops(schedule, args, name, strict)[0], COMMON_PASSES)
+
+
+def admit(function: Function) -> Function:
+    """A hand-written function, made as safe to run as a lowered one."""
+    arguments.check_variables(function)
+    body = check_statements(function.body, Facts(function.sizes), function.name)
+    return run_passes(replace(function, body=body), COMMON_PASSES)
+
+
+def prepare(function: Function, target: Target, strict: bool = False) -> Function:
+    """Lowered IR in the form that a CPU's code generator takes: flat, masked, with vectors."""
+    return run_passes(function, native_passes(target, strict))

@@ -1,0 +1,161 @@
+"""The loops of one stage over the region that it must compute, before any statement is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from refcomp.errors import ScheduleError
+from refcomp.ir.algebra import Facts, polynomial, simplify
+from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
+from refcomp.ir.traversal import substitute
+from refcomp.te import ComputeOp, IterVar, Operation
+from refcomp.te.schedule.plans import Mark, Plan, root_axes, trip_count
+from refcomp.te.schedule.relations import ByAxis, pass_extents_down, pass_values_up
+from refcomp.te.schedule.stage import needs_constant_extent
+
+DEPTH_LIMIT = 100  # of nested loops
+
+
+@dataclass(frozen=True)
+class Span:
+    """One dimension of a region.
+
+    Memory and loops cover `extent` indices from `start`, and the extent is the same in every
+    iteration of the loops outside. Only the indices from all `lows` to all `highs` are computed.
+    """
+
+    start: Node
+    extent: Node
+    lows: tuple[Node, ...] = ()
+    highs: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A place in the nest of the whole function: the top, or the inside of a loop."""
+
+    facts: Facts
+    outer: Site | None = None
+    loop: Loop | None = None
+    depth: int = 0
+
+    def loops_inside(self, site: Site) -> list[Loop] | None:
+        """The loops between `site` and here, outermost first; None if `site` is not around here."""
+        loops, here = [], self
+        while here is not site:
+            if here.outer is None or here.loop is None:
+                return None
+            loops.append(here.loop)
+            here = here.outer
+        return loops[::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`var` runs from 0 over `extent` values. A plain loop of one iteration is never emitted."""
+
+    axis: IterVar
+    var: Var
+    extent: Node
+    mark: Mark | None
+
+    @property
+    def is_trivial(self) -> bool:
+        return self.extent is ONE
+
+
+class Skeleton:
+    """`sites[n]` is inside the first `n` of `loops`; `values` gives each axis in terms of them."""
+
+    def __init__(self, key: Operation, plan: Plan, site: Site, region: Sequence[Span]) -> None:
+        self.key, self.plan, self.region = key, plan, tuple(region)
+        self.axes = root_axes(plan.op)
+        self._roots = plan.roots or self.axes
+        spans = [*region] if isinstance(plan.op, ComputeOp) else []
+        self._spans = spans + [Span(a.start, trip_count(a)) for a in self.axes[len(spans) :]]
+        self.extents = pass_extents_down(
+            plan.relations, {r: s.extent for r, s in zip(self._roots, self._spans, strict=True)}
+        )
+        own = {axis.symbol for axis in self.axes}
+        self.is_ragged = any(own & (s.start.vars | s.extent.vars) for s in self._spans)
+
+        loops = [
+            Loop(leaf, Var(leaf.name), self.extents[leaf], plan.marks.get(leaf))
+            for leaf in plan.leaves
+        ]
+        self.values, guards = self._values(
+            {loop.axis: ZERO if loop.is_trivial else loop.var for loop in loops}
+        )
+        self.region_guards = list(self.bounded(self.values))
+        self.split_guards = {axis: substitute(g, self.values) for axis, g in guards.items()}
+
+        self.loops: list[Loop] = []
+        self.sites = [site]
+        unbound = own | {loop.var for loop in loops}
+        for loop in loops:
+            extent = simplify(substitute(loop.extent, self.values), site.facts)
+            self._check(loop, extent, unbound, site.depth)
+            unbound.remove(loop.var)
+            self.loops.append(loop := Loop(loop.axis, loop.var, extent, loop.mark))
+            facts = site.facts.within(loop.var, ZERO, extent)
+            site = Site(facts, site, loop, site.depth + (not loop.is_trivial))
+            self.sites.append(site)
+
+    @property
+    def reduction_depth(self) -> int:
+        """How many loops stand outside the place where the reduction gets its first value."""
+        kinds = [leaf.kind for leaf in self.plan.leaves]
+        return 0 if "mixed" in kinds else [*kinds, "reduce"].index("reduce")
+
+    def bounded(self, values: dict[Var, Node]) -> Iterator[Node]:
+        """The conditions under which the spatial axes, with these values, are to be computed."""
+        for axis, span in zip(self.axes, self._spans, strict=True):
+            yield from (Call("le", low, values[axis.symbol]) for low in span.lows)
+            yield from (Call("le", values[axis.symbol], high) for high in span.highs)
+
+    def relaxed_inside(self, depth: int) -> tuple[dict[Var, Node], list[Loop]]:
+        """The axes' values with the first `depth` loops fixed, and the loops that then still run.
+
+        An axis none of whose loops is fixed runs as one loop over its own extent. That is tighter
+        than its parts, which may overshoot, or wrap through `//` and `%`.
+        """
+        if self.is_ragged:
+            return self.values, self.loops[depth:]
+        known: ByAxis = {
+            loop.axis: ZERO if loop.is_trivial else loop.var for loop in self.loops[:depth]
+        }
+        touched = set(known)
+        for relation in reversed(self.plan.relations):
+            if not touched.isdisjoint(relation.results):
+                touched.update(relation.sources)
+        needed = [r for r in self.plan.relations if not touched.isdisjoint(r.results)]
+        axes = [*self._roots, *(result for relation in needed for result in relation.results)]
+        free = [Loop(a, Var(a.name), self.extents[a], None) for a in axes if a not in touched]
+        return self._values(known | {loop.axis: loop.var for loop in free})[0], free
+
+    def _values(self, known: ByAxis) -> tuple[dict[Var, Node], ByAxis]:
+        offsets, guards = pass_values_up(self.plan.relations, self.extents, known)
+        values: dict[Var, Node] = {}
+        for axis, root, span in zip(self.axes, self._roots, self._spans, strict=True):
+            value = (polynomial(span.start) + offsets[root]).node()
+            values[axis.symbol] = substitute(value, values) if self.is_ragged else value
+        return values, guards
+
+    def _check(self, loop: Loop, extent: Node, unbound: set[Var], depth: int) -> None:
+        name, mark = self.key.name, loop.mark
+        if inner := sorted(var.name for var in extent.vars & unbound):
+            raise ScheduleError(
+                f"{self.plan.op.origin}: the extent of {loop.axis.name} in {name} depends on "
+                f"{', '.join(inner)}, which must therefore be a separate loop outside it"
+            )
+        if mark and mark.kind in ("vectorized", "unrolled") and not isinstance(extent, Const):
+            raise ScheduleError(
+                f"{mark.origin}: a loop of {name} cannot be {mark.kind}: "
+                f"{needs_constant_extent(loop.axis)}"
+            )
+        if depth >= DEPTH_LIMIT:
+            raise ScheduleError(
+                f"{self.plan.op.origin}: {name} would be more than {DEPTH_LIMIT} loops deep; "
+                "fuse some loops, or compute a stage at root"
+            )

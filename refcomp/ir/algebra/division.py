@@ -1,0 +1,88 @@
+"""Simplifies `//` and `%` of indices, which every split, fuse and reshape leaves behind.
+
+(8 * i + j) // 8         is  i          when 0 <= j < 8
+(8 * i + j) // 32        is  i // 4     likewise
+f // 7 * 7 + f % 7       is  f
+"""
+
+import math
+
+from refcomp.ir.algebra.facts import Facts
+from refcomp.ir.algebra.polynomials import Polynomial, polynomial
+from refcomp.ir.nodes import Call, Const, Node
+
+Pair = tuple[Polynomial, Polynomial]
+
+
+def _atom(op: str, x: Polynomial, divisor: Node) -> Polynomial:
+    return polynomial(Call(op, x.node(), divisor))
+
+
+def _by_constant(x: Polynomial, divisor: int, facts: Facts) -> Pair:
+    whole = x.where(lambda monomial, c: not monomial or c % divisor == 0).divided(divisor)
+    rest = x - whole * divisor
+    low, high = facts.interval(rest)
+    if low // divisor == high // divisor:
+        return whole + low // divisor, rest - low // divisor * divisor
+    for step in sorted({math.gcd(c, divisor) for m, c in rest.terms.items() if m} - {1})[::-1]:
+        coarse = rest.where(lambda m, c, step=step: not m or c % step == 0).divided(step)  # type: ignore[misc]
+        low, high = facts.interval(fine := rest - coarse * step)
+        if low >= 0 and high < step:  # then the fine terms never carry
+            quotient, remainder = _by_constant(coarse, divisor // step, facts)
+            return whole + quotient, remainder * step + fine
+    quotient, remainder, inner = rest, rest, divisor  # next, y // 2 // 3 and y % 6 % 3
+    for monomial, coefficient in rest.terms.items():
+        match monomial:
+            case (Call("floordiv", (y, Const(k))),) if (coefficient, inner) == (
+                1,
+                divisor,
+            ) and k > 0:
+                quotient, inner = (rest - monomial[0]) * k + y, divisor * k
+            case (Call("floormod", (y, Const(k))),) if k > 0 and coefficient * k % divisor == 0:
+                remainder += (polynomial(y) - monomial[0]) * coefficient
+    remainder = remainder.where(lambda _, c: c % divisor)
+    return (
+        whole + _atom("floordiv", quotient, Const(inner)),
+        _atom("floormod", remainder, Const(divisor)),
+    )
+
+
+def divide(x: Polynomial, divisor: Node, facts: Facts) -> Pair:
+    """`x // divisor` and `x % divisor`."""
+    if isinstance(divisor, Const) and divisor.value > 0:
+        return _by_constant(x, divisor.value, facts)
+    whole = Polynomial()
+    if facts.le(1, divisor):
+        if parts := x.linear_in(divisor):
+            whole, x = parts
+        if facts.le(0, x) and facts.le(x + 1, divisor):
+            return whole, x
+    return whole + _atom("floordiv", x, divisor), _atom("floormod", x, divisor)
+
+
+def recombine(x: Polynomial, facts: Facts) -> Polynomial:
+    """`x` with each quotient that stands beside its remainder put together with it again."""
+    pending = x.atoms
+    while pending:
+        atom = pending.pop()
+        if not (isinstance(atom, Call) and atom.op == "floormod" and len(x.terms) > 1):
+            continue
+        y, divisor = atom.args
+        parts = x.linear_in(atom)
+        if not parts or not parts[0].terms or facts.interval(divisor)[0] <= 0:
+            continue
+        quotient = divide(polynomial(y), divisor, facts)[0]
+        choices = [(quotient, polynomial(y))]
+        for other in x.atoms:  # y // 4 % 3 * 4 + y % 4 is y % 12
+            match other, divisor:
+                case Call("floormod", (z, Const(k))), Const(m) if z is quotient.node() and k > 0:
+                    choices.append(
+                        (polynomial(other), divide(polynomial(y), Const(m * k), facts)[1])
+                    )
+        for high_part, together in choices:
+            present = (parts[0] * high_part * divisor).where(lambda monomial, _: monomial)
+            if present.terms and present.terms.items() <= x.terms.items():
+                x += parts[0] * (together - high_part * divisor - atom)
+                pending += together.atoms
+                break
+    return x

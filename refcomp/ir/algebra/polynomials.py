@@ -1,0 +1,132 @@
+"""The normal form of an index: a sum of integer multiples of products of atoms.
+
+An atom is a variable, or any node that is not a sum or a product, such as `f // 7`. In this form
+correlated terms cancel: `(4 * i + 3) - 4 * i` is 3, whatever `i` is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+
+from refcomp.ir.dtypes import INDEX
+from refcomp.ir.nodes import Call, Const, Node
+from refcomp.ir.traversal import walk
+
+Monomial = tuple[Node, ...]  # atoms, from the highest rank down; () is the number 1
+RING = frozenset(("add", "sub", "mul", "neg"))
+_LARGEST_PRODUCT = 64  # in terms; a larger one stays an atom, or powers of sums would explode
+
+
+def _ranks(monomial: Monomial) -> list[tuple[int, int, int]]:
+    return [atom.rank for atom in monomial]
+
+
+class Polynomial:
+    """`terms` maps each monomial to its coefficient, which is never 0."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
+        self.terms: dict[Monomial, int] = {}
+        for monomial, coefficient in terms:
+            if total := self.terms.pop(monomial, 0) + coefficient:
+                self.terms[monomial] = total
+
+    def __add__(self, other: Polynomial | Node | int) -> Polynomial:
+        return Polynomial((*self.terms.items(), *polynomial(other).terms.items()))
+
+    def __neg__(self) -> Polynomial:
+        return self * -1
+
+    def __sub__(self, other: Polynomial | Node | int) -> Polynomial:
+        return self + -polynomial(other)
+
+    def __mul__(self, other: Polynomial | Node | int) -> Polynomial:
+        if isinstance(other, int):
+            return Polynomial([(monomial, c * other) for monomial, c in self.terms.items()])
+        return Polynomial(
+            (tuple(sorted(left + right, key=lambda atom: atom.rank, reverse=True)), a * b)
+            for left, a in self.terms.items()
+            for right, b in polynomial(other).terms.items()
+        )
+
+    @property
+    def constant(self) -> int:
+        """The term with no atom."""
+        return self.terms.get((), 0)
+
+    @property
+    def atoms(self) -> list[Node]:
+        """Every atom once."""
+        return list(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
+
+    def where(self, test: Callable[[Monomial, int], object]) -> Polynomial:
+        """The sum of the terms that pass `test`."""
+        return Polynomial([term for term in self.terms.items() if test(*term)])
+
+    def divided(self, divisor: int) -> Polynomial:
+        """Each coefficient divided, and rounded down."""
+        return Polynomial([(monomial, c // divisor) for monomial, c in self.terms.items()])
+
+    def linear_in(self, atom: Node) -> tuple[Polynomial, Polynomial] | None:
+        """`(a, b)` such that this is `a * atom + b`, or None if `atom` is squared."""
+        if any(monomial.count(atom) > 1 for monomial in self.terms):
+            return None
+        slope = Polynomial(
+            (tuple(other for other in monomial if other is not atom), c)
+            for monomial, c in self.terms.items()
+            if atom in monomial
+        )
+        return slope, self.where(lambda monomial, _: atom not in monomial)
+
+    def node(self) -> Node:
+        """The expression, with the terms of outer loops first and the constant last."""
+        terms = sorted(self.terms.items(), key=lambda term: (not term[0], _ranks(term[0])))
+        if first := next((term for term in terms if term[1] > 0), None):
+            terms.remove(first)  # so that it reads `n - i`, and not `-i + n`
+            terms.insert(0, first)
+        result: Node | None = None
+        for monomial, coefficient in terms:
+            scale = coefficient if result is None else abs(coefficient)
+            factors = monomial if monomial and scale == 1 else (*monomial, Const(scale))
+            term = reduce(partial(Call, "mul"), factors)
+            result = Call("add" if coefficient > 0 else "sub", result, term) if result else term
+        result = result or Const(0)
+        if result.polynomial is None:
+            result.polynomial = self
+        return result
+
+
+def is_ring_operation(node: Node) -> bool:
+    """Whether `node` is a sum, difference or product of indices."""
+    return isinstance(node, Call) and node.op in RING and node.dtype == INDEX
+
+
+def _expanded(node: Node) -> Polynomial:
+    if isinstance(node, Const):
+        return polynomial(node.value)
+    if is_ring_operation(node):
+        match node.op, *map(polynomial, node.args):  # type: ignore[attr-defined]
+            case "add", left, right:
+                return left + right
+            case "sub", left, right:
+                return left - right
+            case "neg", operand:
+                return -operand
+            case "mul", left, right if len(left.terms) * len(right.terms) <= _LARGEST_PRODUCT:
+                return left * right
+    return Polynomial([((node,), 1)])
+
+
+def polynomial(value: Polynomial | Node | int) -> Polynomial:
+    """The normal form of an index or a number."""
+    if isinstance(value, Polynomial):
+        return value
+    if isinstance(value, int):
+        return Polynomial([((), value)])
+    if value.polynomial is None:
+        for node in walk(value, enter=lambda n: n.polynomial is None and is_ring_operation(n)):
+            node.polynomial = _expanded(node)
+        value.polynomial = value.polynomial or _expanded(value)
+    return value.polynomial

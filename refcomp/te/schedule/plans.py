@@ -1,0 +1,89 @@
+"""The state of a schedule, as immutable records: a `Plan` for each operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from refcomp.ir.algebra import Facts, simplify
+from refcomp.ir.nodes import ZERO, Call, Node
+from refcomp.ir.origin import Origin
+from refcomp.ir.statements import LoopKind
+from refcomp.te.computation import ComputeOp
+from refcomp.te.expr import IterVar
+from refcomp.te.recurrence import ScanOp
+from refcomp.te.schedule.relations import Relation
+from refcomp.te.tensor import Operation
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """How a loop runs, and the line that said so."""
+
+    kind: LoopKind
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """Computed in each iteration of the loop `axis` of the stage `parent`."""
+
+    parent: Operation
+    axis: IterVar
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How one stage is computed.
+
+    A plan is kept under the operation whose tensors it produces, which never changes. `op` is
+    what computes them now: `cache_write` and the like replace it. It stems from `definition`,
+    the user's own operation, or from none if it is a mere copy.
+    """
+
+    op: Operation
+    definition: Operation | None
+    leaves: tuple[IterVar, ...]  # the loops, outermost first
+    relations: tuple[Relation, ...] = ()
+    marks: Mapping[IterVar, Mark] = field(default_factory=dict)
+    attachment: Attachment | None = None
+    inlined: Origin | None = None
+    scope: str = "global"
+    reordered: Origin | None = None  # the line that changed the order of the reduction's terms
+    roots: tuple[IterVar, ...] = ()  # what the relations start from, if not the axes of `op`
+
+    def position(self, axis: IterVar) -> int | None:
+        """Where `axis` stands among the loops, if it is one."""
+        return next((i for i, leaf in enumerate(self.leaves) if leaf is axis), None)
+
+    def rewritten(self, change: Callable[[Node], Node]) -> Plan:
+        """The same loops for the operation with `change` applied to each of its expressions."""
+        assert isinstance(self.op, ComputeOp)
+        return replace(self, op=self.op.rewritten(change), roots=self.roots or root_axes(self.op))
+
+
+Plans = Mapping[Operation, Plan]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a schedule primitive, and the plans that it changed or added."""
+
+    description: str
+    origin: Origin
+    changed: Plans
+
+
+def root_axes(op: Operation) -> tuple[IterVar, ...]:
+    """The loops of `op` before any scheduling."""
+    if isinstance(op, ComputeOp):
+        return (*op.axis, *op.reduce_axis)
+    return (op.scan_axis,) if isinstance(op, ScanOp) else ()
+
+
+def trip_count(axis: IterVar) -> Node:
+    """How many values `axis` takes. A reduction whose range ends before it starts takes none."""
+    if axis.kind != "reduce":
+        return axis.extent
+    return simplify(Call("max", axis.extent, ZERO), Facts())

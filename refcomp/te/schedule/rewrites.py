@@ -1,0 +1,178 @@
+"""The primitives that add a stage: `cache_read`, `cache_write` and `rfactor`.
+
+Each returns the new tensor or operation, and the plans that change.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from refcomp.ir import dtypes
+from refcomp.ir.algebra import polynomial
+from refcomp.ir.nodes import TRUE, Const, Load, Node, Select, Var, conjunction
+from refcomp.ir.origin import caller
+from refcomp.ir.traversal import redirect, substitute
+from refcomp.te.computation import ComputeOp
+from refcomp.te.expr import IterVar
+from refcomp.te.reduction import Reduction
+from refcomp.te.schedule.plans import Plan, Plans, root_axes, trip_count
+from refcomp.te.schedule.relations import (
+    ByAxis,
+    pass_extents_down,
+    pass_values_down,
+    pass_values_up,
+)
+from refcomp.te.schedule.stage import Stage
+from refcomp.te.tensor import Operation, Tensor
+
+SCOPES = ("global", "shared", "local")
+
+
+def _check_scope(stage: Stage, primitive: str, scope: str) -> None:
+    if scope not in SCOPES:
+        stage.refuse(primitive, f"the scope is one of {', '.join(SCOPES)}, not {scope!r}")
+
+
+def _symbols(axes: Sequence[IterVar]) -> list[Node]:
+    return [axis.symbol for axis in axes]
+
+
+def _only_if(condition: Node, node: Node) -> Node:
+    """`node`, reading nothing unless `condition` holds."""
+    lazy = node.reads and condition is not TRUE
+    return Select(condition, node, Const(0, node.dtype)) if lazy else node
+
+
+def _and_then(first: Node, second: Node) -> Node:
+    return conjunction(first, _only_if(first, second))
+
+
+def _restarted(plan: Plan, op: ComputeOp) -> Plan:
+    """`plan` for a new operation: in the same place, but with its loops as yet unscheduled."""
+    return Plan(
+        op, plan.definition, root_axes(op), attachment=plan.attachment, inlined=plan.inlined,
+        scope=plan.scope, reordered=plan.reordered,
+    )  # fmt: skip
+
+
+def _extents(stage: Stage, primitive: str) -> ByAxis:
+    if any(leaf.kind == "mixed" for leaf in stage.plan.leaves):
+        stage.refuse(primitive, "it must come before a spatial loop is fused with a reduce loop")
+    roots = {axis: trip_count(axis) for axis in root_axes(stage.op)}
+    return pass_extents_down(stage.plan.relations, roots)
+
+
+def cache_read(
+    source: Stage, tensor: Tensor, scope: str, readers: Sequence[Stage]
+) -> tuple[Tensor, Plans]:
+    _check_scope(source, "cache_read", scope)
+    if not readers:
+        source.refuse("cache_read", "name the stages that are to read the copy")
+    tensor = source.origin_op.output(tensor.value_index)
+    axes = [IterVar(f"ax{n}", "spatial", extent) for n, extent in enumerate(tensor.extents)]
+    cache = ComputeOp(f"{tensor.name}.{scope}", axes, [Load(tensor, _symbols(axes))])
+    changed: dict[Operation, Plan] = {cache: Plan(cache, None, cache.axis, scope=scope)}
+    for reader in readers:
+        op = reader.computation("cache_read")
+        if tensor not in op.input_tensors:
+            read = ", ".join(t.name for t in op.input_tensors) or "nothing"
+            source.refuse("cache_read", f"{op.name} does not read it; it reads {read}")
+        new = op.rewritten(lambda node: redirect(node, {tensor: cache.output(0)}))
+        if any(a is not b for a, b in zip(op.reduce_axis, new.reduce_axis, strict=True)):
+            source.refuse("cache_read", f"it bounds a loop of {op.name}, so it must be read itself")
+        changed[reader.origin_op] = replace(reader.plan, op=new)
+    return cache.output(0), changed
+
+
+def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Plans]:
+    op, plan = stage.computation("cache_write"), stage.plan
+    _check_scope(stage, "cache_write", scope)
+    extents = _extents(stage, "cache_write")
+    leaves = [leaf for leaf in plan.leaves if leaf.kind == "spatial"]
+    axes = [IterVar(f"{leaf.name}.c", "spatial", extents[leaf]) for leaf in leaves]
+    known = dict(zip(leaves, _symbols(axes), strict=True))
+    values, guards = pass_values_up(plan.relations, extents, known)
+    exists = conjunction(*guards.values())  # a split that does not divide leaves holes
+
+    def moved(node: Node) -> Node:
+        node = substitute(node, {axis.symbol: values[axis] for axis in op.axis})
+        return _only_if(exists, node) if node.dtype == dtypes.INDEX or not op.reduction else node
+
+    cache = op.rewritten(moved, f"{op.name}.{scope}", axes)
+    if (reduction := cache.reduction) and guards:
+        init = tuple(_only_if(exists, value) for value in reduction.init)
+        reduction = replace(reduction, where=_and_then(exists, reduction.where), init=init)
+        types = [tensor.dtype for tensor in op.outputs]
+        cache = ComputeOp(cache.name, axes, cache.values, reduction, types, op.tag, op.attrs)
+        cache.origin = op.origin
+    place = pass_values_down(plan.relations, extents, {axis: axis.symbol for axis in op.axis})
+    reads = [Load(tensor, [place[leaf] for leaf in leaves]) for tensor in cache.outputs]
+    copy = ComputeOp(op.name, op.axis, reads, tag=op.tag, attrs=op.attrs)
+    copy.origin = op.origin
+    return cache, {
+        cache: Plan(
+            cache, plan.definition, root_axes(cache), scope=scope, reordered=plan.reordered
+        ),
+        stage.origin_op: replace(_restarted(plan, copy), definition=None, reordered=None),
+    }
+
+
+def rfactor(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, Plans]:
+    stage.locate(axis, "rfactor")
+    op, plan = stage.computation("rfactor"), stage.plan
+    extents = _extents(stage, "rfactor")
+    if not (reduction := op.reduction) or axis.kind != "reduce":
+        stage.refuse("rfactor", f"{axis.name} is not a reduce loop")
+    if not -len(op.axis) - 1 <= factor_axis <= len(op.axis):
+        stage.refuse("rfactor", f"factor_axis runs from {-len(op.axis) - 1} to {len(op.axis)}")
+    ranges = {var for r in op.reduce_axis for var in r.start.vars | r.extent.vars}
+    uneven = extents[axis].reads or not extents[axis].vars.isdisjoint(_symbols(op.axis))
+    if uneven or not ranges.isdisjoint(_symbols(op.reduce_axis)):
+        stage.refuse(
+            "rfactor",
+            f"the extent of {axis.name} must be the same for every element, and no reduce axis "
+            "may depend on another. Split by a constant factor, and use the inner loop",
+        )
+
+    factored = IterVar(axis.name, "spatial", extents[axis])
+    remaining = [leaf for leaf in plan.leaves if leaf.kind == "reduce" and leaf is not axis]
+    kept = {leaf: _with_extent(leaf, extents[leaf]) for leaf in remaining}
+    known = {leaf: (polynomial(new.symbol) - new.start).node() for leaf, new in kept.items()}
+    values, guards = pass_values_up(plan.relations, extents, {**known, axis: factored.symbol})
+    terms_at: dict[Var, Node] = {
+        r.symbol: (polynomial(values[r]) + r.start).node() for r in op.reduce_axis
+    }
+    where = _and_then(conjunction(*guards.values()), substitute(reduction.where, terms_at))
+    position = factor_axis % (len(op.axis) + 1)
+    combiner = reduction.combiner
+    partial = ComputeOp(
+        f"{op.name}.rf",
+        [*op.axis[:position], factored, *op.axis[position:]],
+        [substitute(term, terms_at) for term in op.values],
+        Reduction(combiner, tuple(kept.values()), where, combiner.identities),
+        [dtypes.accumulator(tensor.dtype) for tensor in op.outputs],
+    )
+
+    spatial = [IterVar(old.name, "spatial", old.extent) for old in op.axis]
+    across = IterVar(f"{axis.name}.v", "reduce", extents[axis])
+    indices = _symbols([*spatial[:position], across, *spatial[position:]])
+    renamed = {old.symbol: new.symbol for old, new in zip(op.axis, spatial, strict=True)}
+    init = tuple(substitute(value, renamed) for value in reduction.init)
+    total = ComputeOp(
+        op.name,
+        spatial,
+        [Load(tensor, indices) for tensor in partial.outputs],
+        Reduction(combiner, (across,), TRUE, init),
+        [tensor.dtype for tensor in op.outputs],
+        op.tag,
+        op.attrs,
+    )
+    partial.origin = total.origin = op.origin
+    return partial, {
+        partial: Plan(partial, plan.definition, root_axes(partial), scope=plan.scope),
+        stage.origin_op: replace(_restarted(plan, total), reordered=caller()),
+    }
+
+
+def _with_extent(leaf: IterVar, extent: Node) -> IterVar:
+    """The loop as a reduce axis of its own: the same object, if its extent is right already."""
+    return leaf if leaf.extent is extent else IterVar(leaf.name, "reduce", extent, leaf.start)

@@ -1,0 +1,153 @@
+"""`Schedule`: the plans of all the operations behind some outputs, and who reads whom."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from refcomp.errors import ScheduleError
+from refcomp.ir.origin import caller
+from refcomp.te.computation import ComputeOp
+from refcomp.te.expr import IterVar
+from refcomp.te.schedule import rewrites
+from refcomp.te.schedule.plans import Plan, Plans, Step, root_axes
+from refcomp.te.schedule.stage import Stage
+from refcomp.te.tensor import Operation, Tensor, dependency_order
+
+
+class Schedule:
+    """`s[tensor]` or `s[op]` gives a stage. The tensors and their operations never change."""
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.outputs = tuple(outputs)
+        self.plans: dict[Operation, Plan] = {}
+        self.readers: dict[Operation, dict[Operation, None]] = {}
+        self.steps: list[Step] = []
+        self._stages: dict[Operation, Stage] = {}
+        plans = {op: Plan(op, op, root_axes(op)) for op in dependency_order(outputs)}
+        self.record("create_schedule", plans)
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        op = key.op if isinstance(key, Tensor) else key
+        if not isinstance(op, Operation) or op not in self._stages:
+            outputs = ", ".join(output.name for output in self.outputs)
+            raise ScheduleError(
+                f"{caller()}: {key!r} is not in this schedule, which holds what {outputs} needs"
+            )
+        return self._stages[op]
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Every stage, each after those that it reads."""
+        order = dependency_order(self.outputs, lambda op: self.plans[op].op.input_tensors)
+        return [self._stages[op] for op in order]
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """A copy of `tensor`, which `readers` read in its place. Place it with `compute_at`."""
+        stages = [self[reader] for reader in _listed(readers)]
+        cache, changed = rewrites.cache_read(self[tensor], tensor, scope, stages)
+        self.record(f"s.cache_read({tensor.name}, {scope!r})", changed)
+        return cache
+
+    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
+        """A new stage that does the work of `tensor`, which becomes a copy of it.
+
+        It has a dimension for each spatial loop that the stage has now.
+        """
+        tensors = _listed(tensor)
+        stage = self[tensors[0]]
+        if any(self[other] is not stage for other in tensors):
+            stage.refuse("cache_write", "the tensors must be results of one operation")
+        cache, changed = rewrites.cache_write(stage, scope)
+        self.record(f"s.cache_write({stage.origin_op.name}, {scope!r})", changed)
+        results = [cache.output(member.value_index) for member in tensors]
+        return results[0] if isinstance(tensor, Tensor) else results
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """A new stage with a partial result for each value of the reduce loop `axis`.
+
+        That loop becomes its dimension `factor_axis`, and `tensor` combines the partial results.
+        """
+        partial, changed = rewrites.rfactor(self[tensor], axis, factor_axis)
+        self.record(f"s.rfactor({tensor.name}, {axis.name})", changed)
+        return partial.outputs if partial.num_outputs > 1 else partial.output(0)
+
+    # What follows serves the primitives.
+
+    def record(self, description: str, changed: Plans) -> None:
+        self.steps.append(Step(description, caller(), changed))
+        for key, plan in changed.items():
+            old = self.plans.get(key)
+            self.plans[key] = plan
+            if old is None:
+                self._stages[key] = Stage(self, key)
+                self.readers.setdefault(key, {})
+            elif old.op is plan.op:
+                continue
+            for tensor in old.op.input_tensors if old else ():
+                self.readers[tensor.op].pop(key, None)
+            for tensor in plan.op.input_tensors:
+                self.readers.setdefault(tensor.op, {})[key] = None
+            self._stages[plan.op] = self._stages[key]
+
+    def feeds(self, producer: Operation, consumer: Operation) -> bool:
+        """Whether `consumer` reads `producer`, directly or not."""
+        # A stage that is attached within `consumer` feeds it, which keeps a long chain linear.
+        seen, pending = {producer}, [producer]
+        while pending:
+            for reader in self.readers[pending.pop()]:
+                attachment = self.plans[reader].attachment
+                if reader is consumer or (attachment and attachment.parent is consumer):
+                    return True
+                if reader not in seen:
+                    seen.add(reader)
+                    pending.append(reader)
+        return False
+
+    def describe_sites(self, producer: Operation) -> str:
+        return describe_sites(self.plans, producer)
+
+
+def describe_sites(plans: Plans, producer: Operation) -> str:
+    """A sentence that lists the loops which enclose every read of `producer`."""
+    holders, paths = {producer}, []
+    for key in dependency_order(plans, lambda op: plans[op].op.input_tensors):
+        plan = plans[key]
+        if not any(tensor.op in holders for tensor in plan.op.input_tensors):
+            continue
+        if plan.inlined:
+            holders.add(key)
+            continue
+        path = [(key, leaf.symbol) for leaf in plan.leaves]
+        while attachment := plan.attachment:
+            plan = plans[attachment.parent]
+            depth = plan.position(attachment.axis)
+            enclosing = () if depth is None else plan.leaves[: depth + 1]
+            path[:0] = [(attachment.parent, leaf.symbol) for leaf in enclosing]
+        paths.append(path)
+    common = [sites[0] for sites in zip(*paths, strict=False) if len(set(sites)) == 1]
+    sites = [f"compute_at(s[{key.name}], {symbol.name})" for key, symbol in common]
+    return f"The legal sites are: {', '.join(['compute_root()', *sites])}"
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """The default schedule for one operation or tensor, or a list: plain loops, stage by stage."""
+    outputs = [op.op if isinstance(op, Tensor) else op for op in _listed(ops)]
+    if not outputs or not all(isinstance(op, Operation) for op in outputs):
+        raise ScheduleError(f"{caller()}: create_schedule takes operations, such as C.op")
+    return Schedule(list(dict.fromkeys(outputs)))
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    """Inline every stage that is not a reduction or an output, and has not been scheduled."""
+    for stage in sch.stages:
+        plan, key = stage.plan, stage.origin_op
+        untouched = not (plan.relations or plan.marks or plan.attachment)
+        ops = (plan.op, *sch.readers[key])
+        inlinable = all(isinstance(op, ComputeOp) for op in ops) and not stage.op.reduction
+        if untouched and inlinable and key not in sch.outputs:
+            stage.compute_inline()

@@ -1,0 +1,212 @@
+"""`Stage`, the user's handle on one operation of a schedule, and its primitives."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from refcomp.errors import ScheduleError
+from refcomp.ir.algebra import polynomial
+from refcomp.ir.dtypes import MAX_SIZE
+from refcomp.ir.nodes import Const
+from refcomp.ir.origin import caller
+from refcomp.ir.statements import LoopKind
+from refcomp.te.computation import ComputeOp
+from refcomp.te.expr import IterVar
+from refcomp.te.schedule.plans import Attachment, Mark, Plan
+from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
+from refcomp.te.tensor import Operation
+
+if TYPE_CHECKING:
+    from refcomp.te.schedule.schedule import Schedule
+
+
+class Stage:
+    """The loops of one operation, as `s[tensor]` gives them."""
+
+    def __init__(self, schedule: Schedule, origin_op: Operation) -> None:
+        self._schedule, self.origin_op = schedule, origin_op
+
+    @property
+    def plan(self) -> Plan:
+        return self._schedule.plans[self.origin_op]
+
+    @property
+    def op(self) -> Any:
+        """The operation as it is now, after any `cache_read`, `cache_write` or `rfactor`."""
+        return self.plan.op
+
+    @property
+    def leaf_iter_vars(self) -> tuple[IterVar, ...]:
+        """The loops, outermost first."""
+        return self.plan.leaves
+
+    def __repr__(self) -> str:
+        return f"Stage({self.origin_op.name!r}, loops=[{self._loop_names()}])"
+
+    def split(
+        self, parent: IterVar, factor: Any = None, nparts: Any = None
+    ) -> tuple[IterVar, IterVar]:
+        """Make two loops of one: the inner of `factor` iterations, or the outer of `nparts`."""
+        position = self.locate(parent, "split")
+        if (factor is None) == (nparts is None):
+            self.refuse("split", "give either factor or nparts")
+        factor, nparts = (None if n is None else self._count(n) for n in (factor, nparts))
+        extents = split_extents(parent.extent, factor, nparts)
+        outer = IterVar(f"{parent.name}.outer", parent.kind, extents[0])
+        inner = IterVar(f"{parent.name}.inner", parent.kind, extents[1])
+        amount = f"factor={factor}" if factor else f"nparts={nparts}"
+        self._relate(
+            f"split({parent.name}, {amount})", position, Split(parent, outer, inner, factor, nparts)
+        )
+        return outer, inner
+
+    def tile(
+        self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
+    ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+        """Split two loops, and order them as (x.outer, y.outer, x.inner, y.inner)."""
+        self._positions((x_parent, y_parent), "tile")
+        x_factor, y_factor = self._count(x_factor), self._count(y_factor)
+        x_outer, x_inner = self.split(x_parent, x_factor)
+        y_outer, y_inner = self.split(y_parent, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    def fuse(self, *axes: IterVar) -> IterVar:
+        """Make one loop of loops that stand directly inside each other."""
+        positions = sorted(self._positions(axes, "fuse"))
+        if not positions or positions[-1] - positions[0] >= len(positions):
+            self.refuse(
+                "fuse", f"it takes adjacent loops, of {self._loop_names()}; reorder them first"
+            )
+        fused, *others = self.plan.leaves[positions[0] : positions[-1] + 1]
+        for inner in others:
+            outer, kind = fused, fused.kind if fused.kind == inner.kind else "mixed"
+            extent = (polynomial(outer.extent) * inner.extent).node()
+            fused = IterVar(f"{outer.name}.{inner.name}.fused", kind, extent)
+            description = f"fuse({outer.name}, {inner.name})"
+            self._relate(description, positions[0], Fuse(outer, inner, fused))
+        return fused
+
+    def reorder(self, *axes: IterVar) -> None:
+        """Put these loops in this order, in the places that they hold between them."""
+        leaves = list(self.plan.leaves)
+        for position, axis in zip(sorted(self._positions(axes, "reorder")), axes, strict=True):
+            leaves[position] = axis
+        self.change(f"reorder({', '.join(axis.name for axis in axes)})", leaves=tuple(leaves))
+
+    def vectorize(self, var: IterVar) -> None:
+        """Run the iterations of a loop of constant extent in the lanes of vectors."""
+        self._mark(var, "vectorize", "vectorized")
+
+    def unroll(self, var: IterVar) -> None:
+        """Write out the iterations of a loop of constant extent."""
+        self._mark(var, "unroll", "unrolled")
+
+    def parallel(self, var: IterVar) -> None:
+        """Share the iterations of a loop among threads. Within another such loop it is serial."""
+        self._mark(var, "parallel", "parallel")
+
+    def compute_at(self, parent: Stage, scope: IterVar) -> None:
+        """In each iteration of the loop `scope` of `parent`, compute what that iteration reads."""
+        self.computation("compute_at")
+        if not isinstance(parent, Stage) or parent._schedule is not self._schedule:
+            self.refuse("compute_at", "it takes a stage of the same schedule, such as s[C]")
+        name = parent.origin_op.name
+        if not self._schedule.feeds(self.origin_op, parent.origin_op):
+            problem = f"{name} does not read {self.origin_op.name}"
+        elif parent.plan.position(scope) is None:
+            problem = f"{getattr(scope, 'name', scope)} is not a loop of {name}"
+        else:
+            attachment = Attachment(parent.origin_op, scope, caller())
+            self.change(f"compute_at({name}, {scope.name})", attachment=attachment, inlined=None)
+            return
+        self.refuse("compute_at", f"{problem}. {self._schedule.describe_sites(self.origin_op)}")
+
+    def compute_inline(self) -> None:
+        """Store nothing: put the expression in place of each read."""
+        if self.computation("compute_inline").reduction:
+            self.refuse("compute_inline", "a reduction needs loops of its own; use compute_at")
+        for reader in self._schedule.readers[self.origin_op]:
+            if not isinstance(reader, ComputeOp):
+                self.refuse("compute_inline", f"{reader.name} needs it in memory; leave it at root")
+        self.change("compute_inline()", attachment=None, inlined=caller())
+
+    def compute_root(self) -> None:
+        """Compute the stage by itself, before its readers. This is the default."""
+        self.change("compute_root()", attachment=None, inlined=None)
+
+    # What follows serves the primitives, here and in the schedule.
+
+    def refuse(self, primitive: str, reason: str) -> NoReturn:
+        raise ScheduleError(f"{caller()}: {primitive} on {self.origin_op.name}: {reason}")
+
+    def change(self, call: str, **changes: Any) -> None:
+        changed = {self.origin_op: replace(self.plan, **changes)}
+        self._schedule.record(f"s[{self.origin_op.name}].{call}", changed)
+
+    def computation(self, primitive: str) -> ComputeOp:
+        if not isinstance(op := self.plan.op, ComputeOp):
+            kind = type(op).__name__.removesuffix("Op").lower()
+            self.refuse(primitive, f"it is a te.{kind}, and only a te.compute can be scheduled")
+        return op
+
+    def locate(self, axis: IterVar, primitive: str) -> int:
+        self.computation(primitive)
+        if (position := self.plan.position(axis)) is not None:
+            return position
+        spent = any(axis is source for r in self.plan.relations for source in r.sources)
+        why = "was split or fused already" if spent else "is not one of its loops"
+        if not spent and self.plan.op is not self.origin_op:
+            why += f" (the operation was replaced: see s[{self.origin_op.name}].op)"
+        name = axis.name if isinstance(axis, IterVar) else repr(axis)
+        self.refuse(primitive, f"{name} {why}. The loops are {self._loop_names()}")
+
+    def _loop_names(self) -> str:
+        return ", ".join(leaf.name for leaf in self.plan.leaves) or "none"
+
+    def _positions(self, axes: tuple[IterVar, ...], primitive: str) -> list[int]:
+        positions = [self.locate(axis, primitive) for axis in axes]
+        if len(set(positions)) < len(positions):
+            self.refuse(primitive, "a loop is named twice")
+        return positions
+
+    def _count(self, given: Any) -> int:
+        try:
+            count = operator.index(given)
+        except TypeError:
+            count = 0
+        if not 0 < count <= MAX_SIZE:
+            self.refuse("split", f"a factor is a constant from 1 to {MAX_SIZE}, not {given!r}")
+        return count
+
+    def _relate(self, call: str, position: int, relation: Relation) -> None:
+        plan = self.plan
+        after = position + len(relation.sources)
+        leaves = (*plan.leaves[:position], *relation.results, *plan.leaves[after:])
+        marks = {leaf: plan.marks[leaf] for leaf in leaves if leaf in plan.marks}
+        self.change(call, leaves=leaves, relations=(*plan.relations, relation), marks=marks)
+
+    def _mark(self, axis: IterVar, primitive: str, kind: LoopKind) -> None:
+        self.locate(axis, primitive)
+        if kind != "unrolled" and axis.kind != "spatial":
+            self.refuse(
+                primitive,
+                f"the iterations of {axis.name} all update one element. Use "
+                f"s.rfactor({self.origin_op.name}, axis) to give each a partial result of its own",
+            )
+        is_final = not self._schedule.readers[self.origin_op]  # otherwise its region decides
+        if kind != "parallel" and is_final and not isinstance(axis.extent, Const):
+            self.refuse(primitive, needs_constant_extent(axis))
+        self.change(
+            f"{primitive}({axis.name})", marks={**self.plan.marks, axis: Mark(kind, caller())}
+        )
+
+
+def needs_constant_extent(axis: IterVar) -> str:
+    """Why a loop cannot be vectorized or unrolled."""
+    return (
+        f"the extent of {axis.name} is not a constant. "
+        "Split it by a constant factor, and use the inner loop"
+    )
