@@ -92,8 +92,9 @@ def remainder(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("Pow")
 def power(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     base_shape, exponent_shape = draw(broadcasting_shapes(2))
-    mixed = opset >= 12 and draw(st.booleans())
-    exponent_dtype = draw(st.sampled_from(allowed_dtypes("Pow", opset, "T1"))) if mixed else dtype
+    allowed = allowed_dtypes("Pow", opset, "T1") if opset >= 12 else (dtype,)
+    mixed = dtype not in allowed or draw(st.booleans())
+    exponent_dtype = draw(st.sampled_from(allowed)) if mixed else dtype
     if dtypes.is_integer(dtype):  # whole exponents, and results that fit
         base = draw(arrays(dtype, base_shape, -9, 9))
         exponent = draw(arrays("int32", exponent_shape, 0, 9)).astype(exponent_dtype)

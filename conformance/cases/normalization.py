@@ -85,6 +85,8 @@ def mean_variance(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     attributes: dict[str, Any] = {} if default_fits else {"axes": draw(axes(len(shape), False))}
     if opset >= 29:
         attributes |= draw(optional_attributes(epsilon=_EPSILON))
+    else:
+        dtype = "float32"  # for any other, ONNX's checker rejects the operator's function body
     # A ramp keeps each variance clear of zero, where the result is 0 / 0 in all but name.
     ramp = np.indices(shape).sum(axis=0) % 2 * 4 - 2
     return NodeCase([(draw(arrays(dtype, shape, -1, 1)) + ramp).astype(dtype)], attributes)

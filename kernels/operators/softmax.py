@@ -33,9 +33,15 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The maxima add exactly 1 each to the sum of exponentials, and are counted apart.
+
+    Otherwise `log(1 + tiny)` would round to 0, and a confident prediction would have no loss.
+    """
     shifted = _below_peak(x, axes)
-    total = reduce_sum(pointwise(te.exp, shifted, name="exp"), axes, True)
-    log_total = pointwise(te.log, total, name="log")
+    at_peak = pointwise(lambda v: v == 0, shifted, name="at_peak")
+    below = pointwise(lambda v: te.if_then_else(v == 0, 0, te.exp(v)), shifted, name="exp")
+    peaks, rest = reduce_sum(at_peak, axes, True), reduce_sum(below, axes, True)
+    log_total = pointwise(lambda n, r: te.log1p(n - 1 + r), peaks, rest, name="log")
     return pointwise(te.subtract, shifted, log_total, name="log_softmax", dtype=x.dtype)
 
 
