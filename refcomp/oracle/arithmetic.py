@@ -4,6 +4,7 @@ The walk over definitions touches values only through these methods, so that a s
 each element a range of values instead.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +14,14 @@ from refcomp.ir import dtypes
 from refcomp.oracle import scalars
 from refcomp.oracle.contraction import contract
 from refcomp.oracle.scalars import Array
-from refcomp.te.reduction import Combiner
+from refcomp.te.external import ExternOp
 
 Value = Any  # an array, or whatever a subclass puts in its place
+Subtotal = Any  # likewise, for a reduction that is under way
 
 
 class Arithmetic:
-    """Values are NumPy arrays. Sums of floats are carried in float64 and rounded once."""
+    """Values are NumPy arrays. Float reductions are carried in float64 and rounded once."""
 
     def nominal(self, value: Value) -> Array:
         """The one array that stands for `value` where a decision has to be made."""
@@ -61,36 +63,37 @@ class Arithmetic:
         """The meaning of `Select`."""
         return np.where(condition, if_true, if_false)
 
-    def extern(
-        self, run: Callable[..., list[Array]], inputs: Sequence[Value], name: str
-    ) -> list[Value]:
-        """The results of the NumPy function that defines an extern."""
+    def extern(self, op: ExternOp, run: Callable[..., list[Array]], *inputs: Value) -> list[Value]:
+        """The results of an extern, whose reference `run` takes arrays."""
         return run(*inputs)
 
-    def extremum(self, op: str, dtype: str, terms: Value, axes: tuple[int, ...]) -> Value:
-        """The "min" or "max" of `terms` along `axes`, which are kept with length 1."""
-        found = scalars.FUNCTIONS[op].reduce(scalars.carried(terms, dtype), axes, keepdims=True)
-        return scalars.convert(np.asarray(found), dtype)
-
-    def folding(self, combiner: Combiner, terms: int) -> "Arithmetic":
+    def folding(self, terms: int) -> "Arithmetic":
         """The arithmetic for one step of a custom reducer, whose result covers `terms` terms."""
         return self
 
-    def subtotal(self, dtype: str, terms: Value, axes: tuple[int, ...]) -> Any:
-        """Part of a sum, in a form that adds to other parts with `+`."""
+    def subtotal(self, op: str, dtype: str, terms: Value, axes: tuple[int, ...]) -> Subtotal:
+        """Part of a reduction by "add", "mul", "min" or "max". `axes` are kept, with length 1."""
         wide = np.float64 if dtypes.is_float(dtype) else np.uint64
-        return np.add.reduce(scalars.carried(terms, dtype), axes, wide, keepdims=True)
+        terms = scalars.carried(terms, dtype)
+        carrier = wide if op in ("add", "mul") else terms.dtype
+        return scalars.FUNCTIONS[op].reduce(terms, axes, carrier, keepdims=True)
 
-    def products(self, dtype: str, a: Value, b: Value, shape: tuple[int, ...], kept: int) -> Any:
+    def products(
+        self, dtype: str, a: Value, b: Value, shape: tuple[int, ...], kept: int
+    ) -> Subtotal | None:
         """The subtotal of `a * b` past `kept` dimensions, or None if it must go term by term."""
         if dtypes.is_float(dtype):
             return contract(a, b, shape, kept, np.float64)
         a, b = scalars.carried(a, dtype), scalars.carried(b, dtype)
         largest = [max(abs(int(x.min())), abs(int(x.max()))) for x in (a, b)]
-        if largest[0] * largest[1] * int(np.prod(shape[kept:])) < 2**53:  # exact, and far faster
+        if math.prod((*largest, *shape[kept:])) < 2**53:  # exact in float64, and far faster
             return contract(a, b, shape, kept, np.float64).astype(np.int64).view(np.uint64)
         return contract(a, b, shape, kept, np.uint64)
 
-    def total(self, dtype: str, subtotal: Any) -> Value:
-        """The sum whose parts have been added up to `subtotal`."""
+    def join(self, op: str, dtype: str, left: Subtotal, right: Subtotal) -> Subtotal:
+        """Two subtotals as one."""
+        return scalars.FUNCTIONS[op](left, right)
+
+    def total(self, op: str, dtype: str, subtotal: Subtotal) -> Value:
+        """The result of a reduction, once `subtotal` covers all its terms."""
         return scalars.convert(np.asarray(subtotal), dtype)

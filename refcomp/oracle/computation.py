@@ -174,36 +174,28 @@ class Reducing(Computation):
     def _separately(
         self, first: Frame, inner: Sequence[Box], factors: Program | None
     ) -> list[Value] | None:
-        """Reduce values that are each a plain sum, minimum or maximum."""
+        """Reduce values that are each a plain sum, product, minimum or maximum."""
         arithmetic, kinds = self.arithmetic, list(zip(self._operations, self._types, strict=True))
-        totals = [
-            arithmetic.subtotal(dtype, start, ()) if op == "add" else start
-            for (op, dtype), start in zip(kinds, first.run(self._init), strict=True)
-        ]
+        starts = first.run(self._init)
+        totals = [arithmetic.subtotal(*kind, starts[n], ()) for n, kind in enumerate(kinds)]
         for box in inner:
             if factors:
                 frame = self._enter(box)[0]
                 a, b = frame.run(factors)
-                part = arithmetic.products(self._types[0], a, b, frame.shape, self.rank)
-                if part is None:
+                parts = [arithmetic.products(self._types[0], a, b, frame.shape, self.rank)]
+                if parts[0] is None:
                     return None
-                totals[0] = totals[0] + part
-                continue
-            frame, terms, active = self._terms(box)
-            if active is not None:
-                pairs = zip(self._types, terms, frame.run(self._identities), strict=True)
-                terms = [arithmetic.select(dtype, active, *pair) for dtype, *pair in pairs]
-            for n, (op, dtype) in enumerate(kinds):
-                term = self._spread(terms[n], frame.shape)
-                if op == "add":
-                    totals[n] = totals[n] + arithmetic.subtotal(dtype, term, self._summed)
-                else:
-                    part = arithmetic.extremum(op, dtype, term, self._summed)
-                    totals[n] = arithmetic.call(op, dtype, totals[n], part)
-        return [
-            arithmetic.total(dtype, total) if op == "add" else total
-            for (op, dtype), total in zip(kinds, totals, strict=True)
-        ]
+            else:
+                frame, terms, active = self._terms(box)
+                if active is not None:
+                    pairs = zip(self._types, terms, frame.run(self._identities), strict=True)
+                    terms = [arithmetic.select(dtype, active, *pair) for dtype, *pair in pairs]
+                parts = [
+                    arithmetic.subtotal(*kind, self._spread(terms[n], frame.shape), self._summed)
+                    for n, kind in enumerate(kinds)
+                ]
+            totals = [arithmetic.join(*kind, totals[n], parts[n]) for n, kind in enumerate(kinds)]
+        return [arithmetic.total(*kind, totals[n]) for n, kind in enumerate(kinds)]
 
     def _jointly(self, first: Frame, inner: Sequence[Box]) -> list[Value]:
         """Reduce with a combiner of the user's own."""
@@ -227,19 +219,19 @@ class Reducing(Computation):
 
     def _combine(self, left: list[Value], right: list[Value], terms: int) -> list[Value]:
         combiner = self.reduction.combiner
-        scope = replace(self.scope, arithmetic=self.arithmetic.folding(combiner, terms))
+        scope = replace(self.scope, arithmetic=self.arithmetic.folding(terms))
         frame = Frame(scope, self.where, ())
         frame.bound.update(zip((*combiner.left, *combiner.right), (*left, *right), strict=True))
         return frame.run(self._combiner)
 
 
 def _operations(op: ComputeOp) -> list[str]:
-    """The operation that reduces each value, if each is a sum, minimum or maximum on its own."""
+    """The operation that reduces each value, if each is reduced on its own by a single one."""
     assert op.reduction is not None
     combiner, operations = op.reduction.combiner, []
     for left, right, result in zip(combiner.left, combiner.right, combiner.results, strict=True):
         match result:
-            case Call("add" | "min" | "max" as name, args) if set(args) == {left, right}:
+            case Call("add" | "mul" | "min" | "max" as name, args) if set(args) == {left, right}:
                 operations.append(name)
             case _:
                 return []

@@ -88,7 +88,7 @@ def _results(op: Operation, scope: Scope) -> Sequence[Value]:
             memories = _scan(op, scope)
         case ExternOp():
             inputs = [scope.tensors[tensor] for tensor in op.input_tensors]
-            return scope.arithmetic.extern(partial(_extern, op, scope), inputs, op.name)
+            return scope.arithmetic.extern(op, partial(_extern, op, scope), *inputs)
         case _:
             raise ArgumentError(f"the placeholder {op.name} ({op.origin}) was not fed an array")
     return [scope.arithmetic.stored(m, t.dtype) for m, t in zip(memories, op.outputs, strict=True)]

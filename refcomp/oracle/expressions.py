@@ -53,11 +53,8 @@ class Scope:
         return int(self.arithmetic.nominal(Frame(self, "a shape", ()).run(Program(node))[0]))
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
-        """The extents of `tensor`."""
-        shape = tuple(map(self.number, tensor.extents))
-        if min(shape, default=0) < 0:
-            raise ArgumentError(f"{tensor.name} of shape {tensor.shape} would have shape {shape}")
-        return shape
+        """The extents of `tensor`. One that comes out negative is an empty dimension."""
+        return tuple(max(self.number(extent), 0) for extent in tensor.extents)
 
 
 class Frame:

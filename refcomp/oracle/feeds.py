@@ -98,7 +98,7 @@ def _check_shape(tensor: Tensor, shape: tuple[int, ...], scope: Scope) -> None:
     wanted: list[Any] = list(tensor.shape)
     for dimension, extent in enumerate(tensor.extents):
         with contextlib.suppress(ArgumentError):
-            wanted[dimension] = scope.number(extent)
+            wanted[dimension] = max(scope.number(extent), 0)
     known = [(n, size) for n, size in zip(wanted, shape, strict=False) if isinstance(n, int)]
     if len(shape) != len(wanted) or any(n != size for n, size in known):
         here = f", here {tuple(wanted)}" if any(extent.vars for extent in tensor.extents) else ""
