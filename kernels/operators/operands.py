@@ -62,3 +62,9 @@ def element_type(code: int) -> str:
         return dtypes.canonical(tensor_dtype_to_np_dtype(code))
     except KeyError:
         raise ExprError(f"{code} is not the number of an ONNX element type") from None
+
+
+def check_shape(tensor: Tensor | None, what: str, shape: tuple[int, ...]) -> None:
+    """Refuse a tensor of another shape. An input that is left out passes."""
+    if tensor is not None and shape_of(tensor) != shape:
+        raise ExprError(f"{what} must have the shape {shape}, but has {tensor.shape}")
