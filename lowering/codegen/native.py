@@ -1,0 +1,55 @@
+"""Source to machine code: Numba's LLVM IR, one run of LLVM's optimiser, and an object file."""
+
+import re
+import threading
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from refcomp.lowering.codegen.arithmetic import LIBRARY_MATH
+from refcomp.lowering.codegen.jitting import to_llvm
+from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.target import Target
+from refcomp.runtime.loading import target_machine
+
+_MATH = (*LIBRARY_MATH, "floor", "ceil", "trunc", "rint")
+# All that object code may need from outside. LLVM calls the last few where it sees fit.
+EXTERNAL_SYMBOLS = frozenset(
+    (*_MATH, *(f"{name}f" for name in _MATH), "malloc", "free", "memset", "memcpy", "memmove")
+)
+
+_compiling = threading.Lock()  # neither Numba nor an LLVM context may be shared by two threads
+
+
+def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
+    """Position-independent code for `source`, as "o", "asm", "ll" or "bc"."""
+    with _compiling:
+        machine = target_machine(target.triple, target.cpu, ",".join(target.features))
+        text = to_llvm(source, symbol)
+        # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
+        width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
+        text = text.replace("noinline nounwind", f"noinline nounwind {width}")
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.name, module.triple = "kernel", target.triple
+            module.data_layout = str(machine.target_data)
+            module.verify()
+            _optimise(module, machine, has_vectors=bool(re.search(r"<\d+ x ", text)))
+            match form:
+                case "ll":
+                    return str(module).encode()
+                case "bc":
+                    return bytes(module.as_bitcode())
+                case "asm":
+                    return str(machine.emit_assembly(module)).encode()
+            return bytes(machine.emit_object(module))
+
+
+def _optimise(module: Any, machine: Any, has_vectors: bool) -> None:
+    """The schedule has said what to unroll. If it has vectors, it has said where those go too."""
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        options.loop_vectorization = not has_vectors
+        with llvm.create_pass_builder(machine, options) as passes:
+            manager = passes.getModulePassManager()
+            manager.run(module, passes)
+            manager.close()

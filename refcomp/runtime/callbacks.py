@@ -1,0 +1,80 @@
+"""How a kernel calls a registered Python function, and how its exception gets back out.
+
+The kernel passes a description of the call and its arguments in slots; a buffer is followed by
+its extents. An exception cannot unwind native code, so it waits here under a status.
+"""
+
+import ctypes
+import itertools
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from refcomp.ir.dtypes import is_float, itemsize, to_numpy
+from refcomp.ir.statements import Buffer, CallPacked
+from refcomp.runtime.registry import get_global_func
+
+_MOST_WAITING = 1024  # Several threads of one loop may fail, and only one failure is collected.
+_exceptions: dict[int, BaseException] = {}
+_serials = itertools.count()
+
+
+def describe(call: CallPacked, original: CallPacked) -> str:
+    """The name, and for each argument its stored dtype, its true dtype, and a buffer's rank."""
+    arguments = [
+        (arg.dtype, true.dtype, len(arg.extents) if isinstance(arg, Buffer) else None)
+        for arg, true in zip(call.args, original.args, strict=True)
+    ]
+    return json.dumps([call.name, *arguments])
+
+
+def invoke(description: str, values: Iterator[Any]) -> int:
+    """Make the call with the flat arrays and the scalars of unjitted source."""
+    name, *described = json.loads(description)
+    arguments = []
+    for stored, dtype, rank in described:
+        value = np.asarray(next(values), to_numpy(stored))
+        if rank is not None:
+            shape = [max(next(values), 0) for _ in range(rank)]
+            arguments.append(value.view(to_numpy(dtype)).reshape(shape))
+        else:
+            as_bits = is_float(dtype) and not is_float(stored)
+            arguments.append((value.view(to_numpy(dtype)) if as_bits else value).item())
+    get_global_func(name)(*arguments)
+    return 0
+
+
+def array_at(address: int, dtype: str, size: int) -> Any:
+    """A flat array over memory that something else owns."""
+    memory = (ctypes.c_char * (size * itemsize(dtype))).from_address(address)
+    return np.frombuffer(memory, to_numpy(dtype))
+
+
+def _read_slots(description: str, slots: int) -> Iterator[Any]:
+    for stored, _, rank in json.loads(description)[1:]:
+        if rank is None:
+            yield array_at(slots, stored, 1)[0]
+        else:
+            address, *extents = array_at(slots, "int64", 1 + rank).tolist()
+            yield array_at(address, stored, math.prod(max(extent, 0) for extent in extents))
+            yield from extents
+        slots += 8 * (1 + (rank or 0))
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)
+def call_python(description: bytes, slots: int) -> int:
+    """The service that native code calls."""
+    try:
+        return invoke(description.decode(), _read_slots(description.decode(), slots))
+    except BaseException as error:
+        status = -2 - next(_serials) % _MOST_WAITING
+        _exceptions[status] = error
+        return status
+
+
+def take_exception(status: int) -> BaseException:
+    """The exception for which `call_python` returned `status`."""
+    return _exceptions.pop(status)

@@ -1,0 +1,48 @@
+"""Object code into this process, through LLVM's own loader: no linker and no file."""
+
+import ctypes
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from refcomp.errors import ArgumentError
+from refcomp.runtime import host
+
+
+def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+    """LLVM's code generator for a CPU, set to make position-independent code."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        target = llvm.Target.from_triple(triple)
+    except RuntimeError:
+        raise ArgumentError(
+            f"LLVM has no target {triple!r}; a triple looks like aarch64-linux-gnu"
+        ) from None
+    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+class Library:
+    """Object files in executable memory, which is freed with this object.
+
+    `symbols` are the functions that will be asked for.
+    """
+
+    def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
+        # JITLink, unlike LLVM's older loader, places code and data within reach of each other.
+        self._linker = llvm.create_lljit_compiler(target_machine(host.triple()), use_jit_link=True)
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        self._loaded = builder.link(self._linker, "library")
+
+    def address(self, symbol: str) -> int:
+        """Where a function starts."""
+        return int(self._loaded[symbol])
+
+    def function(self, symbol: str, result: Any, *parameters: Any) -> Any:
+        """A function that Python can call while this library lives. It releases the GIL."""
+        return ctypes.CFUNCTYPE(result, *parameters)(self.address(symbol))

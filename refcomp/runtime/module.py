@@ -1,0 +1,166 @@
+"""What `build` returns: a function that checks its arguments and then runs on some target."""
+
+import ctypes
+import statistics
+import struct
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from refcomp.errors import ArgumentError
+from refcomp.ir.dtypes import is_float, to_numpy
+from refcomp.ir.nodes import Var
+from refcomp.ir.statements import Function
+from refcomp.runtime import pool
+from refcomp.runtime.arguments import Bound, Signature
+from refcomp.runtime.kernel import Kernel, raise_failure
+from refcomp.runtime.loading import Library
+
+Sources = Mapping[str, Callable[[], str]]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds for one call: the average within each repeat."""
+
+    results: tuple[float, ...]
+
+    mean = property(lambda self: statistics.fmean(self.results))
+    median = property(lambda self: statistics.median(self.results))
+    std = property(lambda self: statistics.pstdev(self.results))
+    min = property(lambda self: min(self.results))
+    max = property(lambda self: max(self.results))
+
+    def __str__(self) -> str:
+        names = ("mean", "median", "min", "max", "std")
+        return ", ".join(f"{name} {1e3 * getattr(self, name):.4g} ms" for name in names)
+
+
+class Module:
+    """A built function. Call it with an array or a number for each argument, outputs included.
+
+    `run` takes the checked arguments. `sources` makes each form of source, the default first.
+    """
+
+    def __init__(self, function: Function, run: Callable[[Bound], None], sources: Sources) -> None:
+        self.function, self.entry_name = function, function.name
+        self._bind, self._run, self._sources = Signature(function).bind, run, sources
+
+    def __call__(self, *arguments: Any) -> None:
+        self._run(self._bind(arguments))
+
+    def __getitem__(self, name: str) -> Self:
+        if name != self.entry_name:
+            raise ArgumentError(f"this module has no function {name!r}, only {self.entry_name!r}")
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Module {self.entry_name}({', '.join(p.name for p in self.function.params)})>"
+
+    def get_source(self, fmt: str = "") -> str:
+        """The code that runs. A native module has "py", its default, and "ll" and "asm"."""
+        form = {"s": "asm"}.get(fmt, fmt) or next(iter(self._sources))
+        if form not in self._sources:
+            raise ArgumentError(
+                f"this module has no {fmt!r} source, only {', '.join(self._sources)}"
+            )
+        return self._sources[form]()
+
+    def time_evaluator(
+        self,
+        func_name: str | None = None,
+        dev: object = None,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+    ) -> Callable[..., Timing]:
+        """A function of this module's arguments that times it, after one call to warm up.
+
+        Each of `repeat` results averages `number` calls, or more if those take under
+        `min_repeat_ms`. Arguments are checked once. `dev` is accepted for classic scripts.
+        """
+        run = self[func_name or self.entry_name]._run
+        if number < 1 or repeat < 1:
+            raise ArgumentError(f"number and repeat must be at least 1, not {number} and {repeat}")
+
+        def measure(*arguments: Any) -> Timing:
+            bound, calls = self._bind(arguments), number
+            run(bound)
+            results: list[float] = []
+            while len(results) < repeat:
+                start = time.perf_counter()
+                for _ in range(calls):
+                    run(bound)
+                elapsed = time.perf_counter() - start
+                if 1e3 * elapsed < min_repeat_ms:
+                    calls *= 2
+                else:
+                    results.append(elapsed / calls)
+            return Timing(tuple(results))
+
+        return measure
+
+
+class NativeModule(Module):
+    """A module that runs machine code. `python` makes the same kernel as a Python function."""
+
+    def __init__(
+        self, function: Function, kernel: Kernel, sources: Sources, python: Callable[[], Any]
+    ) -> None:
+        self.kernel, self._python = kernel, python
+        self._launcher = _Launcher(function, kernel)
+        super().__init__(function, self._launcher.run, sources)
+
+    def unjitted(self, *arguments: Any) -> None:
+        """Run the generated Python source as it is: slowly, and where a debugger can follow."""
+        values = self._launcher.python_arguments(self._bind(arguments))
+        with np.errstate(all="ignore"):
+            status = self._python()(None, *values)
+        if status:
+            raise_failure(status, self.kernel.messages)
+
+
+class _Launcher:
+    """Fills a kernel's slots from checked arguments."""
+
+    def __init__(self, function: Function, kernel: Kernel) -> None:
+        self.kernel, self.runtime = kernel, pool.runtime()
+        self.library = Library([kernel.code], [kernel.symbol])
+        parameters = ctypes.c_char_p, ctypes.c_void_p
+        self.entry = self.library.function(kernel.symbol, ctypes.c_int32, *parameters)
+        self.pack = struct.Struct(f"{len(kernel.signature)}Q").pack
+        self.scalars = [(n, p) for n, p in enumerate(function.params) if isinstance(p, Var)]
+        self.constants = [
+            np.require(array, to_numpy(buffer.dtype), "CA") for buffer, array in function.constants
+        ]
+        self.constant_addresses = [array.ctypes.data for array in self.constants]
+
+    def run(self, bound: Bound) -> None:
+        values, words, sizes = bound
+        for position, var in self.scalars:
+            data = self._stored(position, var, values[position]).tobytes()
+            words[position] = int.from_bytes(data, "little")
+        status = self.entry(
+            self.pack(*words, *self.constant_addresses, *sizes.values()), self.runtime
+        )
+        if status:
+            raise_failure(status, self.kernel.messages)
+
+    def python_arguments(self, bound: Bound) -> list[Any]:
+        values = [*bound.values, *self.constants, *bound.sizes.values()]
+        for position, var in self.scalars:
+            values[position] = self._stored(position, var, values[position])
+        return [
+            value.reshape(-1).view(to_numpy(slot[:-1])) if slot.endswith("*") else value
+            for value, slot in zip(values, self.kernel.signature, strict=True)
+        ]
+
+    def _stored(self, position: int, var: Var, value: Any) -> Any:
+        """A scalar as the kernel takes it: a narrow type may travel as its bits."""
+        slot = self.kernel.signature[position]
+        if is_float(slot):
+            return to_numpy(slot).type(value)
+        return np.array(value, to_numpy(var.dtype)).view(to_numpy(slot))[()]

@@ -1,0 +1,45 @@
+"""The process's one thread pool. The pool itself is native code: see `pool.ll`."""
+
+import ctypes
+import os
+from functools import cache
+from importlib.resources import files
+
+import llvmlite.binding as llvm
+
+from refcomp.runtime import callbacks, host
+from refcomp.runtime.loading import Library, target_machine
+
+_SYMBOLS = ("refcomp_runtime", "refcomp_after_fork", "refcomp_run_steps")
+_RELAX = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
+}
+
+
+def object_code(triple: str) -> bytes:
+    """The pool as an object file that any CPU of an architecture can run."""
+    relax = _RELAX.get(host.architecture(triple), "")
+    text = files(__package__).joinpath("pool.ll").read_text()
+    text += f"define internal void @relax() nounwind {{\n  {relax}\n  ret void\n}}\n"
+    machine = target_machine(triple)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = triple, str(machine.target_data)
+        return bytes(machine.emit_object(module))
+
+
+@cache
+def library() -> Library:
+    """The pool, loaded."""
+    loaded = Library([object_code(host.triple())], _SYMBOLS)
+    # Workers run this code until the process ends, so not even shutdown may free it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))
+    os.register_at_fork(after_in_child=loaded.function("refcomp_after_fork", None))
+    return loaded
+
+
+def runtime() -> int:
+    """The address that kernels take as `runtime`. This also applies REFCOMP_NUM_THREADS."""
+    pointer = ctypes.c_void_p
+    configure = library().function("refcomp_runtime", pointer, ctypes.c_int64, pointer)
+    return int(configure(host.thread_count(), ctypes.cast(callbacks.call_python, pointer)))

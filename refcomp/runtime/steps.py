@@ -1,0 +1,64 @@
+"""A fixed sequence of kernel calls, run in native code from the first to the last."""
+
+import ctypes
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from refcomp.errors import ArgumentError
+from refcomp.runtime import pool
+from refcomp.runtime.kernel import Kernel, raise_failure
+from refcomp.runtime.loading import Library
+
+
+class Steps:
+    """Kernels, each with the contents of its slots. `names` label the steps in errors.
+
+    Nothing is checked: the owner keeps the memory alive, lets no output overlap another buffer of
+    its step, and runs one `Steps` in one thread at a time.
+    """
+
+    def __init__(
+        self, steps: Sequence[tuple[Kernel, Sequence[int]]], names: Sequence[str] = ()
+    ) -> None:
+        self.kernels = [kernel for kernel, _ in steps]
+        self.names = list(names) or [f"step {number}" for number in range(len(steps))]
+        self.failed: int | None = None  # the step at which the last run stopped
+        objects = {kernel.symbol: kernel.code for kernel in self.kernels}
+        self._library = Library(objects.values(), objects)
+        self._slots = [np.array(slots, np.int64) for _, slots in steps]
+        rows = []
+        for kernel, slots in zip(self.kernels, self._slots, strict=True):
+            if len(slots) != len(kernel.signature):
+                raise ArgumentError(f"{kernel} was given {len(slots)} slots")
+            rows += [self._library.address(kernel.symbol), slots.ctypes.data]
+        self._table = (ctypes.c_void_p * len(rows))(*rows)
+        pool.runtime()
+        pointer, int32, int64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
+        parameters = pointer, int64, pointer, pointer, int32
+        self._run_steps = pool.library().function("refcomp_run_steps", int32, *parameters)
+
+    def point(self, step: int, slot: int, value: int) -> None:
+        """Put another address, or another size, in one slot."""
+        self._slots[step][slot] = value
+
+    def run(self) -> None:
+        """Run every step, without the GIL."""
+        self._run(None)
+
+    def profile(self) -> list[float]:
+        """Run every step, and return the seconds that each took."""
+        readings = np.zeros((len(self.kernels) + 1, 2), np.int64)
+        self._run(readings.ctypes.data)
+        return [seconds + 1e-9 * nanos for seconds, nanos in np.diff(readings, axis=0).tolist()]
+
+    def _run(self, times: int | None) -> None:
+        reached = ctypes.c_int64()
+        status = self._run_steps(
+            self._table, len(self.kernels), ctypes.byref(reached), times, time.CLOCK_MONOTONIC
+        )
+        self.failed = reached.value if status else None
+        if status:
+            name, kernel = self.names[reached.value], self.kernels[reached.value]
+            raise_failure(status, [f"{name}: {message}" for message in kernel.messages])
