@@ -22,6 +22,7 @@ from refcomp.lowering.passes.simplify import simplify_statements
 from refcomp.lowering.passes.tails import separate_tails
 from refcomp.lowering.passes.trim import trim_loops
 from refcomp.lowering.passes.vectorize import vectorize_loops
+from refcomp.lowering.prefetches import insert_prefetches
 from refcomp.lowering.ranges import check_ranges
 from refcomp.lowering.strictness import check_order
 from refcomp.lowering.subscripts import check_statements
@@ -89,7 +90,8 @@ def to_loops(
         if isinstance(tensor.op, ConstantOp) and tensor not in buffers
     }
     given = {stored.get(tensor, tensor): buffer for tensor, buffer in buffers.items()}
-    body = build_nests(bounds, given | {tensor: pair[0] for tensor, pair in constants.items()})
+    given |= {tensor: pair[0] for tensor, pair in constants.items()}
+    body = insert_prefetches(build_nests(bounds, given), facts, bounds, given)
     function = replace(signature, body=(*assertions, *body), constants=tuple(constants.values()))
     arguments.check_variables(function)
     return function, bounds

@@ -13,7 +13,7 @@ from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
 from refcomp.te.recurrence import ScanOp
 from refcomp.te.schedule.relations import Relation
-from refcomp.te.tensor import Operation
+from refcomp.te.tensor import Operation, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,15 @@ class Attachment:
 
 
 @dataclass(frozen=True, eq=False)
+class Lookahead:
+    """In the loop `axis`, prefetch what it will read of `tensor` `offset` iterations later."""
+
+    tensor: Tensor
+    axis: IterVar
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """How one stage is computed.
 
@@ -51,6 +60,7 @@ class Plan:
     inlined: Origin | None = None
     scope: str = "global"
     reordered: Origin | None = None  # the line that changed the order of the reduction's terms
+    prefetches: tuple[Lookahead, ...] = ()
     roots: tuple[IterVar, ...] = ()  # what the relations start from, if not the axes of `op`
 
     def position(self, axis: IterVar) -> int | None:

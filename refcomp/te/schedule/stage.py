@@ -14,9 +14,9 @@ from refcomp.ir.origin import caller
 from refcomp.ir.statements import LoopKind
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
-from refcomp.te.schedule.plans import Attachment, Mark, Plan
+from refcomp.te.schedule.plans import Attachment, Lookahead, Mark, Plan
 from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
-from refcomp.te.tensor import Operation
+from refcomp.te.tensor import Operation, Tensor
 
 if TYPE_CHECKING:
     from refcomp.te.schedule.schedule import Schedule
@@ -108,6 +108,22 @@ class Stage:
         """Share the iterations of a loop among threads. Within another such loop it is serial."""
         self._mark(var, "parallel", "parallel")
 
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: int) -> None:
+        """In the loop `var`, fetch into the cache what it reads of `tensor` `offset` steps later.
+
+        It is only a hint, and is dropped if the loop is later split or fused.
+        """
+        self.locate(var, "prefetch")
+        if not isinstance(tensor, Tensor) or not self._schedule.feeds(
+            self._schedule[tensor].origin_op, self.origin_op
+        ):
+            self.refuse("prefetch", f"it does not read {getattr(tensor, 'name', tensor)}")
+        request = Lookahead(tensor, var, self._count(offset, "prefetch", "an offset"))
+        self.change(
+            f"prefetch({tensor.name}, {var.name}, {request.offset})",
+            prefetches=(*self.plan.prefetches, request),
+        )
+
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """In each iteration of the loop `scope` of `parent`, compute what that iteration reads."""
         self.computation("compute_at")
@@ -172,13 +188,13 @@ class Stage:
             self.refuse(primitive, "a loop is named twice")
         return positions
 
-    def _count(self, given: Any) -> int:
+    def _count(self, given: Any, primitive: str = "split", what: str = "a factor") -> int:
         try:
             count = operator.index(given)
         except TypeError:
             count = 0
         if not 0 < count <= MAX_SIZE:
-            self.refuse("split", f"a factor is a constant from 1 to {MAX_SIZE}, not {given!r}")
+            self.refuse(primitive, f"{what} is a constant from 1 to {MAX_SIZE}, not {given!r}")
         return count
 
     def _relate(self, call: str, position: int, relation: Relation) -> None:

@@ -1,0 +1,11 @@
+"""The automatic scheduler. It uses the public primitives alone, and goes by structure.
+
+inlining.py      which stages need no memory
+groups.py        which of the rest share their outer loops
+elementwise.py, reductions.py, contractions.py      the loops of each kind of stage
+"""
+
+from refcomp.kernels.scheduling.choices import Choices
+from refcomp.kernels.scheduling.scheduler import auto_schedule
+
+__all__ = ["Choices", "auto_schedule"]

@@ -1,0 +1,131 @@
+"""How a stage walks through memory: the stride of each load along each axis."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from refcomp.ir import dtypes
+from refcomp.ir.algebra import Facts, Polynomial, polynomial, simplify
+from refcomp.ir.nodes import ZERO, Call, Const, Load, Node, Var
+from refcomp.ir.traversal import loads, substitute, walk
+from refcomp.te import ComputeOp, IterVar
+
+_TYPICAL_SIZE = 1000  # what a symbolic size is taken to be
+
+
+def estimate(extent: Node | Polynomial) -> int:
+    """The value of an extent, with a typical value for each symbolic size."""
+    node = polynomial(extent).node()
+    if not isinstance(node, Const):
+        node = simplify(substitute(node, dict.fromkeys(node.vars, Const(_TYPICAL_SIZE))), Facts())
+    return node.value if isinstance(node, Const) else _TYPICAL_SIZE  # type: ignore[no-any-return]
+
+
+def volume(extents: Iterable[Node]) -> int:
+    """The number of elements of a shape."""
+    return math.prod(max(estimate(extent), 0) for extent in extents)
+
+
+def facts_of(op: ComputeOp) -> Facts:
+    """What holds of the spatial axes of `op`, and of those reduce axes that have any values."""
+    axes = (*op.axis, *op.reduce_axis)
+    facts = Facts(var for axis in op.axis for var in axis.extent.vars)
+    for axis in axes:
+        facts = facts.within(axis.symbol, axis.start, (polynomial(axis.start) + axis.extent).node())
+    return facts
+
+
+def offset_of(load: Load, facts: Facts) -> Node:
+    """Where an element is in its tensor's memory."""
+    offset: Node = ZERO
+    for index, extent in zip(load.indices, load.source.extents, strict=True):
+        offset = Call("add", Call("mul", offset, extent), index)
+    return simplify(offset, facts)
+
+
+def slope(offset: Node, var: Var) -> int | None:
+    """By how much `offset` grows with `var`, if it grows evenly."""
+    parts = polynomial(offset).linear_in(var)
+    if parts is None or any(var in atom.vars for part in parts for atom in part.atoms):
+        return None
+    return estimate(parts[0])
+
+
+class Accesses:
+    """An operation with its inlined producers expanded, computed `sizes` elements at a time."""
+
+    def __init__(self, op: ComputeOp, sizes: Mapping[IterVar, int] | None = None) -> None:
+        self.op, self.facts = op, facts_of(op)
+        self.sizes = {a: max(estimate(a.extent), 0) for a in (*op.axis, *op.reduce_axis)}
+        self.sizes.update(sizes or {})
+        self.spatial = [axis for axis in op.axis if self.sizes[axis] > 1]
+        self.reduce = [axis for axis in op.reduce_axis if self.sizes[axis] > 1]
+        terms = (*op.values, op.reduction.where) if op.reduction else op.values
+        self.terms = [simplify(term, self.facts) for term in terms]
+        self.loads = loads(*self.terms)
+        self.offsets = {load: offset_of(load, self.facts) for load in self.loads}
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly how many instructions an element takes."""
+        nodes = [n for n in walk(*self.terms, enter=lambda n: n.dtype != dtypes.INDEX) if n.args]
+        slow = sum(isinstance(n, Call) and len(n.op) > 2 and n.op not in _QUICK for n in nodes)
+        return 1 + len(nodes) + 12 * slow
+
+    @property
+    def work(self) -> int:
+        """Roughly how many instructions the stage takes, without vectors."""
+        return self.cost * math.prod(self.sizes.values())
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the range of a reduce axis depends on data or on another axis."""
+        own = {axis.symbol for axis in self.sizes}
+        bounds = [bound for axis in self.op.reduce_axis for bound in (axis.start, axis.extent)]
+        return any(bound.reads or bound.vars & own for bound in bounds)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of the values that it computes with."""
+        return max(4, *(dtypes.itemsize(value.dtype) for value in self.op.values))
+
+    def elements(self, load: Load) -> int:
+        """How many elements `load` reaches, counting those in overlapping windows again."""
+        return math.prod(size for axis, size in self.sizes.items() if axis.symbol in load.vars)
+
+    def largest(self) -> Load | None:
+        """The load that reaches the most elements."""
+        return max(self.loads, key=self.elements, default=None)
+
+    def stride(self, load: Load, axis: IterVar, width: int | None = None) -> int | None:
+        """The distance between neighbours along `axis`, within each aligned run of `width`."""
+        offset = self.offsets[load]
+        if (even := slope(offset, axis.symbol)) is not None or width is None:
+            return even
+        run, lane = Var("run"), Var("lane")
+        runs = Call("floordiv", (polynomial(axis.extent) + width - 1).node(), Const(width))
+        facts = self.facts.within(run, ZERO, simplify(runs, self.facts))
+        facts = facts.within(lane, ZERO, Const(width))
+        tiled = substitute(offset, {axis.symbol: (polynomial(run) * width + lane).node()})
+        return slope(simplify(tiled, facts), lane)
+
+    def periods(self, axis: IterVar) -> list[int]:
+        """The constants by which the subscripts divide `axis`."""
+        nodes = walk(*self.offsets.values(), enter=lambda node: axis.symbol in node.vars)
+        divisions = [n for n in nodes if isinstance(n, Call) and n.op in ("floordiv", "floormod")]
+        return sorted({n.args[1].value for n in divisions if isinstance(n.args[1], Const)})
+
+    def can_merge(self, outer: IterVar, inner: IterVar) -> bool:
+        """Whether two axes walk through every tensor as one longer axis would."""
+        if not isinstance(inner.extent, Const) or self.sizes[inner] != inner.extent.value:
+            return False
+        values = walk(*self.terms, enter=lambda node: not isinstance(node, Load))
+        if any(node is outer.symbol or node is inner.symbol for node in values):
+            return False
+        steps = [(self.stride(load, outer), self.stride(load, inner)) for load in self.loads]
+        return all(b is not None and a == b * self.sizes[inner] for a, b in steps)
+
+
+_QUICK = frozenset(
+    ("add", "sub", "mul", "neg", "abs", "min", "max", "and", "not", "xor", "shl", "shr")
+)

@@ -1,0 +1,238 @@
+"""Schedules a contraction as BLAS libraries do: register tiles, within panels that stay in cache.
+
+for each panel of `width` columns, in parallel:
+    for each block of terms:                if the whole panel would not fit the cache
+        copy that part of the panel         if it is not contiguous already
+        for each tile of `height` rows:
+            for each term:
+                tile += broadcast(A[rows, term]) * panel[term, :]
+    finish the results: bias, activation, ...
+"""
+
+import math
+from collections.abc import Mapping
+
+from refcomp.ir.nodes import Const, Load
+from refcomp.ir.traversal import loads
+from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.elementwise import schedule_elementwise
+from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, ceildiv
+from refcomp.kernels.scheduling.tiles import Tile, can_pack
+from refcomp.te import IterVar, Stage, Tensor
+
+
+def term_order(accesses: Accesses, tile: Tile, may_reorder: bool) -> list[IterVar]:
+    """The reduce axes, ordered so that the broadcast operand is read as it lies in memory."""
+    axes = list(accesses.op.reduce_axis)
+    if not may_reorder:
+        return axes
+    return sorted(axes, key=lambda axis: -abs(accesses.stride(tile.scalar, axis) or 1 << 62))
+
+
+def schedule_contraction(
+    frame: Frame, stage: Stage, accesses: Accesses, own: Mapping[IterVar, IterVar], tile: Tile
+) -> None:
+    """`frame` is the stage that reads the contraction, and `own` maps its axes to these."""
+    _Contraction(frame, stage, accesses, tile).schedule(
+        {own[a]: frame.loops[a] for a in frame.axes}
+    )
+
+
+class _Contraction:
+    def __init__(self, frame: Frame, stage: Stage, accesses: Accesses, tile: Tile) -> None:
+        self.frame, self.stage, self.accesses, self.tile = frame, stage, accesses, tile
+        self.s, self.target = frame.run.schedule, frame.machine.target
+        self.may_reorder = frame.run.may_reorder(accesses.op)
+        self.terms = term_order(accesses, tile, self.may_reorder)
+        tiled = {axis.symbol for axis in (*tile.rows, tile.column)}
+        self.batch = [axis for axis in accesses.op.axis if axis.symbol not in tiled]
+        self.batches, self.length = self.size(*self.batch), self.size(*tile.rows)
+        self.panels = ceildiv(self.size(tile.column), tile.width)
+        self.row_tiles = ceildiv(self.length, tile.height)
+        self.depth = self.size(*self.terms)
+        self.panel_bytes = self.depth * tile.width * accesses.itemsize
+        steps = [accesses.stride(tile.vector, axis) for axis in accesses.reduce]
+        nearest = min((abs(step or 0) for step in steps), default=tile.width)
+        self.is_packed = tile.is_contiguous and nearest <= tile.width
+        self.span_bytes = self.depth * nearest * accesses.itemsize  # of a panel where it lies
+
+    def size(self, *axes: IterVar) -> int:
+        return math.prod(self.accesses.sizes[axis] for axis in axes)
+
+    def schedule(self, loops: Mapping[IterVar, IterVar]) -> None:
+        """`loops` has the reader's loop for each axis of the contraction that needs one."""
+        frame, tile, root = self.frame, self.tile, self.frame.stage
+        packed = self._pack()
+        block = self._block_of_terms(packed is not None)
+        work = self._in_tile_order()
+        batch = [loops[axis] for axis in self.batch if axis in loops]
+        root.reorder(*batch, *(loops[axis] for axis in (*tile.rows, tile.column)))
+        rows = [root.fuse(*(loops[axis] for axis in tile.rows))] if tile.rows else []
+
+        is_streamed = not self.is_packed and packed is None and self._is_far()
+        strip = (
+            min(ceildiv(self.panels, 2 * frame.machine.threads), 32) if block and is_streamed else 1
+        )
+        panel, lane = root.split(loops[tile.column], tile.width * strip)
+        is_resident = self.panels * self.panel_bytes <= self.target.l2_bytes // 2
+        rows_first = not block and packed is None and is_resident and self.row_tiles >= self.panels
+        if not block and packed is None:
+            rows_first = frame.choose("rows first", [rows_first, not rows_first])
+        height = tile.height * (
+            1 if rows_first else self._tiles_per_task(bool(block), packed is not None)
+        )
+        blocks, rows = [
+            list(part) for part in zip(*(root.split(r, height) for r in rows), strict=True)
+        ] or ([], [])
+        outer = [*batch, *blocks, panel] if rows_first else [*batch, panel, *blocks]
+        root.reorder(*outer, *rows, lane)
+        task = root.fuse(*outer)
+        if frame.may_fork and self.accesses.work >= 2 * WORTH_FORKING:
+            root.parallel(task)
+
+        site = panel_site = root, task
+        ahead = ceildiv(self.length, height)  # tasks, to the next panel
+        if block:
+            work, panel_site, site = self._by_blocks(work, block, root, task)
+            ahead = 1
+        elif rows and not rows_first:
+            tiles, row = root.split(rows[0], tile.height)
+            site, rows = (root, tiles), [row]
+        if loops[tile.column] is frame.loops[frame.axes[-1]]:
+            root.vectorize(lane)
+        else:
+            root.reorder(lane, *rows)
+        work.compute_at(*site)
+        self._registers(work, bool(block))
+
+        if packed is not None:
+            self._schedule_packing(packed, panel_site, block)
+        elif self.is_packed and not rows_first and self.row_tiles > 1:
+            if frame.choose("prefetch", [not is_resident or self.batches > 1, False, True]):
+                panel_site[0].prefetch(tile.vector.source, panel_site[1], ahead)
+
+    def _is_far(self) -> bool:
+        return self.span_bytes > self.target.l2_bytes // 4
+
+    def _pack(self) -> Tensor | None:
+        """A copy of the vector operand with its columns last, if that is needed or pays."""
+        tile, op = self.tile, self.stage.op
+        direct = [
+            x
+            for x in loads(*op.values)
+            if tile.column.symbol in x.vars and x.vars & {r.symbol for r in self.terms}
+        ]
+        if self.is_packed or len(direct) != 1 or not can_pack(direct[0], tile.column):
+            return None
+        if sum(load.source is direct[0].source for load in loads(*op.expressions)) > 1:
+            self.shares_source = True
+        pays = not tile.is_contiguous or (self._is_far() and self.row_tiles > 3)
+        if not self.frame.choose("pack", [pays, not pays] if tile.is_contiguous else [True]):
+            return None
+        return self._copied(direct[0])
+
+    shares_source = False
+
+    def _copied(self, load: Load) -> Tensor:
+        copy = self.s.cache_read(load.source, "global", [self.stage.origin_op])
+        loops = [axis.symbol for axis in (*self.batch, *self.terms, self.tile.column)]
+        places = [
+            max((loops.index(v) for v in i.vars if v in loops), default=0) for i in load.indices
+        ]
+        order = sorted(range(copy.ndim), key=places.__getitem__)
+        self.copy_indices = [load.indices[d] for d in order]
+        if order == sorted(order):
+            return copy
+        self.s[copy].reorder(*(self.s[copy].op.axis[d] for d in order))
+        reordered: Tensor = self.s.cache_write(copy, "global")
+        self.s[copy].compute_inline()
+        return reordered
+
+    def _schedule_packing(self, packed: Tensor, site: tuple[Stage, IterVar], block: int) -> None:
+        stage = self.s[packed]
+        sizes = {}
+        if not self.shares_source:  # otherwise both operands read the copy, so it is made whole
+            stage.compute_at(*site)
+            within = {r.symbol: self.size(r) for r in self.terms}
+            within[self.tile.column.symbol] = self.tile.width
+            for axis, index in zip(stage.op.axis, self.copy_indices, strict=True):
+                sizes[axis] = math.prod(within.get(var, 1) for var in index.vars)  # type: ignore[call-overload]
+        accesses = Accesses(self.frame.run.expanded(stage), sizes)
+        schedule_elementwise(
+            Frame(self.frame.run, stage, accesses, self.shares_source and self.frame.may_fork)
+        )
+
+    def _block_of_terms(self, is_copied: bool) -> int:
+        """How many values of the outermost reduce axis to take at a time, or 0 for all."""
+        outermost = next((axis for axis in self.terms if self.size(axis) > 1), None)
+        if outermost is None or not self.may_reorder:
+            return 0
+        size, limit = self.size(outermost), self.target.l2_bytes * 3 // 10
+        parts = ceildiv(self.panel_bytes, limit) if self.row_tiles > 1 else 1
+        if not self.is_packed and not is_copied and self._is_far():
+            parts = ceildiv(self.depth, 16)  # few enough rows at once for the hardware to follow
+        parts = min(self.frame.choose("blocks", [parts, 2 * parts, 4 * parts, 1]), size)
+        if isinstance(outermost.extent, Const):
+            parts = next((n for n in range(parts, 2 * parts) if size % n == 0), parts)
+        return ceildiv(size, parts) if parts > 1 else 0
+
+    def _tiles_per_task(self, is_blocked: bool, is_copied: bool) -> int:
+        """As many as can be, since they share a panel, but leaving the threads equal work."""
+        row_bytes = self.tile.height * self.accesses.itemsize
+        most = self.target.l3_bytes // 4 // (row_bytes * max(self.depth, 1))
+        if is_blocked:
+            most = min(most, self.target.l2_bytes // 4 // (row_bytes * self.tile.width))
+        fewest = ceildiv(self.row_tiles, max(most, 1))
+        threads = self.frame.machine.threads if self.frame.may_fork else 1
+
+        def time(blocks: int) -> float:
+            each = ceildiv(self.row_tiles, blocks) + (2 if is_copied else 0.2)
+            return ceildiv(self.batches * self.panels * blocks, threads) * each + each / 4 * (
+                threads > 1
+            )
+
+        counts = sorted(range(fewest, min(fewest + 8 * threads, self.row_tiles) + 1), key=time)
+        return ceildiv(self.row_tiles, self.frame.choose("row blocks", counts[:4]))
+
+    def _in_tile_order(self) -> Stage:
+        """The stage that does the work, with its results laid out as (batch..., rows, column)."""
+        stage, tile = self.stage, self.tile
+        order = [*self.batch, *tile.rows, tile.column]
+        if len(tile.rows) <= 1 and all(a is b for a, b in zip(order, stage.op.axis, strict=True)):
+            return stage
+        stage.reorder(*order)
+        if tile.rows:
+            stage.fuse(*tile.rows)
+        work = self.s.cache_write(stage.origin_op.output(0), "local")
+        stage.compute_inline()
+        return self.s[work]
+
+    def _by_blocks(
+        self, total: Stage, block: int, root: Stage, task: IterVar
+    ) -> tuple[Stage, tuple[Stage, IterVar], tuple[Stage, IterVar]]:
+        """Give each block of terms a partial tile, and add those up in memory."""
+        position = next(n for n, axis in enumerate(self.terms) if self.size(axis) > 1)
+        blocks, self.terms[position] = total.split(self.terms[position], block)
+        total.reorder(blocks, *self.terms)
+        partial = self.s[self.s.rfactor(total.origin_op.output(0), blocks)]
+        self.terms = list(partial.op.reduce_axis)
+        (blocks,) = total.op.reduce_axis
+        *batch, column = total.op.axis
+        panel, lane = total.split(column, self.tile.width)
+        tiles = [*total.split(batch.pop(), self.tile.height)] if self.tile.rows else []
+        total.reorder(*batch, blocks, panel, *tiles, lane)
+        total.vectorize(lane)
+        for row in tiles[1:]:
+            total.unroll(row)
+        total.compute_at(root, task)
+        return partial, (total, blocks), (total, tiles[0] if tiles else panel)
+
+    def _registers(self, work: Stage, is_partial: bool) -> None:
+        *batch, column = work.op.axis
+        rows = [work.split(batch.pop(), self.tile.height)] if self.tile.rows else []
+        one_panel, lane = work.split(column, self.tile.width)
+        once = [*batch, *(outer for outer, _ in rows), one_panel]
+        work.reorder(*once, *self.terms, *(row for _, row in rows), lane)
+        work.vectorize(lane)
+        for _, row in rows:
+            work.unroll(row)

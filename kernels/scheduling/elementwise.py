@@ -1,0 +1,72 @@
+"""Schedules a stage with no reduction: vectors along its last axis, threads over its first."""
+
+from refcomp.ir.nodes import Call, Const, Select
+from refcomp.ir.traversal import walk
+from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.frames import Frame, ceildiv
+from refcomp.lowering.passes.vectorize import MOST_LANES
+from refcomp.te import IterVar
+
+_SMALL_STRIDE = 4  # up to this, a strided load is a few wide loads and a shuffle
+
+
+def even_width(accesses: Accesses, axis: IterVar, size: int, usual: int) -> int | None:
+    """A vector width at which every load along `axis` is a broadcast or a contiguous run."""
+    widths = [size if size <= min(2 * usual, MOST_LANES) else usual]
+    for period in accesses.periods(axis):
+        divisors = [d for d in range(min(period, MOST_LANES), 3, -1) if period % d == 0]
+        widths += sorted(divisors, key=lambda d: (d % 8 > 0, d > usual))[:1]
+    for width in widths:
+        strides = [accesses.stride(load, axis, width) for load in accesses.loads]
+        if all(stride is not None and abs(stride) <= _SMALL_STRIDE for stride in strides):
+            return width
+    return None
+
+
+def _selectors(accesses: Accesses) -> list[IterVar]:
+    """The short axes whose value picks a formula. Unrolled, they leave no conditional."""
+    tests = [node.condition for node in walk(*accesses.terms) if isinstance(node, Select)]
+    picked = {
+        test.args[0]
+        for test in tests
+        if isinstance(test, Call) and test.op == "eq" and isinstance(test.args[1], Const)
+    }
+    return [a for a in accesses.spatial[:-1] if a.symbol in picked and accesses.sizes[a] <= 8][-1:]
+
+
+def schedule_elementwise(frame: Frame) -> None:
+    accesses, stage = frame.accesses, frame.stage
+    if not frame.axes:
+        return
+    lanes, unrolled = frame.machine.lanes(accesses), _selectors(accesses)
+    *outer, last = [axis for axis in frame.axes if all(axis is not u for u in unrolled)]
+    run = [last]
+    is_whole = len(frame.axes) == sum(accesses.sizes[a] != 1 for a in accesses.op.axis)
+    while outer and frame.may_fork and is_whole and accesses.can_merge(outer[-1], run[0]):
+        run.insert(0, outer.pop())
+    size = frame.size(*run)
+    usual = frame.choose("width", [lanes, 2 * lanes] if unrolled else [2 * lanes, lanes, 4 * lanes])
+    width = even_width(accesses, last, size, usual)
+    across = None if width else _contiguous_axis(accesses, outer)
+    width = width or min(size, lanes)
+
+    loops = {axis: (frame.loops[axis], frame.size(axis)) for axis in outer}
+    inner = [frame.loops[axis] for axis in unrolled]
+    stage.reorder(*(loop for loop, _ in loops.values()), *inner, *(frame.loops[a] for a in run))
+    strips, lane = stage.split(stage.fuse(*(frame.loops[axis] for axis in run)), width)
+    if across is not None:  # a transpose: square tiles use whole cache lines on both sides
+        side = frame.choose("side", [16, 32, 8])
+        tiles, row = stage.split(frame.loops[across], side)
+        loops[across] = tiles, ceildiv(frame.size(across), side)
+        inner.insert(0, row)
+    nest = [*loops.values(), (strips, ceildiv(size, width))]
+    stage.reorder(*(loop for loop, _ in nest), *inner, lane)
+    stage.vectorize(lane)
+    for axis in unrolled:
+        stage.unroll(frame.loops[axis])
+    frame.fork(nest, accesses.work)
+
+
+def _contiguous_axis(accesses: Accesses, axes: list[IterVar]) -> IterVar | None:
+    load = accesses.largest()
+    return next((axis for axis in axes if load and accesses.stride(load, axis) == 1), None)

@@ -1,0 +1,205 @@
+"""Gathers the stages that stay in memory into groups, each of which becomes one loop nest.
+
+A unit is a stage and, if it has one, its anchor: the reduction whose results it finishes element
+by element, as a bias and a ReLU finish a convolution. A group is units that share outer loops, as
+the maximum, the sum and the quotient of a softmax share the loop over rows. The last is its root.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from refcomp.ir.nodes import Call, Const, Load, Node
+from refcomp.ir.traversal import loads
+from refcomp.kernels.scheduling.accesses import Accesses, volume
+from refcomp.kernels.scheduling.frames import Machine
+from refcomp.kernels.scheduling.inlining import is_contraction
+from refcomp.kernels.scheduling.reductions import vector_axis
+from refcomp.kernels.scheduling.tiles import Tile, tiles
+from refcomp.te import ComputeOp, IterVar, Operation
+
+_MOST_UNITS = 12
+_TINY = 4096  # elements: stages this small gain nothing from threads, so any of them may share
+
+
+@dataclass(eq=False)
+class Unit:
+    """`own` maps the axes of `root` to those of `anchor`, and `places` each coordinate to them."""
+
+    root: Operation
+    anchor: Operation | None = None
+    own: dict[IterVar, IterVar] = field(default_factory=dict)
+    places: dict[Node, IterVar] = field(default_factory=dict)
+    tile: Tile | None = None
+
+
+@dataclass(eq=False)
+class Group:
+    """`units` start with the root. A coordinate is an axis of the root, or `axis // block`.
+
+    Each value of the coordinates needs a part of every unit that no other value needs.
+    """
+
+    units: list[Unit]
+    coordinates: dict[Node, int] = field(default_factory=dict)  # with how many values each takes
+
+    @property
+    def ops(self) -> list[Operation]:
+        return [op for unit in self.units for op in (unit.root, unit.anchor) if op]
+
+
+def best_tiles(accesses: Accesses, machine: Machine, may_lay_out: bool = False) -> list[Tile]:
+    """The tiles for a reduction, or none if it does better as plain sums along its terms."""
+    found = tiles(accesses, machine, may_lay_out) if is_contraction(accesses.op) else []
+    results = math.prod(accesses.sizes[axis] for axis in accesses.spatial)
+    as_dot_products = 2.5 * math.prod(accesses.sizes.values()) / machine.lanes(accesses)
+    axis = vector_axis(accesses, may_reorder=True)
+    if found and axis is not None and axis.kind == "reduce":
+        contiguous = all(accesses.stride(x, axis) in (0, 1) for x in accesses.loads)
+        if (
+            contiguous
+            and as_dot_products + 12 * results < found[0].cost
+            and not _is_free(found[0], may_lay_out)
+        ):
+            return []
+    return found
+
+
+def _is_free(tile: Tile, may_lay_out: bool) -> bool:
+    return may_lay_out and tile.width >= 8 and hasattr(tile.vector.source.op, "value")
+
+
+def form_groups(
+    stages: Mapping[Operation, Accesses],
+    shared: Collection[Operation],
+    lone: Collection[Operation],
+    machine: Machine,
+) -> list[Group]:
+    """The groups of `stages`, which come producers first, as the groups do.
+
+    Each of `shared` is the root of its group, and each of `lone` has no other unit in it.
+    """
+    reads: dict[Operation, list[tuple[Operation, Load]]] = defaultdict(list)
+    for key, accesses in stages.items():
+        up_front = accesses.op.expressions[len(accesses.terms) :]
+        for load in dict.fromkeys((*accesses.loads, *loads(*up_front))):
+            reads[load.source.op].append((key, load))
+    groups: list[Group] = []
+    homes: dict[Operation, tuple[Group, Unit]] = {}
+    for key in reversed(stages):
+        if key in homes:
+            continue
+        unit = _unit(key, stages, reads, shared, machine)
+        readers = {homes[reader][0] for reader, _ in reads[key]}
+        group = readers.pop() if len(readers) == 1 else None
+        is_free = (
+            group and key not in shared and key not in lone and group.units[0].root not in lone
+        )
+        if not (group and is_free and _join(group, unit, reads[key], homes, stages, machine)):
+            groups.append(group := Group([unit], _coordinates(unit, stages)))
+            unit.places = {
+                c: axis
+                for c in group.coordinates
+                for axis in stages[key].op.axis
+                if axis.symbol in c.vars
+            }
+        homes.update((op, (group, unit)) for op in (unit.root, unit.anchor) if op)
+    return groups[::-1]
+
+
+def _unit(
+    key: Operation,
+    stages: Mapping[Operation, Accesses],
+    reads: Mapping[Operation, list[tuple[Operation, Load]]],
+    shared: Collection[Operation],
+    machine: Machine,
+) -> Unit:
+    op, unit = stages[key].op, Unit(key)
+    sources = [tensor.op for tensor in op.input_tensors if tensor.op in stages]
+    for source in sorted(sources, key=lambda source: -stages[source].work):
+        uses = {(reader, load.indices) for reader, load in reads[source]}
+        if op.reduction or not stages[source].op.reduction or source in shared or len(uses) != 1:
+            continue
+        if (own := _same_elements(op, stages[source].op, uses.pop()[1])) is not None:
+            unit.anchor, unit.own = source, own
+            break
+    reduction = stages[unit.anchor or key]
+    if reduction.op.reduction:
+        unit.tile = next(iter(best_tiles(reduction, machine)), None)
+    return unit
+
+
+def _same_elements(
+    reader: ComputeOp, source: ComputeOp, indices: tuple[Node, ...]
+) -> dict[IterVar, IterVar] | None:
+    """The axis of `source` for each of `reader`, if each element reads one of its own."""
+    theirs = {i: a for i, a in zip(indices, source.axis, strict=True) if volume([a.extent]) != 1}
+    own = {a: theirs.get(a.symbol) for a in reader.axis if volume([a.extent]) != 1}
+    count = sum(volume([axis.extent]) != 1 for axis in source.axis)
+    if len(own) != count or any(b is None or b.extent is not a.extent for a, b in own.items()):
+        return None
+    return own  # type: ignore[return-value]
+
+
+def _vector_axis(unit: Unit, stages: Mapping[Operation, Accesses]) -> IterVar | None:
+    """The axis of the unit's root that its vectors run along."""
+    reduction = stages[unit.anchor or unit.root]
+    if not reduction.op.reduction:
+        return next(iter(reduction.spatial[::-1]), None)
+    axis = unit.tile.column if unit.tile else vector_axis(reduction, may_reorder=True)
+    return next((a for a in stages[unit.root].spatial if unit.own.get(a, a) is axis), None)
+
+
+def _coordinates(unit: Unit, stages: Mapping[Operation, Accesses]) -> dict[Node, int]:
+    accesses, vector = stages[unit.root], _vector_axis(unit, stages)
+    found: dict[Node, int] = {}
+    for axis in (axis for axis in accesses.spatial if axis is not vector):
+        blocks = [] if unit.anchor or accesses.op.reduction else accesses.periods(axis)[:1]
+        coordinate = Call("floordiv", axis.symbol, Const(blocks[0])) if blocks else axis.symbol
+        found[coordinate] = -(-accesses.sizes[axis] // (blocks[0] if blocks else 1))
+    return found
+
+
+def _join(
+    group: Group,
+    unit: Unit,
+    reads: list[tuple[Operation, Load]],
+    homes: Mapping[Operation, tuple[Group, Unit]],
+    stages: Mapping[Operation, Accesses],
+    machine: Machine,
+) -> bool:
+    """Add `unit` to `group`, if enough coordinates pick out parts of it too."""
+
+    def subscript(coordinate: Node, reader: Operation) -> Node:
+        home = homes[reader][1]
+        axis = home.places[coordinate]
+        if reader is home.anchor:
+            return home.own[axis].symbol
+        return coordinate if home is group.units[0] else axis.symbol
+
+    accesses = stages[unit.root]
+    for coordinate in group.coordinates:
+        for dimension, axis in enumerate(accesses.op.axis):
+            if all(load.indices[dimension] is subscript(coordinate, r) for r, load in reads):
+                unit.places[coordinate] = axis
+    vector = _vector_axis(unit, stages)
+    is_scalar = len(unit.places) == len(accesses.spatial) and not unit.tile
+    if not (is_scalar and (not accesses.op.reduction and not unit.anchor)):
+        unit.places = {c: axis for c, axis in unit.places.items() if axis is not vector}
+    coordinates = {c: count for c, count in group.coordinates.items() if c in unit.places}
+
+    units = [*group.units, unit]
+    sizes = [
+        math.prod(stages[op].sizes.values()) for op in (*group.ops, unit.root, unit.anchor) if op
+    ]
+    is_enough = math.prod(coordinates.values()) >= 4 * machine.threads or max(sizes) <= _TINY
+    if len(units) > _MOST_UNITS or not is_enough:
+        return False
+    for member in (member for member in units if member.tile):
+        # Each task would read all of the vector operand again, unless it has a part of its own.
+        axes = [member.own.get(member.places[c], member.places[c]) for c in coordinates]
+        if not any(axis.symbol in member.tile.vector.vars for axis in axes):  # type: ignore[union-attr]
+            return False
+    group.units, group.coordinates = units, coordinates
+    return True

@@ -1,0 +1,173 @@
+"""`auto_schedule`: inline, form groups, give each its outer loops, and each unit its own."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from refcomp.ir.nodes import Call, Node
+from refcomp.kernels.scheduling.accesses import Accesses, volume
+from refcomp.kernels.scheduling.choices import Choices
+from refcomp.kernels.scheduling.contractions import schedule_contraction
+from refcomp.kernels.scheduling.elementwise import schedule_elementwise
+from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, Machine, Scheduling, ceildiv
+from refcomp.kernels.scheduling.groups import Group, Unit, best_tiles, form_groups
+from refcomp.kernels.scheduling.inlining import choose_inlined
+from refcomp.kernels.scheduling.reductions import chunk_terms, schedule_reduction
+from refcomp.lowering.inlining import Inliner
+from refcomp.lowering.target import Target
+from refcomp.runtime.host import thread_count
+from refcomp.te import ComputeOp, IterVar, Operation, ScanOp, Schedule, Stage, create_schedule
+
+
+def machine_for(target: str | Target) -> Machine:
+    return Machine(Target.parse(target), thread_count())
+
+
+def auto_schedule(
+    outputs: Any,
+    target: str | Target = "numba",
+    strict: bool = False,
+    choices: Choices | None = None,
+) -> Schedule:
+    """A fast schedule for a tensor or a list of them, which can be changed further by hand.
+
+    With `strict`, it keeps the order of float reductions. `choices` is for the tuner.
+    """
+    schedule = create_schedule(outputs)
+    order = list(schedule.plans)
+    inlined = choose_inlined(order, schedule.outputs)
+    inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})
+    run = Scheduling(schedule, machine_for(target), strict, choices or Choices(), inliner)
+    for op in order:
+        if op in inlined:
+            schedule[op].compute_inline()
+    bodies = {
+        op: run.expanded(schedule[op])
+        for op in order
+        if isinstance(op, ComputeOp) and op not in inlined
+    }
+    groups, stages = plan_groups(order, bodies, schedule.outputs, run.machine)
+    for group in groups:
+        _schedule_group(run, group, stages)
+    return schedule
+
+
+def plan_groups(
+    order: Sequence[Operation],
+    bodies: Mapping[Operation, ComputeOp],
+    outputs: Sequence[Operation],
+    machine: Machine,
+) -> tuple[list[Group], dict[Operation, Accesses]]:
+    """The groups of the operations that have `bodies`, and how each of those reads memory."""
+    steps = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
+    shared = {t.op for op in order if not isinstance(op, ComputeOp) for t in op.input_tensors}
+    stages = {
+        key: Accesses(op, {op.axis[0]: 1} if key in steps else None) for key, op in bodies.items()
+    }
+    # What a step reads from outside the scan is computed once, and not again at every step.
+    shared.update(
+        t.op
+        for key in steps & bodies.keys()
+        for t in bodies[key].input_tensors
+        if t.op not in steps
+    )
+    return form_groups(stages, shared.union(outputs), steps, machine), stages
+
+
+def _blocks(run: Scheduling, group: Group, stages: Mapping[Operation, Accesses]) -> dict[Node, int]:
+    """How many values of each coordinate one task takes: one, except for the rows of a tile."""
+    blocks = dict.fromkeys(group.coordinates, 1)
+    tiled = next((unit for unit in group.units if unit.tile), None)
+    if not tiled or not tiled.tile:
+        return blocks
+    for coordinate, count in reversed(group.coordinates.items()):
+        axis = tiled.places[coordinate]
+        if tiled.own.get(axis, axis).symbol not in tiled.tile.vector.vars:
+            elements = sum(volume(unit.root.output(0).extents) for unit in group.units)
+            others = math.prod(group.coordinates.values()) // count
+            parts = max(
+                ceildiv(4 * elements // others, run.machine.target.l2_bytes // 2),
+                ceildiv(2 * run.machine.threads, others),
+            )
+            blocks[coordinate] = min(count, 12 * ceildiv(count, 12 * parts))
+            break
+    return blocks
+
+
+def _schedule_group(run: Scheduling, group: Group, stages: Mapping[Operation, Accesses]) -> None:
+    s = run.schedule
+    blocks = _blocks(run, group, stages) if len(group.units) > 1 else {}
+    site: tuple[Stage, IterVar] | None = None
+    for unit in group.units:
+        stage, accesses = s[unit.root], stages[unit.root]
+        sizes = {axis: accesses.sizes[axis] for axis in accesses.op.axis}
+        for coordinate, block in blocks.items():
+            is_divided = unit is group.units[0] and isinstance(coordinate, Call)
+            sizes[unit.places[coordinate]] = block * (coordinate.args[1].value if is_divided else 1)  # type: ignore[attr-defined]
+        anchor, own = _finished_apart(run, unit)
+        loops = {}
+        if site:
+            stage.compute_at(*site)
+        elif blocks:
+            work = sum(stages[op].work for op in group.ops)
+            site, loops = _outer_loops(
+                stage, {unit.places[c]: sizes[unit.places[c]] for c in blocks}, work
+            )
+        _schedule_unit(run, stage, anchor, own, sizes, loops, may_fork=not blocks)
+
+
+def _finished_apart(run: Scheduling, unit: Unit) -> tuple[Stage | None, dict[IterVar, IterVar]]:
+    """The unit's reduction as a stage apart from its root, with the axes that correspond."""
+    s, stage = run.schedule, run.schedule[unit.root]
+    if not stage.op.reduction:
+        return (s[unit.anchor] if unit.anchor else None), unit.own
+    work = s[s.cache_write(list(unit.root.outputs), "local")[0]]
+    return work, dict(zip(stage.op.axis, work.op.axis, strict=True))
+
+
+def _outer_loops(
+    stage: Stage, sizes: Mapping[IterVar, int], work: int
+) -> tuple[tuple[Stage, IterVar], dict[IterVar, IterVar]]:
+    """One loop over the tasks of a group, and what is left of each axis within a task."""
+    parts = {axis: stage.split(axis, size) if size > 1 else (axis,) for axis, size in sizes.items()}
+    outer = [part[0] for part in parts.values()]
+    stage.reorder(
+        *outer, *(leaf for leaf in stage.leaf_iter_vars if all(leaf is not o for o in outer))
+    )
+    task = stage.fuse(*outer)
+    if work >= WORTH_FORKING:
+        stage.parallel(task)
+    return (stage, task), {axis: part[1] for axis, part in parts.items() if len(part) > 1}
+
+
+def _schedule_unit(
+    run: Scheduling,
+    stage: Stage,
+    anchor: Stage | None,
+    own: Mapping[IterVar, IterVar],
+    sizes: Mapping[IterVar, int],
+    loops: dict[IterVar, IterVar],
+    may_fork: bool,
+) -> None:
+    frame = Frame(run, stage, Accesses(run.expanded(stage), sizes), may_fork, loops)
+    if anchor is None:
+        schedule_elementwise(frame)
+        return
+
+    def accesses_now() -> Accesses:
+        return Accesses(run.expanded(anchor), {theirs: sizes[a] for a, theirs in own.items()})
+
+    accesses = accesses_now()
+    if candidates := best_tiles(accesses, run.machine):
+        schedule_contraction(frame, anchor, accesses, own, frame.choose("tile", candidates[:8]))
+        return
+    before = anchor.op.axis
+    if partial := chunk_terms(frame, anchor, accesses):
+        renamed = dict(zip(before, anchor.op.axis, strict=True))
+        chunks = {theirs: sizes[a] for a, theirs in own.items()}
+        own = {axis: renamed[theirs] for axis, theirs in own.items()}
+        work, its_own = _finished_apart(run, Unit(partial.op))
+        whole = Accesses(run.schedule[partial].op).sizes
+        _schedule_unit(run, run.schedule[partial], work, its_own, whole | chunks, {}, True)
+        accesses = accesses_now()
+    schedule_reduction(frame, anchor, accesses, own)

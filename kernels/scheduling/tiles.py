@@ -1,0 +1,110 @@
+"""Chooses the register tile of a contraction, such as a matrix product or a convolution.
+
+A tile is `height` rows by `width` columns of results. For each term, it loads one vector of the
+operand that varies along the columns, and broadcasts one element of the other for each row.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from refcomp.ir.nodes import Const, Load
+from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.frames import Machine, ceildiv
+from refcomp.te import IterVar
+from refcomp.te.tensor import ConstantOp
+
+# Costs are in vector multiply-adds.
+_LATENCY = 8  # with fewer independent results than this, each waits for its last term
+_SCATTERED = 1.5  # to move one element by itself
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """`rows` are the axes along which `vector` does not move; they are tiled as one."""
+
+    column: IterVar
+    rows: tuple[IterVar, ...]
+    width: int
+    height: int
+    vector: Load
+    scalar: Load
+    is_contiguous: bool  # whether `vector` can be loaded where it lies
+    cost: float
+
+
+def operands(accesses: Accesses) -> list[Load]:
+    """The loads that change from term to term."""
+    terms = {axis.symbol for axis in accesses.op.reduce_axis}
+    return [load for load in accesses.loads if load.vars & terms]
+
+
+def can_pack(load: Load, column: IterVar) -> bool:
+    """Whether a copy of the tensor with its dimensions reordered has `column` last."""
+    return [index for index in load.indices if column.symbol in index.vars] == [column.symbol]
+
+
+def tiles(accesses: Accesses, machine: Machine, may_lay_out: bool = False) -> list[Tile]:
+    """The tiles that fit in registers, best first.
+
+    With `may_lay_out`, the result and any constant can still be given the layout that suits.
+    """
+    if len(pair := operands(accesses)) != 2 or accesses.is_ragged:
+        return []
+    found = [
+        tile
+        for column in accesses.spatial[::-1]
+        for vector, scalar in (pair, pair[::-1])
+        if column.symbol in vector.vars
+        for tile in _along(accesses, machine, column, vector, scalar, may_lay_out)
+    ]
+    return sorted(found, key=lambda tile: tile.cost)
+
+
+def _along(
+    accesses: Accesses,
+    machine: Machine,
+    column: IterVar,
+    vector: Load,
+    scalar: Load,
+    may_lay_out: bool,
+) -> Iterator[Tile]:
+    lanes, sizes = machine.lanes(accesses), accesses.sizes
+    rows = [axis for axis in accesses.spatial if axis.symbol not in vector.vars]
+    if not all(isinstance(a.extent, Const) and a.extent.value == sizes[a] for a in rows):
+        rows = rows[-1:]  # fusing these would leave a division in every subscript
+    length, depth = math.prod(sizes[a] for a in rows), math.prod(sizes[r] for r in accesses.reduce)
+    results = math.prod(sizes[axis] for axis in accesses.spatial)
+    is_free = may_lay_out and isinstance(vector.source.op, ConstantOp)
+    widths = [lanes * n for n in (4, 3, 2, 1) if lanes * n <= 64] + [lanes // 2, lanes // 4]
+    for width in dict.fromkeys(min(width, sizes[column]) for width in widths if width > 1):
+        if accesses.stride(scalar, column, width) != 0:
+            continue
+        is_contiguous = accesses.stride(vector, column, width) == 1
+        moved = 0 if is_contiguous or is_free else accesses.elements(vector)
+        if moved and not can_pack(vector, column):
+            moved *= length / 6  # gathered again for every tile
+        if column is not accesses.spatial[-1] and not is_free:
+            moved += results
+        vectors = ceildiv(width, lanes)
+        tallest = (machine.target.vector_registers - 1) // vectors - 1
+        for height in range(min(length, tallest, 12 if len(rows) == 1 else 8), 0, -1):
+            step = sum(
+                across * down * _step(tall, ceildiv(wide, lanes))
+                for across, wide in _pieces(sizes[column], width)
+                for down, tall in _pieces(length, height)
+            )
+            cost = step * depth * results / (length * sizes[column]) + _SCATTERED * moved
+            cost *= 0.75 if is_free else 1  # later stages also do best with channels last
+            yield Tile(column, tuple(rows), width, height, vector, scalar, is_contiguous, cost)
+
+
+def _pieces(size: int, piece: int) -> list[tuple[int, int]]:
+    """How many tiles of which size cover `size`."""
+    return [(size // piece, piece), (min(size % piece, 1), size % piece)]
+
+
+def _step(height: int, vectors: int) -> float:
+    """The cost of one term of a tile. Loads are never quite hidden, so fewer of them is better."""
+    loads = height + vectors
+    return max(height * vectors, 1.2 * loads, 3 * vectors, _LATENCY) + 0.25 * loads + 0.5
