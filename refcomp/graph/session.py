@@ -1,0 +1,58 @@
+"""A network made ready to run on one target: inputs checked, programs compiled and kept."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from refcomp.graph import compiler
+from refcomp.graph.execution import Executor, Launch, launch_plainly
+from refcomp.graph.feeds import blank_inputs, checked_feeds
+from refcomp.graph.ir import Network
+from refcomp.graph.support import check_support
+from refcomp.graph.values import Value
+from refcomp.te.tensor import Tensor
+
+_SECONDS_BEFORE_PROGRESS = 1.0
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """A callback that shows a bar once a compile has become long, if there is a terminal."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, start = bar.add_task("Compiling kernels"), time.monotonic()
+    with ExitStack() as shown:
+
+        def report(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if not bar.live.is_started and time.monotonic() - start > _SECONDS_BEFORE_PROGRESS:
+                shown.enter_context(bar)
+
+        yield report
+
+
+class Session:
+    """Runs a network. It compiles now if the inputs' shapes are fixed, and else on first use."""
+
+    def __init__(self, network: Network, target: str = "numba", strict: bool = False) -> None:
+        def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+            with _progress_bar() as progress:
+                return compiler.compile_program(inputs, outputs, target, strict, progress)
+
+        check_support(network)
+        self.graph = network.graph
+        self._executor = Executor(self.graph, network.functions, compile_program)
+        if (blanks := blank_inputs(self.graph)) is not None:
+            self._executor.prepare(blanks)
+
+    def run(self, inputs: Any, launch: Launch = launch_plainly) -> list[Value]:
+        """The outputs, which share memory with nothing: not the inputs, the model or each other."""
+        return self._executor.run(checked_feeds(self.graph, inputs), launch, fresh=True)

@@ -1,0 +1,132 @@
+"""How each node gets its meaning, and one report of all that has none."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from refcomp.errors import FormatError, UnsupportedError
+from refcomp.graph.functions import body_version
+from refcomp.graph.ir import Graph, Network, Node, ValueType
+from refcomp.graph.schemas import newest_opset, schema_of
+from refcomp.graph.values import Value
+from refcomp.ir import dtypes
+from refcomp.kernels import registry
+
+CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+DOMAINS = ("", "ai.onnx.preview", "ai.onnx.preview.training")
+# Its function body draws random numbers.
+_RANDOM_FUNCTIONS = ("Bernoulli",)
+
+
+def has_usable_body(schema: OpSchema) -> bool:
+    """Whether the standard defines the operator by a graph that refcomp can run."""
+    has_body = body_version(schema, schema.since_version) is not None
+    return has_body and schema.name not in _RANDOM_FUNCTIONS
+
+
+def definition_of(node: Node) -> registry.Definition | None:
+    """The tensor expression of a node's operator, if it has one."""
+    return registry.find(node.op_type, node.opset) if node.domain in DOMAINS else None
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str]]:
+    """How many inputs a definition must be given, and the keywords that it takes."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+    return sum(p.default is p.empty for p in positional), keywords
+
+
+def apply_definition(
+    definition: registry.Definition, node: Node, operands: Sequence[Value]
+) -> tuple[Value, ...]:
+    """The traced outputs of a node."""
+    required, keywords = _parameters(definition.function)
+    attributes = {k: list(v) if isinstance(v, tuple) else v for k, v in node.attributes.items()}
+    if "num_outputs" in keywords:
+        attributes.setdefault("num_outputs", len(node.outputs))
+    results = definition.function(*operands, *[None] * (required - len(operands)), **attributes)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _type_obstacle(declared: ValueType | None) -> str | None:
+    while declared and declared.kind in ("sequence", "optional"):
+        declared = declared.element
+    if declared and declared.kind != "tensor":
+        return f"{declared.kind} values are not supported"
+    if declared and declared.dtype and declared.dtype not in dtypes.ALL:
+        return f"{declared.dtype} tensors are not supported"
+    return None
+
+
+def _array_obstacle(array: Any) -> str | None:
+    if not isinstance(array, np.ndarray):
+        return None
+    return _type_obstacle(ValueType(dtype="string" if array.dtype == object else array.dtype.name))
+
+
+def _node_obstacle(node: Node) -> str | None:
+    if node.domain not in DOMAINS:
+        return f"the domain {node.domain} is not supported"
+    if node.opset > newest_opset(node.domain):
+        return f"the installed onnx {onnx.__version__} ends at opset {newest_opset(node.domain)}"
+    schema, definition = schema_of(node), definition_of(node)
+    if schema is None:
+        return "ONNX has no such operator at that opset"
+    if definition is None:
+        usable = node.op_type in CONTROL_FLOW or has_usable_body(schema)
+        return None if usable else "the operator is not implemented"
+    if unread := sorted(node.attributes.keys() - _parameters(definition.function)[1]):
+        return f"the attribute {', '.join(unread)} is not implemented"
+    return next(filter(None, map(_array_obstacle, node.attributes.values())), None)
+
+
+def _obstacles(graph: Graph, network: Network) -> Iterator[tuple[str, str]]:
+    """Each cause for which the graph cannot run, and a place where it applies."""
+    causes = {port.name: _type_obstacle(port.type) for port in (*graph.inputs, *graph.outputs)}
+    causes |= {name: _array_obstacle(array) for name, array in graph.initializers.items()}
+    causes = {name: cause for name, cause in causes.items() if cause}
+    for node in graph.nodes:
+        cause = None if node.operator in network.functions else _node_obstacle(node)
+        touched = (causes.get(name) for name in (*node.inputs, *node.outputs))
+        if cause := cause or next(filter(None, touched), None):
+            yield cause, node.label
+    yield from ((cause, f"the value {name!r}") for name, cause in causes.items() if cause)
+
+
+def reachable_graphs(network: Network) -> list[Graph]:
+    """The main graph, the functions that it leads to, and all their subgraphs."""
+    graphs: list[Graph] = []
+    calls: dict[str, set[str]] = {}
+    pending = [""]
+    while pending:
+        if (name := pending.pop()) not in calls:
+            inner = list((network.functions[name].body if name else network.graph).walk())
+            calls[name] = {node.operator for graph in inner for node in graph.nodes}
+            calls[name].intersection_update(network.functions)
+            graphs += inner
+            pending += sorted(calls[name])
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as error:
+        raise FormatError(f"the function {error.args[1][0]} calls itself") from None
+    return graphs
+
+
+def check_support(network: Network) -> None:
+    """Raise one UnsupportedError that lists everything in the model that cannot run."""
+    places = defaultdict(list)
+    for graph in reachable_graphs(network):
+        for cause, place in _obstacles(graph, network):
+            places[cause].append(place)
+    if places:
+        lines = [f"  {place}: {cause}" for cause in places for place in places[cause]]
+        raise UnsupportedError("\n".join(["refcomp cannot run this model:", *lines]))

@@ -1,0 +1,109 @@
+"""ONNX tensors as read-only NumPy arrays. A large file of external data is mapped, not read."""
+
+import math
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from refcomp.errors import FormatError
+from refcomp.ir import dtypes
+
+# A mapping holds a file descriptor, and a model may keep thousands of tensors in a file each.
+_SMALLEST_MAPPED_FILE = 2**22
+
+
+def dtype_name(element_type: int) -> str:
+    """The name of one of ONNX's element types, as NumPy spells it, or "string"."""
+    if element_type not in helper.get_all_tensor_dtypes():
+        raise FormatError(f"{element_type} is not one of ONNX's element types")
+    name = helper.tensor_dtype_to_np_dtype(element_type).name
+    return "string" if name == "object" else name
+
+
+class WeightReader:
+    """Reads the tensors of the model at `path`, or of a model in memory if that is None."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._files: dict[str, NDArray[np.uint8]] = {}
+
+    def dense(self, tensor: onnx.TensorProto) -> NDArray[Any]:
+        """The elements of a tensor."""
+        try:
+            dtype = dtype_name(tensor.data_type)
+            if any(size < 0 for size in tensor.dims):
+                raise FormatError(f"its shape {list(tensor.dims)} has a negative size")
+            external = tensor.data_location == onnx.TensorProto.EXTERNAL
+            array = self._external(tensor, dtype) if external else numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, OSError, OverflowError) as error:
+            raise FormatError(f"the tensor {tensor.name!r} cannot be read: {error}") from error
+        array = np.require(array, requirements="AC")
+        array.flags.writeable = False
+        return array
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> NDArray[Any]:
+        """The elements of a sparse tensor, with its zeros filled in."""
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        try:
+            array = np.zeros(tuple(tensor.dims), values.dtype)
+            flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, array.shape)
+            array.reshape(-1)[flat] = values
+        except (ValueError, TypeError, IndexError, MemoryError) as error:
+            name = tensor.values.name
+            raise FormatError(f"the sparse tensor {name!r} cannot be read: {error}") from error
+        return array
+
+    def _external(self, tensor: onnx.TensorProto, dtype: str) -> NDArray[Any]:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, start = entries.get("location", ""), int(entries.get("offset", 0))
+        element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        packed = dtype in dtypes.ALL and dtype != "bool" and dtypes.bits(dtype) < 8
+        bits = dtypes.bits(dtype) if packed else 8 * element.itemsize
+        length = (math.prod(tensor.dims) * bits + 7) // 8
+        if int(entries.get("length", length)) != length:
+            raise FormatError(f"its shape needs {length} bytes, not {entries['length']}")
+        if location not in self._files:
+            self._files[location] = _file_bytes(self._locate(location))
+        data = self._files[location]
+        if not 0 <= start <= data.size - length:
+            raise FormatError(
+                f"it lies at bytes {start} to {start + length} of {location!r}, "
+                f"which has only {data.size}; the file may be cut"
+            )
+        data = data[start : start + length]
+        if not packed:
+            return data.view(element).reshape(tuple(tensor.dims))
+        fields = {"data_type": tensor.data_type, "dims": tensor.dims, "raw_data": data.tobytes()}
+        return numpy_helper.to_array(onnx.TensorProto(**fields))
+
+    def _locate(self, location: str) -> Path:
+        """The file that `location` means, which must lie in the model's folder.
+
+        A hub's cache makes the model and its data links into one folder of blobs, so the folder
+        of the file that the model's path leads to counts as well.
+        """
+        if self._path is None:
+            raise FormatError(
+                f"its data is in the file {location!r}; pass the model's path, so it can be found"
+            )
+        # Windows paths know both separators, and drives too.
+        written = PureWindowsPath(location)
+        named = self._path.parent / location
+        actual = Path(os.path.realpath(named))
+        folders = (self._path.parent.resolve(), self._path.resolve().parent)
+        if written.anchor or ".." in written.parts or not any(map(actual.is_relative_to, folders)):
+            raise FormatError(f"its data, {location!r}, is outside the model's folder")
+        if not actual.is_file():
+            raise FormatError(f"its data should be in {named}, and there is no such file")
+        return actual
+
+
+def _file_bytes(path: Path) -> NDArray[np.uint8]:
+    if path.stat().st_size < _SMALLEST_MAPPED_FILE:
+        return np.fromfile(path, np.uint8)
+    return np.asarray(np.memmap(path, np.uint8, mode="r"))
