@@ -1,0 +1,69 @@
+"""The property behind the fuzzing: every way of running a program gives the oracle's result."""
+
+import numpy as np
+
+import refcomp as rc
+from refcomp.lowering import pipeline
+from refcomp.lowering.interpreter import interpret
+from refcomp.lowering.target import Target
+
+MARGIN = 256  # bytes on each side of an array, which nothing may write
+POISON = 0xA5
+
+
+def guarded(array):
+    """A copy of `array`, and the poisoned memory that it lies in the middle of."""
+    memory = np.full(array.nbytes + 2 * MARGIN, POISON, np.uint8)
+    inner = memory[MARGIN:-MARGIN].view(array.dtype).reshape(array.shape)
+    inner[...] = array
+    return inner, memory
+
+
+def unlike(array):
+    """An array that differs from `array` in every element."""
+    return np.asarray(array == np.zeros((), array.dtype)).astype(array.dtype)
+
+
+def assert_computes(program, expected, call, label):
+    """`call(*arguments)` writes `expected` to the outputs, and nothing anywhere else."""
+    wanted = dict(zip(program.outputs, expected, strict=True))
+    initial = {**program.inputs, **{tensor: unlike(array) for tensor, array in wanted.items()}}
+    arrays = {
+        key: guarded(value) for key, value in initial.items() if isinstance(value, np.ndarray)
+    }
+    call(*(arrays[arg][0] if arg in arrays else initial[arg] for arg in program.args))
+    for tensor, (actual, memory) in arrays.items():
+        margins = memory[:MARGIN], memory[-MARGIN:]
+        assert all((m == POISON).all() for m in margins), f"{label} wrote outside {tensor.name}"
+        right = wanted.get(tensor, initial[tensor])
+        same = (actual == right) | ((actual != actual) & (right != right))
+        assert same.all(), f"{label} gave {tensor.name} =\n{actual}\nand not\n{right}"
+
+
+def interpreted(program, function):
+    """`function` as something to call. Unlike a build, this runs no pass on it first."""
+    sizes = {key.symbol: value for key, value in program.inputs.items() if hasattr(key, "symbol")}
+
+    def call(*arguments):
+        storage = [
+            value.view(np.dtype(param.dtype)) if isinstance(value, np.ndarray) else value
+            for param, value in zip(function.params, arguments, strict=True)
+        ]
+        interpret(function, sizes | dict(zip(function.params, storage, strict=True)))
+
+    return call
+
+
+def assert_agrees(program, ways, expected=None):
+    """`ways` are some of "lowered", "prepared", "unjitted" and "numba"."""
+    if expected is None:
+        expected = rc.evaluate(program.outputs, program.inputs)
+    function = rc.lower(program.schedule, program.args)
+    calls = {"lowered": interpreted(program, function)}
+    if "prepared" in ways:
+        calls["prepared"] = interpreted(program, pipeline.prepare(function, Target.parse("numba")))
+    if "numba" in ways or "unjitted" in ways:
+        module = rc.build(program.schedule, program.args)
+        calls |= {"unjitted": module.unjitted, "numba": module}
+    for way in ways:
+        assert_computes(program, expected, calls[way], way)
