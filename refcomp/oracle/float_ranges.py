@@ -129,6 +129,7 @@ def _power(base: Enclosure, exponent: Enclosure) -> Enclosure:
     if crossing.any():
         zeros = Enclosure(base.value, np.array(-0.0), np.array(0.0))
         result = chosen(crossing, hull(result, _monotonic("pow", zeros, exponent)), result)
+    result = _or_nan(result, (base.low < 0) & ~base.single & (exponent.low % 1 != 0))
     return _broken(result, np.signbit(base.low) & ~exponent.single)
 
 

@@ -51,8 +51,8 @@ def operation(op: str, dtype: str, *operands: Enclosure) -> Enclosure:
         return result
     lost = varies = anywhere(~x.single for x in operands)
     if op in ("add", "sub", "mul", "neg", "abs"):
-        exact = (FUNCTIONS[op](*(x.astype(np.float64) for x in c)) for c in corners(operands))
-        lost = anywhere(wraps(x, dtype) for x in exact)
+        points = [[x.astype(np.float64) for x in corner] for corner in corners(operands)]
+        lost = anywhere(wraps(x, dtype) for p in points for x in (*p, FUNCTIONS[op](*p)))
         if op == "abs":
             result = between(value, result.low * ~operands[0].spans_zero, result.high)
     elif op in ("floordiv", "truncdiv", "shr"):

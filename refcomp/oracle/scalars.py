@@ -32,6 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     **{"floordiv": np.floor_divide, "floormod": np.remainder, "truncmod": np.fmod},
     "truncdiv": lambda a, b: (a - np.fmod(a, b)) // b,
+    "pow": np.float_power,  # np.power takes x ** 0.5 as a square root, which differs at -inf
     "erf": lambda x: np.asarray(_erf(x), np.float64),
     "fma": lambda a, b, c: a * b + c,
 }

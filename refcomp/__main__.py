@@ -1,0 +1,5 @@
+"""`python -m refcomp` is the `refcomp` command."""
+
+from refcomp.cli.main import main
+
+main()

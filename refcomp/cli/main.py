@@ -1,0 +1,28 @@
+"""The `refcomp` command: its subcommands, and how a failure becomes an exit status."""
+
+import sys
+
+import typer
+
+from refcomp.errors import MismatchError, RefcompError
+
+app = typer.Typer(
+    help="A reference tensor compiler in pure Python.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _group() -> None:
+    """Without a callback, Typer would make a lone subcommand the whole program."""
+
+
+def main() -> None:
+    """Exit with 0 if all is well, 1 if a mismatch was found, and 2 for bad input."""
+    try:
+        app(prog_name="refcomp")
+    except (RefcompError, OSError) as error:
+        print(f"refcomp: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, MismatchError) else 2)
