@@ -1,0 +1,100 @@
+"""Where independent tasks run: in processes on this machine, or on a Dask cluster."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from queue import LifoQueue
+from typing import Any, TypeVar
+
+from refcomp.driver.workers import Worker
+from refcomp.errors import ArgumentError, UnsupportedError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """An executor, and how many tasks it runs at once."""
+
+    executor: Executor
+    slots: int
+
+    def completed(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task]
+    ) -> Iterator[Result]:
+        """Each result as its task ends. `tasks` is read as slots free up, so may be endless."""
+        waiting = iter(tasks)
+        running: set[Future[Result]] = set()
+        while True:
+            fresh = islice(waiting, self.slots - len(running))
+            running |= {self.executor.submit(function, task) for task in fresh}
+            if not running:
+                return
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in done)
+
+
+class _LocalExecutor(ThreadPoolExecutor):
+    """Each thread only waits for a worker, so that leaving can kill the tasks in progress."""
+
+    def __init__(self, jobs: int, environment: Mapping[str, str] | None) -> None:
+        super().__init__(jobs)
+        self._workers = [Worker(environment=environment) for _ in range(jobs)]
+        self._idle: LifoQueue[Worker] = LifoQueue()  # the last one used is already warm
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def submit(self, function: Any, /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        return super().submit(self._call, partial(function, *arguments, **keywords))
+
+    def _call(self, task: Callable[[], Any]) -> Any:
+        worker = self._idle.get()
+        try:
+            return worker.call(task)
+        finally:
+            self._idle.put(worker)
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.kill()
+        self.shutdown()
+        for worker in self._workers:
+            worker.close()
+
+
+@contextmanager
+def open_cluster(
+    scheduler: str | None = None,
+    jobs: int | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Cluster]:
+    """The Dask cluster at the address `scheduler`, or else `jobs` processes with `environment`.
+
+    Leaving the block abandons unfinished tasks. Dask runs a task again if its worker is lost.
+    """
+    if jobs is not None and jobs < 1:
+        raise ArgumentError(f"the number of jobs must be at least 1, not {jobs}")
+    if scheduler is None:
+        jobs = jobs or len(os.sched_getaffinity(0))
+        with _LocalExecutor(jobs, environment) as executor:
+            yield Cluster(executor, jobs)
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UnsupportedError("a scheduler needs Dask: pip install 'refcomp[cluster]'") from error
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+    with client:
+        client.wait_for_workers(1)
+        yield Cluster(client.get_executor(pure=False), jobs or sum(client.nthreads().values()))
