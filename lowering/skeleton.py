@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from refcomp.errors import ScheduleError
 from refcomp.ir.algebra import Facts, polynomial, simplify
@@ -97,6 +98,8 @@ class Skeleton:
             extent = simplify(substitute(loop.extent, self.values), site.facts)
             self._check(loop, extent, unbound, site.depth)
             unbound.remove(loop.var)
+            if extent is ONE and not loop.is_trivial:  # only the loops outside have made it so
+                self._fix_at_zero(loop.var)
             self.loops.append(loop := Loop(loop.axis, loop.var, extent, loop.mark))
             facts = site.facts.within(loop.var, ZERO, extent)
             site = Site(facts, site, loop, site.depth + (not loop.is_trivial))
@@ -138,9 +141,16 @@ class Skeleton:
         offsets, guards = pass_values_up(self.plan.relations, self.extents, known)
         values: dict[Var, Node] = {}
         for axis, root, span in zip(self.axes, self._roots, self._spans, strict=True):
-            value = (polynomial(span.start) + offsets[root]).node()
+            # An axis of one value has it wherever the guards hold, even if its loops overshoot.
+            value = (polynomial(span.start) + (0 if span.extent is ONE else offsets[root])).node()
             values[axis.symbol] = substitute(value, values) if self.is_ragged else value
         return values, guards
+
+    def _fix_at_zero(self, var: Var) -> None:
+        zero = partial(substitute, values={var: ZERO})
+        self.values = {symbol: zero(value) for symbol, value in self.values.items()}
+        self.split_guards = {axis: zero(guard) for axis, guard in self.split_guards.items()}
+        self.region_guards = list(map(zero, self.region_guards))
 
     def _check(self, loop: Loop, extent: Node, unbound: set[Var], depth: int) -> None:
         name, mark = self.key.name, loop.mark

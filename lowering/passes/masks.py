@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from refcomp.ir.algebra import Facts
-from refcomp.ir.nodes import TRUE, Checked, Load, Node, Select, Var, conjunction, negation
+from refcomp.ir.nodes import TRUE, Checked, Const, Load, Node, Select, Var, conjunction, negation
 from refcomp.ir.statements import (
     Allocate,
     Body,
@@ -37,6 +37,8 @@ def _rule(statement: Statement, facts: Facts, lane: Var | None, mask: Node) -> B
     """`lane` is the variable of the vectorized loop around, and `mask` says which lanes run."""
     is_risky = cache(partial(_is_risky, facts=facts))
     statement = with_expressions(statement, lambda node: _eager(node, mask, is_risky))
+    if mask is not TRUE and not isinstance(statement, Store):
+        statement = with_expressions(statement, partial(_zero_outside, mask))
     match statement:
         case For(var, kind="vectorized"):
             if not all(
@@ -64,6 +66,11 @@ def _rule(statement: Statement, facts: Facts, lane: Var | None, mask: Node) -> B
         case Store():
             return (replace(statement, mask=conjunction(mask, statement.mask)),)
     return (descend(statement, facts, partial(_rule, lane=lane, mask=mask)),)
+
+
+def _zero_outside(mask: Node, node: Node) -> Node:
+    """A lane that does not run may read what was never written. That must not bound a loop."""
+    return Select(mask, node, Const(0, node.dtype)) if node.reads else node
 
 
 def _may_vary(condition: Node, lane: Var) -> bool:

@@ -25,7 +25,9 @@ def walk(*roots: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[
             seen.add(node)
             if enter is None or enter(node):
                 stack.append((node, True))
-                stack += [(arg, False) for arg in reversed(node.args)]
+                for arg in reversed(node.args):
+                    if arg not in seen:
+                        stack.append((arg, False))
 
 
 def rewrite(
@@ -40,6 +42,8 @@ def rewrite(
     A node for which `enter` is false is kept as it is.
     """
     done = {} if memo is None else memo
+    if root in done or (enter is not None and not enter(root)):
+        return done.get(root, root)
     for node in walk(root, enter=lambda n: n not in done and (enter is None or enter(n))):
         args = tuple([done.get(arg, arg) for arg in node.args])
         done[node] = rule(node if args == node.args else node.with_args(args))
@@ -51,7 +55,7 @@ def substitute(root: Node, values: Mapping[Var, Node]) -> Node:
     return rewrite(
         root,
         lambda node: values.get(node, node),  # type: ignore[call-overload]
-        enter=lambda node: any(var in values for var in node.vars),
+        enter=lambda node: not values.keys().isdisjoint(node.vars),
     )
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 
 from refcomp.ir.algebra import intervals
 from refcomp.ir.algebra.intervals import Interval
-from refcomp.ir.algebra.polynomials import Polynomial, polynomial
+from refcomp.ir.algebra.polynomials import Monomial, Polynomial, polynomial
 from refcomp.ir.dtypes import INDEX, MAX_SIZE, is_float
 from refcomp.ir.nodes import TRUE, Call, Checked, Node, Select, Var, conjuncts, negation
 
@@ -59,6 +59,7 @@ class Facts:
         self._nonnegative: dict[Node, tuple[Polynomial, ...]] = {}  # by their leading atoms
         self.truths: frozenset[Node] = frozenset()
         self._intervals: dict[Node, Interval] = {}
+        self._verdicts: dict[frozenset[tuple[Monomial, int]], bool] = {}
         self.simplified: dict[Node, Node] = {}  # the simplifier's memo
 
     def _copy(self) -> Facts:
@@ -114,6 +115,7 @@ class Facts:
         if not claim.atoms:
             return
         leading = _leading(claim)
+        self._verdicts.clear()
         self._nonnegative[leading] = (claim, *self._nonnegative.get(leading, ()))
         for monomial, coefficient in claim.terms.items():
             rest = self.interval(claim - Polynomial([(monomial, coefficient)]))[1]
@@ -136,15 +138,18 @@ class Facts:
 
     def interval(self, value: Polynomial | Node) -> Interval:
         """Numbers that an integer expression lies between."""
+        known = self._intervals
         if isinstance(value, Polynomial):
             low = high = 0
             for monomial, coefficient in value.terms.items():
-                term = coefficient, coefficient
+                term = 1, 1
                 for atom in monomial:
-                    term = intervals.product(term, self.interval(atom))
-                low, high = low + term[0], high + term[1]
+                    factor = known.get(atom) or self.interval(atom)
+                    term = factor if term == (1, 1) else intervals.product(term, factor)
+                low += coefficient * term[coefficient < 0]
+                high += coefficient * term[coefficient > 0]
             return low, high
-        known, stack = self._intervals, [value]
+        stack = [value]
         while value not in known:
             node, operands = stack[-1], intervals.operands(stack[-1])
             if missing := [operand for operand in operands if operand not in known]:
@@ -156,15 +161,19 @@ class Facts:
 
     def le(self, left: Polynomial | Node | int, right: Polynomial | Node | int) -> bool:
         """Whether `left <= right` can be proved."""
-        return self._prove(polynomial(right) - left, iter(range(_STEPS, 0, -1)))
+        claim = polynomial(right) - left
+        if (key := frozenset(claim.terms.items())) not in self._verdicts:
+            self._verdicts[key] = self._prove(claim, iter(range(_STEPS, 0, -1)))
+        return self._verdicts[key]
 
     def _prove(self, claim: Polynomial, steps: Iterator[int]) -> bool:
         claim = lowest_terms(claim)
         low, high = self.interval(claim)
         if low >= 0:
             return True
-        nothing_to_add = all(not a.args and a not in self._nonnegative for a in claim.atoms)
-        if high < 0 or nothing_to_add or not next(steps, 0):
+        if high < 0 or all(not a.args and a not in self._nonnegative for a in claim.atoms):
+            return False  # it is false, or nothing is known beyond the intervals
+        if not next(steps, 0):
             return False
         return any(
             all(self._prove(part, steps) for part in parts) for parts in self._reductions(claim)

@@ -25,30 +25,41 @@ def _ranks(monomial: Monomial) -> list[tuple[int, int, int]]:
 class Polynomial:
     """`terms` maps each monomial to its coefficient, which is never 0."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_node", "terms")
 
     def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
         self.terms: dict[Monomial, int] = {}
+        self._node: Node | None = None
         for monomial, coefficient in terms:
             if total := self.terms.pop(monomial, 0) + coefficient:
                 self.terms[monomial] = total
 
     def __add__(self, other: Polynomial | Node | int) -> Polynomial:
-        return Polynomial((*self.terms.items(), *polynomial(other).terms.items()))
+        return self._plus(other, 1)
 
     def __neg__(self) -> Polynomial:
         return self * -1
 
     def __sub__(self, other: Polynomial | Node | int) -> Polynomial:
-        return self + -polynomial(other)
+        return self._plus(other, -1)
+
+    def _plus(self, other: Polynomial | Node | int, sign: int) -> Polynomial:
+        result = Polynomial()
+        terms = result.terms = self.terms.copy()
+        for monomial, coefficient in polynomial(other).terms.items():
+            if total := terms.pop(monomial, 0) + sign * coefficient:
+                terms[monomial] = total
+        return result
 
     def __mul__(self, other: Polynomial | Node | int) -> Polynomial:
         if isinstance(other, int):
             return Polynomial([(monomial, c * other) for monomial, c in self.terms.items()])
+        if not (other := polynomial(other)).terms.keys() - {()}:
+            return self * other.constant
         return Polynomial(
             (tuple(sorted(left + right, key=lambda atom: atom.rank, reverse=True)), a * b)
             for left, a in self.terms.items()
-            for right, b in polynomial(other).terms.items()
+            for right, b in other.terms.items()
         )
 
     @property
@@ -82,6 +93,8 @@ class Polynomial:
 
     def node(self) -> Node:
         """The expression, with the terms of outer loops first and the constant last."""
+        if self._node is not None:
+            return self._node
         terms = sorted(self.terms.items(), key=lambda term: (not term[0], _ranks(term[0])))
         if first := next((term for term in terms if term[1] > 0), None):
             terms.remove(first)  # so that it reads `n - i`, and not `-i + n`
@@ -92,7 +105,7 @@ class Polynomial:
             factors = monomial if monomial and scale == 1 else (*monomial, Const(scale))
             term = reduce(partial(Call, "mul"), factors)
             result = Call("add" if coefficient > 0 else "sub", result, term) if result else term
-        result = result or Const(0)
+        result = self._node = result or Const(0)
         if result.polynomial is None:
             result.polynomial = self
         return result

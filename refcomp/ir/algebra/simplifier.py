@@ -20,6 +20,8 @@ _LIFTED = frozenset((*RING, *COMPARISONS, *DIVISIONS, "min", "max", "abs"))
 def simplify(node: Node | Polynomial, facts: Facts) -> Node:
     """A simpler node that has the same value wherever `facts` hold."""
     root = node.node() if isinstance(node, Polynomial) else node
+    if isinstance(root, Const):
+        return root
     return _normal(rewrite(root, lambda part: _step(part, facts), facts.simplified), facts)
 
 
