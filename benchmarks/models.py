@@ -1,5 +1,7 @@
 """The real models that the benchmarks and tests run: fetched or exported once, and then cached."""
 
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,13 +25,14 @@ def path(name, exporter="dynamo"):
     cache = platformdirs.user_cache_path("refcomp-models", ensure_exists=True)
     folder = cache / f"{name}-{exporter}"
     if not folder.exists():
-        from benchmarks.torch_models import export
-
         # The weights may be a second file, so a whole folder appears at once.
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            partial = Path(scratch, "model")
+            partial, example = Path(scratch, "model"), Path(scratch, "example.npz")
             partial.mkdir()
-            export(name, inputs(name, batch=2), partial / "model.onnx", exporter == "dynamo")
+            np.savez(example, **inputs(name, batch=2, length=16))
+            # Isolated, since transformers takes this checkout's `kernels` for the one on PyPI.
+            script = [sys.executable, "-I", Path(__file__).with_name("torch_models.py")]
+            subprocess.run([*script, name, exporter, example, partial / "model.onnx"], check=True)
             if not folder.exists():
                 partial.rename(folder)
     return folder / "model.onnx"

@@ -1,7 +1,12 @@
-"""The PyTorch side of `benchmarks.models`: the networks, and their export to ONNX."""
+"""The PyTorch side of `benchmarks.models`: the networks, and their export to ONNX.
 
+python torch_models.py NAME EXPORTER example.npz model.onnx
+"""
+
+import sys
 import warnings
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -110,11 +115,11 @@ _NETWORKS = {
 }
 
 
-def export(name, example, path, dynamo):
-    """Write a network to `path`, by the current exporter if `dynamo`, and else by TorchScript."""
+def export(name, exporter, example, path):
+    """Write a network to `path`. The file `example` holds an input, under its name."""
     make, open_axes = _NETWORKS[name]
-    ((port, array),) = example.items()
-    axes = dict(enumerate(open_axes))
+    ((port, array),) = np.load(example).items()
+    axes, dynamo = dict(enumerate(open_axes)), exporter == "dynamo"
     sizes = {"dynamic_shapes": (axes,)} if dynamo else {"dynamic_axes": {port: axes}}
     torch.manual_seed(0)
     with warnings.catch_warnings():
@@ -129,3 +134,7 @@ def export(name, example, path, dynamo):
             verbose=False,
             **sizes,
         )
+
+
+if __name__ == "__main__":
+    export(*sys.argv[1:])

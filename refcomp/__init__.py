@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from refcomp import backend, kernels, te
     from refcomp.driver.building import build, lower
     from refcomp.driver.checking import check
+    from refcomp.driver.model import Model, load
     from refcomp.kernels.scheduling import auto_schedule
     from refcomp.oracle import evaluate
     from refcomp.runtime.params import (
@@ -34,11 +35,13 @@ __version__ = "0.1.0"
 
 _SUBMODULES = ("backend", "kernels", "te")
 _HOMES = {
+    "Model": "driver.model",
     "auto_schedule": "kernels.scheduling",
     "build": "driver.building",
     "check": "driver.checking",
     "evaluate": "oracle",
     "get_global_func": "runtime.registry",
+    "load": "driver.model",
     "load_param_dict": "runtime.params",
     "load_param_dict_from_file": "runtime.params",
     "lower": "driver.building",
@@ -52,6 +55,7 @@ __all__ = [
     "ExprError",
     "FormatError",
     "MismatchError",
+    "Model",
     "RefcompError",
     "ScheduleError",
     "UnsupportedError",
@@ -62,6 +66,7 @@ __all__ = [
     "evaluate",
     "get_global_func",
     "kernels",
+    "load",
     "load_param_dict",
     "load_param_dict_from_file",
     "lower",

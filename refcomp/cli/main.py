@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from refcomp.cli.check import check
+from refcomp.cli.summary import summary
 from refcomp.errors import MismatchError, RefcompError
 
 app = typer.Typer(
@@ -12,11 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-@app.callback()
-def _group() -> None:
-    """Without a callback, Typer would make a lone subcommand the whole program."""
+app.command()(check)
+app.command()(summary)
 
 
 def main() -> None:

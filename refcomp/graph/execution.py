@@ -46,6 +46,13 @@ def placeholders_for(value: Value, name: str) -> Value:
     return map_tensors(lambda array: te.placeholder(array.shape, array.dtype, name), value)
 
 
+def start(entry: Frame, inputs: Mapping[str, Value]) -> Point:
+    """The point from which the graph of `entry` is traced for inputs like these."""
+    traced = {name: placeholders_for(value, name) for name, value in inputs.items()}
+    frame = replace(entry, values=entry.values | traced)
+    return Point((frame,), tuple(tensors_in(traced.values())))
+
+
 @dataclass(eq=False)
 class _Step:
     """Does what `stop` needs, on the arrays of `point.inputs`."""
@@ -77,16 +84,10 @@ class Executor:
         path: str = "",
     ) -> None:
         self.graph, self._functions, self._compile = graph, functions, compile_program
-        self._entry = Frame.entering(graph, constants or {}, path)
+        self.entry = Frame.entering(graph, constants or {}, path)
         self._first: WeakValueDictionary[Hashable, _Step] = WeakValueDictionary()
         self._paths: OrderedDict[_Step, list[_Step]] = OrderedDict()
         self._lock = threading.RLock()
-
-    def start(self, inputs: Mapping[str, Value]) -> Point:
-        """The point from which the graph is traced for inputs like these."""
-        traced = {name: placeholders_for(value, name) for name, value in inputs.items()}
-        frame = replace(self._entry, values=self._entry.values | traced)
-        return Point((frame,), tuple(tensors_in(traced.values())))
 
     def trace(self, point: Point) -> tracing.Stop:
         """Trace without compiling."""
@@ -124,7 +125,7 @@ class Executor:
 
     def _first_step(self, inputs: Mapping[str, Value]) -> _Step:
         key = (tuple(inputs), signature(list(inputs.values())))
-        return self._step(self._first, key, lambda: self.start(inputs))
+        return self._step(self._first, key, lambda: start(self.entry, inputs))
 
     def _step(
         self, steps: WeakValueDictionary[Hashable, _Step], key: Hashable, point: Callable[[], Point]
@@ -197,7 +198,7 @@ def _after(point: Point, results: list[Value]) -> Point:
 def _repeat(step: _Step, arrays: Arrays, launch: Launch) -> list[Value]:
     frame, executor = step.point.frames[-1], step.body
     assert executor is not None
-    varying = [name for name in executor.graph.captures if name not in executor._entry.values]
+    varying = [name for name in executor.graph.captures if name not in executor.entry.values]
     body = _Body(executor, {k: _arrays_of(frame.values[k], arrays) for k in varying}, launch)
     with tracing.blaming(frame.label):
         return REPETITIONS[frame.node.op_type](
@@ -227,7 +228,7 @@ class _Body:
         row = port.type or ValueType()
         # A body that never runs need not be valid for these inputs; then its declaration serves.
         with suppress(RefcompError):
-            stop = self.executor.trace(self.executor.start(self._named(inputs)))
+            stop = self.executor.trace(start(self.executor.entry, self._named(inputs)))
             if isinstance(stop, tracing.Finish):
                 row = traced_type(stop.outputs[output]) or row
         if row.dtype is None:

@@ -40,9 +40,11 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 
 
 class Session:
-    """Runs a network. It compiles now if the inputs' shapes are fixed, and else on first use."""
+    """Runs a network. It compiles on first use, or `ahead` if the inputs' shapes are fixed."""
 
-    def __init__(self, network: Network, target: str = "numba", strict: bool = False) -> None:
+    def __init__(
+        self, network: Network, target: str = "numba", strict: bool = False, ahead: bool = True
+    ) -> None:
         def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
             with _progress_bar() as progress:
                 return compiler.compile_program(inputs, outputs, target, strict, progress)
@@ -50,7 +52,7 @@ class Session:
         check_support(network)
         self.graph = network.graph
         self._executor = Executor(self.graph, network.functions, compile_program)
-        if (blanks := blank_inputs(self.graph)) is not None:
+        if ahead and (blanks := blank_inputs(self.graph)) is not None:
             self._executor.prepare(blanks)
 
     def run(self, inputs: Any, launch: Launch = launch_plainly) -> list[Value]:

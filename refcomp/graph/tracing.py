@@ -9,6 +9,7 @@ results of a loop. It can go on from that `Point` any number of times, once for 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -125,6 +126,11 @@ class _Suspended(BaseException):
 
     def __init__(self, stop: Question | Repetition) -> None:
         self.stop = stop
+
+
+def outermost(label: str) -> str:
+    """The label of the main graph's node, from that of a node which it leads to."""
+    return re.split(r"(?<=\d\)) > ", label, maxsplit=1)[0]
 
 
 @contextmanager

@@ -69,6 +69,11 @@ class _Noisy(Arithmetic):
         return self._shaken(found, dtype, count / _MARGIN + count**0.5)
 
 
+def perturbed(tensors: Sequence[Tensor], feeds: Mapping[Any, Any], seed: int) -> list[Array]:
+    """The values of `tensors` when each operation that rounds is off by a random amount."""
+    return run(tensors, feeds, _Noisy(seed))
+
+
 def _is_loose(expectation: Expectation) -> bool:
     if not dtypes.is_float(expectation.dtype):
         return False
@@ -86,7 +91,7 @@ def tightened(
     loose = [n for n, expectation in enumerate(results) if _is_loose(expectation)]
     if not loose:
         return results
-    runs = [run([tensors[n] for n in loose], feeds, _Noisy(seed)) for seed in range(_RUNS)]
+    runs = [perturbed([tensors[n] for n in loose], feeds, seed) for seed in range(_RUNS)]
     for n, samples in zip(loose, zip(*runs, strict=True), strict=True):
         old = results[n]
         with np.errstate(all="ignore"):

@@ -1,0 +1,83 @@
+"""The arguments that several commands share, and how each is read."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from refcomp.errors import ArgumentError, FormatError
+
+if TYPE_CHECKING:
+    from refcomp.driver.model import Model
+    from refcomp.driver.scripts import Scheduled
+
+File = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE",
+        help="An ONNX model, or file.py:function, which returns (schedule, args).",
+    ),
+]
+InputShapes = Annotated[
+    str | None,
+    typer.Option(help='Shapes for the inputs that a model leaves open, as "x:[1,3] y:[2]".'),
+]
+Inputs = Annotated[
+    Path | None, typer.Option("--inputs", "-i", help="An .npz file with arrays by input name.")
+]
+Target = Annotated[str, typer.Option(help="What to compile for.")]
+
+# A name may hold colons itself, as TensorFlow's "input:0" does.
+_SHAPE = re.compile(r"\s*([^\[\]]+?)\s*:\s*\[((?:\s*[0-9]+\s*,)*\s*[0-9]*)\s*\]\s*,?\s*")
+_SCRIPT = re.compile(r"(.+\.py)(?::(\w+))?")
+
+
+def parse_input_shapes(text: str | None) -> dict[str, tuple[int, ...]] | None:
+    """The `shape_dict` that --input-shapes stands for."""
+    if text is None:
+        return None
+    shapes, position = {}, 0
+    while position < len(text) or not shapes:
+        if not (found := _SHAPE.match(text, position)):
+            raise ArgumentError(
+                f'--input-shapes looks like "x:[1,3] y:[2]"; cannot read {text[position:]!r}'
+            )
+        if found[1] in shapes:
+            raise ArgumentError(f"--input-shapes names {found[1]!r} twice")
+        shapes[found[1]] = tuple(map(int, re.findall("[0-9]+", found[2])))
+        position = found.end()
+    return shapes
+
+
+def load_file(file: str, input_shapes: str | None = None) -> "Model | Scheduled":
+    """What a FILE argument names: a model, or a script's schedule and arguments."""
+    if script := _SCRIPT.fullmatch(file):
+        from refcomp.driver.scripts import run_script
+
+        if input_shapes is not None:
+            raise ArgumentError("--input-shapes is for a model; a script gives its own shapes")
+        return run_script(Path(script[1]), script[2])
+    return load_model(file, input_shapes)
+
+
+def load_model(file: str | Path, input_shapes: str | None = None) -> "Model":
+    """The model in a file, for a command that takes no script."""
+    shape_dict = parse_input_shapes(input_shapes)
+    from refcomp.driver.model import load
+
+    return load(file, shape_dict)
+
+
+def load_inputs(path: Path | None) -> dict[str, Any]:
+    """The arrays that --inputs stands for."""
+    import numpy as np
+
+    if path is None:
+        return {}
+    try:
+        with np.lib.npyio.NpzFile(path) as arrays:  # type: ignore[arg-type]
+            return dict(arrays)
+    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        raise FormatError(f"{path} is not a whole .npz file of numbers: {error}") from error

@@ -1,0 +1,28 @@
+"""`refcomp check`."""
+
+from typing import Annotated
+
+import typer
+
+from refcomp.cli.arguments import File, Inputs, InputShapes, Target, load_file, load_inputs
+
+
+def check(
+    file: File,
+    target: Target = "numba",
+    input_shapes: InputShapes = None,
+    inputs: Inputs = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the inputs that are not given.")] = 0,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="No approximations, and no reordered float sums.")
+    ] = False,
+) -> None:
+    """Compile, run, compare with the oracle, and print the error and the time."""
+    from refcomp.driver.scripts import Scheduled, check_and_time
+
+    arrays = load_inputs(inputs)
+    subject = load_file(file, input_shapes)
+    if isinstance(subject, Scheduled):
+        print(check_and_time(subject, arrays, target, seed, strict))
+    else:
+        print(subject.check(arrays, target, seed, strict))

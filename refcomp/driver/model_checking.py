@@ -1,0 +1,137 @@
+"""Checking a compiled model against the oracle: each kernel on its real inputs, then the whole.
+
+An error bound is useless after a few dense layers, so it is applied to one kernel at a time. What
+lies between the kernels, such as folded weights and planned memory, only the whole can show.
+"""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refcomp import oracle
+from refcomp.errors import MismatchError
+from refcomp.graph.examples import example_inputs
+from refcomp.graph.execution import Executor, launch_plainly
+from refcomp.graph.feeds import checked_feeds
+from refcomp.graph.ir import Network
+from refcomp.graph.session import Session
+from refcomp.graph.values import Value, signature, tensors_in
+from refcomp.oracle.estimation import perturbed
+from refcomp.te import Tensor
+
+_TOLERANCE = 1e-4  # of the norm of an output
+_NOISE_MARGIN = 8
+_TIMED_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    """A check that passed. `errors` has each output's, as a share of its norm."""
+
+    shapes: dict[str, tuple[int, ...]]
+    kernels: int
+    errors: dict[str, float]
+    seconds: float
+
+    def __str__(self) -> str:
+        shapes = " ".join(f"{name}:{list(shape)}" for name, shape in self.shapes.items())
+        return "\n".join(
+            [
+                f"agrees with the oracle on {shapes or 'its inputs'}",
+                f"  {self.kernels} kernels, each within its error bound",
+                *(f"  {name}: relative error {error:.2g}" for name, error in self.errors.items()),
+                f"time: {self.seconds * 1e3:.4g} ms",
+            ]
+        )
+
+    __repr__ = __str__
+
+
+def check_model(
+    network: Network, inputs: Mapping[str, Any], target: str, seed: int, strict: bool
+) -> ModelReport:
+    """Raise MismatchError, naming the first node that goes wrong, or else report."""
+    session = Session(network, target, strict, ahead=False)
+    feeds = checked_feeds(network.graph, example_inputs(network.graph, inputs, seed))
+    kernels = 0
+
+    def launch_checked(program: Any, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        nonlocal kernels
+        for record in program.trace(arrays):
+            _check_kernel(record, strict)
+            kernels += 1
+        return program(arrays)
+
+    errors = _check_outputs(network, feeds, session.run(feeds, launch_checked))
+    shapes = {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
+    return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds))
+
+
+def _check_kernel(record: Any, strict: bool) -> None:
+    outputs, feeds = list(record.outputs), record.feeds
+    expectations = oracle.tightened(outputs, feeds, oracle.expect(outputs, feeds, strict))
+    for output, result, expectation in zip(outputs, record.results, expectations, strict=True):
+        if not (comparison := oracle.compare(result, expectation, output.name)).ok:
+            first, *others = record.step.nodes or ["a copy between nodes"]
+            fused = "".join(f"\n  the same kernel computes {label}" for label in others)
+            raise MismatchError(
+                f"the first kernel to go wrong is that of {first}: {comparison}{fused}"
+            )
+
+
+def _check_outputs(
+    network: Network, feeds: Mapping[str, Value], outputs: list[Value]
+) -> dict[str, float]:
+    expected = Session(network, "numpy", ahead=False).run(feeds)
+    errors = list(map(_relative_error, outputs, expected))
+    # Narrow floats, quantisation and choices such as ArgMax make much of one rounding error. How
+    # much, the oracle shows when it is given random errors of that size.
+    noise = [0.0] * len(errors)
+    if max(errors) > _TOLERANCE:
+        noise = list(map(_relative_error, _run_perturbed(network, feeds), expected))
+    names = [port.name for port in network.graph.outputs]
+    for name, error, spread in zip(names, errors, noise, strict=True):
+        if error > (allowed := max(_TOLERANCE, _NOISE_MARGIN * spread)):
+            raise MismatchError(
+                f"each kernel is right on its own inputs, but the output {name!r} differs from "
+                f"the oracle's by {error:.2g} of its norm, where {allowed:.2g} is allowed"
+            )
+    return dict(zip(names, errors, strict=True))
+
+
+def _run_perturbed(network: Network, feeds: Mapping[str, Value]) -> list[Value]:
+    def noisy_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+        return lambda arrays: perturbed(outputs, dict(zip(inputs, arrays, strict=True)), seed=0)
+
+    return Executor(network.graph, network.functions, noisy_program).run(feeds, launch_plainly)
+
+
+def _relative_error(actual: Value, expected: Value) -> float:
+    """The norm of the difference over the norm of `expected`. Equal NaNs and infinities agree."""
+    if signature(actual) != signature(expected):
+        return np.inf
+    found, wanted = (
+        np.concatenate([[], *(x.astype(np.float64).ravel() for x in tensors_in([value]))])
+        for value in (actual, expected)
+    )
+    differing = (found != wanted) & ~(np.isnan(found) & np.isnan(wanted))
+    if not differing.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        difference = np.linalg.norm((found - wanted)[differing])
+        error = difference / np.linalg.norm(wanted[np.isfinite(wanted)])
+    return np.inf if np.isnan(error) else float(error)
+
+
+def _median_seconds(session: Session, feeds: Mapping[str, Value]) -> float:
+    times: list[float] = []
+    while sum(times) < _TIMED_SECONDS and len(times) < 100:
+        start = time.perf_counter()
+        session.run(feeds)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

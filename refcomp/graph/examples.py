@@ -1,0 +1,58 @@
+"""Inputs for a model whose user gave none: sizes for its open axes, and random values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refcomp.errors import ArgumentError
+from refcomp.graph.feeds import with_shapes
+from refcomp.graph.ir import Graph, Port, Size
+from refcomp.graph.values import Value
+from refcomp.ir import dtypes
+
+# Long enough for a sentence, and an image of this side survives five halvings.
+_ASSUMED_SIZE = 32
+
+
+def assumed_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
+    """A shape for each input that leaves sizes open. A size that leads a shape is a batch of 1."""
+    declared = {p.name: p.type.shape for p in graph.required_inputs if p.type and p.type.shape}
+    batches = {shape[0] for shape in declared.values()} - {None}
+
+    def assumed(axis: int, size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        return 1 if axis == 0 or size in batches else _ASSUMED_SIZE
+
+    shapes = {name: tuple(map(assumed, range(len(s)), s)) for name, s in declared.items()}
+    return {name: shape for name, shape in shapes.items() if shape != declared[name]}
+
+
+def example_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str, Value]:
+    """`given`, and random values for the other inputs that the graph needs."""
+    graph = with_shapes(graph, {k: x.shape for k, x in given.items() if isinstance(x, np.ndarray)})
+    graph = with_shapes(graph, assumed_shapes(graph))
+    random = np.random.default_rng(seed)
+    missing = [port for port in graph.required_inputs if port.name not in given]
+    return {**given, **{port.name: _drawn(port, random) for port in missing}}
+
+
+def _drawn(port: Port, random: np.random.Generator) -> Value:
+    declared = port.type
+    if declared and declared.kind == "optional":
+        return None
+    if not declared or not declared.dtype or (shape := declared.fixed_shape) is None:
+        raise ArgumentError(
+            f"cannot make up the input {port.name!r} ({declared or 'any type'}); "
+            "give its shape, or its value"
+        )
+    try:
+        if dtypes.is_float(declared.dtype):
+            return random.standard_normal(shape, np.float32).astype(declared.dtype)
+        # 0 and 1 are valid as tokens, as indices and in a mask. A count or a mask needs a 1.
+        values = random.integers(0, 2, shape, np.uint8)
+        values.reshape(-1)[:1] = 1
+        return values.astype(declared.dtype)
+    except (MemoryError, ValueError) as error:
+        raise ArgumentError(f"the input {port.name!r}, {declared}, is too large") from error

@@ -1,0 +1,110 @@
+"""A model in a few lines: its inputs, outputs, operators, parameters and arithmetic."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from refcomp.errors import RefcompError, UnsupportedError
+from refcomp.graph import tracing
+from refcomp.graph.examples import assumed_shapes
+from refcomp.graph.execution import start
+from refcomp.graph.feeds import blank_inputs, with_shapes
+from refcomp.graph.ir import Graph, Network, Port
+from refcomp.graph.support import check_support, reachable_graphs
+from refcomp.graph.values import tensors_in
+from refcomp.ir.dtypes import INDEX
+from refcomp.ir.nodes import Call, Const, Load
+from refcomp.ir.operations import PREDICATES
+from refcomp.ir.traversal import walk
+from refcomp.te import ComputeOp, Tensor
+from refcomp.te.tensor import dependency_order
+
+
+def summarize(network: Network) -> str:
+    """The text of `refcomp summary`. A model that cannot run has one too, which says why."""
+    graph, graphs = network.graph, reachable_graphs(network)
+    counts = Counter(node.operator for inner in graphs for node in inner.nodes)
+    opsets = sorted({(node.domain, node.opset) for node in graph.nodes})
+    weights = [array for inner in graphs for array in inner.initializers.values()]
+    flops, verdict = _arithmetic(network)
+    rows = [
+        (name, f"{n:,}", f"{flops[name]:,}" if flops[name] else "") for name, n in counts.items()
+    ]
+    rows.sort(key=lambda row: (-flops[row[0]], -counts[row[0]], row[0]))
+    versions = ", ".join(f"{domain} opset {version}".lstrip() for domain, version in opsets)
+    return "\n".join(
+        [
+            "Inputs",
+            *_table([_port_row(port) for port in graph.required_inputs], "<<"),
+            "Outputs",
+            *_table([_port_row(port) for port in graph.outputs], "<<"),
+            f"Operators ({versions or 'none'})",
+            *_table([("", "nodes", "FLOPs"), *rows], "<>>"),
+            f"Nodes: {counts.total():,}",
+            f"Parameters: {_sizes(weights)}",
+            verdict,
+        ]
+    )
+
+
+def _port_row(port: Port) -> tuple[str, str]:
+    return port.name, str(port.type or "any type")
+
+
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, alignments, widths, strict=True)
+        yield "".join(f"  {cell:{side}{width}}" for cell, side, width in cells).rstrip()
+
+
+def _sizes(weights: Sequence[NDArray[Any]]) -> str:
+    elements, size = sum(w.size for w in weights), sum(w.nbytes for w in weights)
+    return f"{elements:,} in {len(weights):,} tensors, {size / 1e6:,.1f} MB"
+
+
+def _arithmetic(network: Network) -> tuple[Counter[str], str]:
+    """The FLOPs of each operator in one run, and a line on their total."""
+    try:
+        check_support(network)
+    except UnsupportedError as error:
+        return Counter(), str(error)
+    assumed = assumed_shapes(network.graph)
+    graph = with_shapes(network.graph, assumed)
+    shapes = " ".join(f"{name}:{list(shape)}" for name, shape in assumed.items())
+    assuming = f", assuming {shapes}" if assumed else ""
+    try:
+        if (blanks := blank_inputs(graph)) is None:
+            return Counter(), "FLOPs: unknown, since the shapes of the inputs are"
+        stop = tracing.trace(start(tracing.Frame.entering(graph, {}), blanks), network.functions)
+    except RefcompError as error:
+        return Counter(), f"FLOPs: unknown{assuming}; {error}"
+    match stop:
+        case tracing.Finish(outputs):
+            flops = _flops_by_operator(graph, tensors_in(outputs))
+            return flops, f"FLOPs: {flops.total():,}{assuming}"
+        case tracing.Cut(computed, _, rest):
+            flops, label = _flops_by_operator(graph, computed), rest.frames[-1].label
+            return flops, f"FLOPs: {flops.total():,}{assuming}, until data decides at {label}"
+    return Counter(), "FLOPs: unknown, since data decides from the first node on"
+
+
+def _flops_by_operator(graph: Graph, outputs: Iterable[Tensor]) -> Counter[str]:
+    operators = {node.label: node.operator for node in graph.nodes}
+    flops: Counter[str] = Counter()
+    for op in dependency_order(tensor.op for tensor in outputs):
+        if isinstance(op, ComputeOp):
+            flops[operators.get(tracing.outermost(op.attrs["node"]), "")] += _flops(op)
+    return flops
+
+
+def _flops(op: ComputeOp) -> int:
+    """Operations on elements, integers too. Subscripts, comparisons and casts are not counted."""
+    nodes = walk(*op.values, enter=lambda n: n.reads and not isinstance(n, Load))
+    each = sum(isinstance(n, Call) and n.op not in PREDICATES and n.dtype != INDEX for n in nodes)
+    extents = [axis.extent for axis in (*op.axis, *op.reduce_axis)]
+    points = math.prod(extent.value for extent in extents if isinstance(extent, Const))
+    return points * (each + bool(op.reduction))
