@@ -16,12 +16,12 @@ from functools import cache, partial, reduce
 from refcomp.errors import ScheduleError
 from refcomp.ir.algebra import Facts, Relaxation, polynomial, simplify
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
-from refcomp.ir.traversal import loads, substitute
+from refcomp.ir.traversal import substitute
 from refcomp.lowering.skeleton import Loop, Site, Skeleton, Span
-from refcomp.te import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from refcomp.te import ComputeOp, Operation, PlaceholderOp
 from refcomp.te.expr import ScalarVar
 from refcomp.te.schedule.plans import Attachment, Plans
-from refcomp.te.schedule.schedule import describe_sites
+from refcomp.te.schedule.sites import attachments_of, describe_sites, reads_of
 from refcomp.te.tensor import dependency_order
 
 _WIDEST_PROVED = 4096  # the widest region of a symbolic dimension for which a constant is sought
@@ -58,7 +58,7 @@ class Bounds:
 def infer_bounds(plans: Plans, wanted: Sequence[Operation], facts: Facts) -> Bounds:
     """Place every stage that `wanted` need. Those are computed whole."""
     order = dependency_order(wanted, lambda key: plans[key].op.input_tensors)
-    attachments = _attachments(plans, order)
+    attachments = attachments_of(plans, order)
     top, whole = Site(facts), set(wanted)
     reads: dict[Operation, list[Read]] = {key: [] for key in order}
     skeletons: dict[Operation, Skeleton] = {}
@@ -79,28 +79,9 @@ def infer_bounds(plans: Plans, wanted: Sequence[Operation], facts: Facts) -> Bou
                 for d, extent in enumerate(extents)
             ]
         skeletons[key] = Skeleton(key, plan, site, region)
-        for tensor, read in _reads(skeletons[key]):
-            reads[tensor.op].append(read)
+        for tensor, depth, indices in reads_of(plan):
+            reads[tensor.op].append(Read(skeletons[key], depth, indices))
     return Bounds(dict(reversed(skeletons.items())), footprints, top)
-
-
-def _attachments(plans: Plans, order: Sequence[Operation]) -> dict[Operation, Attachment]:
-    """What the user attached, and in each scan's loop, whatever depends on its state."""
-    attachments: dict[Operation, Attachment] = {}
-    steps = {
-        state.op: Attachment(key, key.scan_axis, key.origin)
-        for key in order
-        if isinstance(key, ScanOp)
-        for state in key.state_placeholder
-    }
-    for key in order:
-        plan = plans[key]
-        found = [steps[t.op] for t in plan.op.input_tensors if t.op in steps]
-        if step := next((step for step in found if step.parent is not key), None):
-            steps[key] = step
-        if attachment := plan.attachment or step:
-            attachments[key] = attachment
-    return attachments
 
 
 def _site(
@@ -129,24 +110,6 @@ def _site(
         f"{attachment.origin}: {key.name} cannot be computed at {axis} of "
         f"{attachment.parent.name}: {problem}. {describe_sites(plans, key)}"
     )
-
-
-def _reads(skeleton: Skeleton) -> Iterator[tuple[Tensor, Read]]:
-    op, innermost = skeleton.plan.op, len(skeleton.loops)
-    if isinstance(op, ComputeOp):
-        each_term = (*op.values, op.reduction.where) if op.reduction else op.values
-        up_front = op.expressions[len(each_term) :]  # the first value, and the ranges
-        for nodes, depth in ((each_term, innermost), (up_front, skeleton.reduction_depth)):
-            yield from (
-                (load.source, Read(skeleton, depth, load.indices)) for load in loads(*nodes)
-            )
-    elif isinstance(op, ScanOp):
-        for init, update in zip(op.init, op.update, strict=True):
-            row = (None,) * (init.ndim - 1)
-            yield init, Read(skeleton, 0, (None, *row))
-            yield update, Read(skeleton, 1, (op.scan_axis.symbol, *row))
-    else:
-        yield from ((t, Read(skeleton, 0, (None,) * t.ndim)) for t in op.input_tensors)
 
 
 def _relaxed(

@@ -117,7 +117,7 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
         stores = tuple(map(_store, places, values))  # type: ignore[arg-type]
         return _nest(loops, spatial, stores, lambda depth, body: attached[depth] + body)
 
-    depth = skeleton.reduction_depth
+    depth = skeleton.plan.reduction_depth
     outer, inner = loops[:depth], loops[depth:]
     inner_vars = {loop.var for loop in inner}
     is_mixed = any(loop.axis.kind == "mixed" for loop in inner)

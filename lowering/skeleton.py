@@ -105,12 +105,6 @@ class Skeleton:
             site = Site(facts, site, loop, site.depth + (not loop.is_trivial))
             self.sites.append(site)
 
-    @property
-    def reduction_depth(self) -> int:
-        """How many loops stand outside the place where the reduction gets its first value."""
-        kinds = [leaf.kind for leaf in self.plan.leaves]
-        return 0 if "mixed" in kinds else [*kinds, "reduce"].index("reduce")
-
     def bounded(self, values: dict[Var, Node]) -> Iterator[Node]:
         """The conditions under which the spatial axes, with these values, are to be computed."""
         for axis, span in zip(self.axes, self._spans, strict=True):

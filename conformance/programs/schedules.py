@@ -8,7 +8,7 @@ from refcomp import te
 from refcomp.conformance.programs.script import Dice, Program
 from refcomp.errors import ScheduleError
 from refcomp.ir.nodes import Const
-from refcomp.te.schedule.schedule import legal_sites
+from refcomp.te.schedule.sites import legal_sites
 
 _FACTORS = (2, 3, 4, 2, 3, 4, 5, 8, 1, 16)
 

@@ -67,6 +67,12 @@ class Plan:
         """Where `axis` stands among the loops, if it is one."""
         return next((i for i, leaf in enumerate(self.leaves) if leaf is axis), None)
 
+    @property
+    def reduction_depth(self) -> int:
+        """How many loops stand outside the place where the reduction gets its first value."""
+        kinds = [leaf.kind for leaf in self.leaves]
+        return 0 if "mixed" in kinds else [*kinds, "reduce"].index("reduce")
+
     def rewritten(self, change: Callable[[Node], Node]) -> Plan:
         """The same loops for the operation with `change` applied to each of its expressions."""
         assert isinstance(self.op, ComputeOp)

@@ -104,38 +104,6 @@ class Schedule:
                     pending.append(reader)
         return False
 
-    def describe_sites(self, producer: Operation) -> str:
-        return describe_sites(self.plans, producer)
-
-
-def legal_sites(plans: Plans, producer: Operation) -> list[tuple[Operation, int]]:
-    """The loops that enclose every read of `producer`: each a stage, and a position in it."""
-    holders, paths = {producer}, []
-    for key in dependency_order(plans, lambda op: plans[op].op.input_tensors):
-        plan = plans[key]
-        if not any(tensor.op in holders for tensor in plan.op.input_tensors):
-            continue
-        if plan.inlined:
-            holders.add(key)
-            continue
-        path = [(key, position) for position in range(len(plan.leaves))]
-        while attachment := plan.attachment:
-            plan = plans[attachment.parent]
-            depth = plan.position(attachment.axis)
-            enclosing = range(0 if depth is None or plan.inlined else depth + 1)
-            path[:0] = [(attachment.parent, position) for position in enclosing]
-        paths.append(path)
-    return [sites[0] for sites in zip(*paths, strict=False) if len(set(sites)) == 1]
-
-
-def describe_sites(plans: Plans, producer: Operation) -> str:
-    """A sentence that lists where `producer` can be computed."""
-    sites = [
-        f"compute_at(s[{key.name}], {plans[key].leaves[position].name})"
-        for key, position in legal_sites(plans, producer)
-    ]
-    return f"The legal sites are: {', '.join(['compute_root()', *sites])}"
-
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]

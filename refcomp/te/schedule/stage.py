@@ -16,6 +16,7 @@ from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
 from refcomp.te.schedule.plans import Attachment, Lookahead, Mark, Plan
 from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
+from refcomp.te.schedule.sites import describe_sites
 from refcomp.te.tensor import Operation, Tensor
 
 if TYPE_CHECKING:
@@ -138,7 +139,8 @@ class Stage:
             attachment = Attachment(parent.origin_op, scope, caller())
             self.change(f"compute_at({name}, {scope.name})", attachment=attachment, inlined=None)
             return
-        self.refuse("compute_at", f"{problem}. {self._schedule.describe_sites(self.origin_op)}")
+        sites = describe_sites(self._schedule.plans, self.origin_op)
+        self.refuse("compute_at", f"{problem}. {sites}")
 
     def compute_inline(self) -> None:
         """Store nothing: put the expression in place of each read."""
