@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.ir.dtypes import is_float, itemsize, to_numpy
+from refcomp.ir.dtypes import itemsize, to_numpy
 from refcomp.ir.statements import Buffer, CallPacked
 from refcomp.runtime.registry import get_global_func
 
@@ -41,8 +41,7 @@ def invoke(description: str, values: Iterator[Any]) -> int:
             shape = [max(next(values), 0) for _ in range(rank)]
             arguments.append(value.view(to_numpy(dtype)).reshape(shape))
         else:
-            as_bits = is_float(dtype) and not is_float(stored)
-            arguments.append((value.view(to_numpy(dtype)) if as_bits else value).item())
+            arguments.append(value.item())
     get_global_func(name)(*arguments)
     return 0
 

@@ -1,0 +1,2 @@
+def approximate_math(function):
+    return function
