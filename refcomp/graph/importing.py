@@ -1,6 +1,7 @@
 """From an ONNX model to the graph IR. A model that is not well formed raises FormatError."""
 
 import heapq
+import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from refcomp.errors import ArgumentError, FormatError
 from refcomp.graph import schemas
 from refcomp.graph.ir import Function, Graph, Network, Node, Port, Reference, Size, ValueType
+from refcomp.graph.parsing import RawData, parse_model
 from refcomp.graph.weights import WeightReader, dtype_name
 
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
@@ -24,14 +25,17 @@ _ANONYMOUS_SIZES = ("", "?", "*", "None", "-1")
 def import_model(source: ModelSource) -> Network:
     """The network of a ModelProto, of its bytes, or of the .onnx file at a path."""
     if isinstance(source, onnx.ModelProto):
-        return _network(source, None)
+        return _network(source, {}, None)
     if isinstance(source, bytes):
-        return _network(_parse(source), None)
+        return _network(*parse_model(io.BytesIO(source)), None)
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
     try:
-        return _network(_parse(path.read_bytes()), path)
+        with path.open("rb") as file:
+            return _network(
+                *parse_model(file if file.seekable() else io.BytesIO(file.read())), path
+            )
     except OSError as error:
         raise ArgumentError(f"cannot read the model {path}: {error.strerror}") from error
     except FormatError as error:
@@ -48,14 +52,7 @@ def import_attribute(proto: onnx.AttributeProto) -> Any:
     return _Importer(WeightReader(None), {}).attribute(proto)
 
 
-def _parse(data: bytes) -> onnx.ModelProto:
-    try:
-        return onnx.ModelProto.FromString(data)
-    except DecodeError as error:
-        raise FormatError("this is not an ONNX model, or it is cut or corrupt") from error
-
-
-def _network(model: onnx.ModelProto, path: Path | None) -> Network:
+def _network(model: onnx.ModelProto, raw: RawData, path: Path | None) -> Network:
     # A file that is cut between two fields still parses.
     if not model.graph.output:
         raise FormatError("this is not an ONNX model, or it is cut: it has no graph with outputs")
@@ -66,7 +63,7 @@ def _network(model: onnx.ModelProto, path: Path | None) -> Network:
     for proto in model.functions:
         call = Node(proto.name, (), (), 0, domain=_domain(proto.domain), overload=proto.overload)
         functions[call.operator] = importer.function(proto)
-    return Network(_closed(importer.graph(model.graph)), functions)
+    return Network(_closed(importer.graph(model.graph, raw)), functions)
 
 
 def _domain(name: str) -> str:
@@ -120,9 +117,9 @@ class _Importer:
     def __init__(self, weights: WeightReader, opsets: Mapping[str, int]) -> None:
         self._weights, self._opsets = weights, opsets
 
-    def graph(self, proto: onnx.GraphProto) -> Graph:
-        weights, inputs = self._weights, _ports(proto.input)
-        arrays = [(tensor.name, weights.dense(tensor)) for tensor in proto.initializer]
+    def graph(self, proto: onnx.GraphProto, raw: RawData | None = None) -> Graph:
+        weights, inputs, raw = self._weights, _ports(proto.input), raw or {}
+        arrays = [(t.name, weights.dense(t, raw.get(n))) for n, t in enumerate(proto.initializer)]
         arrays += [(t.values.name, weights.sparse(t)) for t in proto.sparse_initializer]
         given = _distinct(port.name for port in inputs) | _distinct(name for name, _ in arrays)
         nodes = _in_running_order([self.node(node) for node in proto.node], given)

@@ -32,14 +32,15 @@ class WeightReader:
         self._path = path
         self._files: dict[str, NDArray[np.uint8]] = {}
 
-    def dense(self, tensor: onnx.TensorProto) -> NDArray[Any]:
-        """The elements of a tensor."""
+    def dense(self, tensor: onnx.TensorProto, raw: NDArray[np.uint8] | None = None) -> NDArray[Any]:
+        """The elements of a tensor. `raw` is its raw data, if that is not in the message."""
         try:
-            dtype = dtype_name(tensor.data_type)
+            dtype_name(tensor.data_type)
             if any(size < 0 for size in tensor.dims):
                 raise FormatError(f"its shape {list(tensor.dims)} has a negative size")
-            external = tensor.data_location == onnx.TensorProto.EXTERNAL
-            array = self._external(tensor, dtype) if external else numpy_helper.to_array(tensor)
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                raw = self._external(tensor)
+            array = numpy_helper.to_array(tensor) if raw is None else _decoded(tensor, raw)
         except (ValueError, TypeError, OSError, OverflowError) as error:
             raise FormatError(f"the tensor {tensor.name!r} cannot be read: {error}") from error
         array = np.require(array, requirements="AC")
@@ -58,13 +59,10 @@ class WeightReader:
             raise FormatError(f"the sparse tensor {name!r} cannot be read: {error}") from error
         return array
 
-    def _external(self, tensor: onnx.TensorProto, dtype: str) -> NDArray[Any]:
+    def _external(self, tensor: onnx.TensorProto) -> NDArray[np.uint8]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), int(entries.get("offset", 0))
-        element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        packed = dtype in dtypes.ALL and dtype != "bool" and dtypes.bits(dtype) < 8
-        bits = dtypes.bits(dtype) if packed else 8 * element.itemsize
-        length = (math.prod(tensor.dims) * bits + 7) // 8
+        length = (math.prod(tensor.dims) * _stored_bits(tensor) + 7) // 8
         if int(entries.get("length", length)) != length:
             raise FormatError(f"its shape needs {length} bytes, not {entries['length']}")
         if location not in self._files:
@@ -75,11 +73,7 @@ class WeightReader:
                 f"it lies at bytes {start} to {start + length} of {location!r}, "
                 f"which has only {data.size}; the file may be cut"
             )
-        data = data[start : start + length]
-        if not packed:
-            return data.view(element).reshape(tuple(tensor.dims))
-        fields = {"data_type": tensor.data_type, "dims": tensor.dims, "raw_data": data.tobytes()}
-        return numpy_helper.to_array(onnx.TensorProto(**fields))
+        return data[start : start + length]
 
     def _locate(self, location: str) -> Path:
         """The file that `location` means, which must lie in the model's folder.
@@ -101,6 +95,22 @@ class WeightReader:
         if not actual.is_file():
             raise FormatError(f"its data should be in {named}, and there is no such file")
         return actual
+
+
+def _stored_bits(tensor: onnx.TensorProto) -> int:
+    dtype = dtype_name(tensor.data_type)
+    packed = dtype in dtypes.ALL and dtype != "bool" and dtypes.bits(dtype) < 8
+    element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return dtypes.bits(dtype) if packed else 8 * element.itemsize
+
+
+def _decoded(tensor: onnx.TensorProto, raw: NDArray[np.uint8]) -> NDArray[Any]:
+    """The elements in a tensor's raw data. Only those packed below a byte are copied."""
+    if _stored_bits(tensor) >= 8:
+        element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return raw.view(element).reshape(tuple(tensor.dims))
+    fields = {"data_type": tensor.data_type, "dims": tensor.dims, "raw_data": raw.tobytes()}
+    return numpy_helper.to_array(onnx.TensorProto(**fields))
 
 
 def _file_bytes(path: Path) -> NDArray[np.uint8]:
