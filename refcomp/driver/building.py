@@ -1,17 +1,15 @@
 """`lower` and `build`: from a schedule to loops, and from either to something callable."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
-from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.errors import ArgumentError
 from refcomp.ir.statements import Function
 from refcomp.lowering import pipeline
-from refcomp.lowering.codegen.compiling import compile_functions, source_of
+from refcomp.lowering.backends import build_function
 from refcomp.lowering.target import Target
-from refcomp.runtime.arguments import Bound
-from refcomp.runtime.module import Module, NativeModule
+from refcomp.runtime.module import Module
 
 
 def lower(
@@ -38,8 +36,6 @@ def build(
     reduction. A function keeps its own name unless another is given.
     """
     target = Target.parse(target)
-    if target.kind not in _BUILDERS:
-        raise UnsupportedError(f"there is no {target.kind} back end; use {', '.join(_BUILDERS)}")
     if isinstance(schedule, Function):
         if args is not None:
             raise ArgumentError(
@@ -50,53 +46,4 @@ def build(
         raise ArgumentError("build needs a schedule's inputs and outputs: build(s, [A, B, C])")
     else:
         function = lower(schedule, args, name, strict)
-    return _BUILDERS[target.kind](function, target, strict, args)
-
-
-def _build_native(function: Function, target: Target, strict: bool, args: object) -> Module:
-    target = target.for_host()
-    (kernel,) = compile_functions([function], target, strict)
-    source = cache(lambda: source_of(function, target, strict))
-
-    def listing(form: str) -> str:
-        from refcomp.lowering.codegen.native import emit
-
-        return emit(source(), kernel.symbol, target, form).decode()
-
-    sources = {"py": lambda: source().text, **{f: partial(listing, f) for f in ("ll", "asm")}}
-    return NativeModule(function, kernel, sources, cache(lambda: source().entry()))
-
-
-def _build_interpreted(function: Function, target: Target, strict: bool, args: object) -> Module:
-    from refcomp.lowering.interpreter import interpret
-
-    def run(bound: Bound) -> None:
-        values: dict[Any, Any] = dict(zip(function.params, bound.values, strict=True))
-        interpret(function, values | bound.sizes)
-
-    return Module(function, run, {"ir": function.__str__})
-
-
-def _build_oracle(function: Function, target: Target, strict: bool, args: Any) -> Module:
-    from refcomp.oracle import evaluate
-
-    if args is None:
-        raise UnsupportedError('the target "numpy" needs definitions; run loops on "interp"')
-    outputs = [n for n, param in enumerate(function.params) if param in function.outputs]
-
-    def run(bound: Bound) -> None:
-        given = {args[n]: value for n, value in enumerate(bound.values) if n not in outputs}
-        given |= {size.handle: value for size, value in bound.sizes.items()}  # type: ignore
-        results = evaluate([args[n] for n in outputs], given)
-        for position, result in zip(outputs, results, strict=True):
-            bound.values[position][...] = result
-
-    return Module(function, run, {"ir": function.__str__})
-
-
-# A back end takes the function, the target, `strict`, and the tensors if there was a schedule.
-_BUILDERS: dict[str, Callable[[Function, Target, bool, Any], Module]] = {
-    "numba": _build_native,
-    "interp": _build_interpreted,
-    "numpy": _build_oracle,
-}
+    return build_function(function, target, strict, args)
