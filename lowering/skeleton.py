@@ -93,11 +93,9 @@ class Skeleton:
 
         self.loops: list[Loop] = []
         self.sites = [site]
-        unbound = own | {loop.var for loop in loops}
         for loop in loops:
             extent = simplify(substitute(loop.extent, self.values), site.facts)
-            self._check(loop, extent, unbound, site.depth)
-            unbound.remove(loop.var)
+            self._check(loop, extent, site.depth)
             if extent is ONE and not loop.is_trivial:  # only the loops outside have made it so
                 self._fix_at_zero(loop.var)
             self.loops.append(loop := Loop(loop.axis, loop.var, extent, loop.mark))
@@ -146,13 +144,8 @@ class Skeleton:
         self.split_guards = {axis: zero(guard) for axis, guard in self.split_guards.items()}
         self.region_guards = list(map(zero, self.region_guards))
 
-    def _check(self, loop: Loop, extent: Node, unbound: set[Var], depth: int) -> None:
+    def _check(self, loop: Loop, extent: Node, depth: int) -> None:
         name, mark = self.key.name, loop.mark
-        if inner := sorted(var.name for var in extent.vars & unbound):
-            raise ScheduleError(
-                f"{self.plan.op.origin}: the extent of {loop.axis.name} in {name} depends on "
-                f"{', '.join(inner)}, which must therefore be a separate loop outside it"
-            )
         if mark and mark.kind in ("vectorized", "unrolled") and not isinstance(extent, Const):
             raise ScheduleError(
                 f"{mark.origin}: a loop of {name} cannot be {mark.kind}: "

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from random import Random
 
-import numpy as np
-
 from refcomp.conformance.programs.expressions import (
     DTYPES,
     SMALL,
@@ -14,10 +12,10 @@ from refcomp.conformance.programs.expressions import (
     Term,
     converted,
     limited,
+    random_array,
 )
 from refcomp.conformance.programs.script import Dice, Program, parenthesised
 from refcomp.conformance.programs.subscripts import Index, Size, axis_over
-from refcomp.ir import dtypes
 from refcomp.te.tensor import dependency_order
 
 Shape = tuple[Size, ...]
@@ -46,9 +44,9 @@ _REDUCERS = (
 )
 
 
-def random_program(random: Random, max_stages: int = 4) -> Program:
-    """A program with its inputs and the default schedule."""
-    writer = _Writer(Dice(random))
+def random_program(random: Random, max_stages: int = 4, scale: int = 1) -> Program:
+    """A program with its inputs and the default schedule. Extents grow up to `scale` times."""
+    writer = _Writer(Dice(random), scale)
     for _ in range(writer.dice.pick([1, 1, 2])):
         writer.add_input()
     for _ in range(writer.dice.between(1, max_stages)):
@@ -71,15 +69,15 @@ def _axes(shape: Shape) -> list[Index]:
 class _Writer:
     """A program as far as it has got."""
 
-    def __init__(self, dice: Dice) -> None:
-        self.dice, self.program = dice, Program()
+    def __init__(self, dice: Dice, scale: int) -> None:
+        self.dice, self.program, self.scale = dice, Program(), scale
         self.sources: list[Source] = []
         self.scalars: list[Term] = []
         self.sizes: list[Size] = []  # the symbolic ones
         self.values: dict[str, str] = {}  # of the variables and placeholders
         self.dtype = dice.pick(DTYPES)
         for _ in range(dice.pick([0, 0, 0, 1, 2])):
-            value = dice.pick([*range(1, 10), 0])
+            value = dice.pick([*range(1, 10), 0]) * dice.between(1, scale)
             self.sizes.append(Size(self._variable("int32", value), value))
         if dice.one_in(5):
             dtype = dice.pick(["int32", "float32", "int64", "float16", "uint8"])
@@ -96,7 +94,7 @@ class _Writer:
     def _size(self) -> Size:
         if self.sizes and self.dice.one_in(2):
             return self.dice.pick(self.sizes)
-        return _constant(self.dice.pick(_EXTENTS))
+        return _constant(self.dice.pick(_EXTENTS) * self.dice.between(1, self.scale))
 
     def _shape_like(self, basis: Shape) -> Shape:
         """`basis` as it is, or padded, pooled, transposed, flattened, broadcast or sliced."""
@@ -120,7 +118,7 @@ class _Writer:
         return Size(text, value) if "n" in text else _constant(value)
 
     def _affordable(self, shape: list[Size]) -> Shape:
-        while _count(shape) > _MOST_ELEMENTS or len(shape) > 4:
+        while _count(shape) > _MOST_ELEMENTS * self.scale**2 or len(shape) > 4:
             shape.pop(0)
         return tuple(shape)
 
@@ -130,26 +128,22 @@ class _Writer:
     def add_input(self) -> None:
         dice, is_table = self.dice, bool(self.sources) and self.dice.one_in(3)
         shape = self._affordable([self._size() for _ in range(dice.pick([1, 1, 2, 2, 2, 2, 3, 0]))])
-        dtype = "int32" if is_table else self._dtype()
-        least = 0 if is_table or dtype == "bool" or dtypes.is_unsigned(dtype) else -7
-        greatest = 2 if is_table else 1 if dtype == "bool" else 7
-        extents = [size.value for size in shape]
-        numbers = np.random.default_rng(dice.between(0, 999)).integers(least, greatest + 1, extents)
-        elements = [str(number) for number in numbers.flat]
-        if elements and dtypes.is_float(dtype) and dice.one_in(6):
-            elements[dice.between(0, len(elements) - 1)] = dice.pick(["nan", "inf", "-inf"])
-        array = f"np.array([{', '.join(elements)}], {dtype!r}).reshape({tuple(extents)})"
-        if all(size.text.isdigit() for size in shape) and dice.one_in(10):
+        self.sources.append(self._input(shape, "int32" if is_table else self._dtype(), is_table))
+
+    def _input(self, shape: Shape, dtype: str, is_table: bool = False) -> Source:
+        array = random_array(self.dice, tuple(size.value for size in shape), dtype, is_table)
+        if all(size.text.isdigit() for size in shape) and self.dice.one_in(10):
             (name,) = self.program.define("K", f"te.constant({array}, NAME)")
         else:
             placeholder = f"te.placeholder({parenthesised(shape)}, {dtype!r}, NAME)"
             (name,) = self.program.define("X", placeholder)
             self.values[name] = array
-        self.sources.append(Source(name, shape, dtype, is_table=is_table))
+        return Source(name, shape, dtype, is_table=is_table)
 
     def add_stage(self) -> None:
         main = self.dice.pick(self.sources) if self.dice.one_in(6) else self.sources[-1]
-        kinds = [*[self._elementwise] * 9, *[self._reduction] * 7, self._scan, self._extern]
+        kinds = [*[self._elementwise] * 9, *[self._reduction] * 6]
+        kinds += [self._product, self._product, self._whole, self._scan, self._extern]
         self.sources += self.dice.pick(kinds)(main, self._shape_like(main.shape))
 
     def _compute(self, shape: Shape, terms: Sequence[Term], body: str = "") -> list[Source]:
@@ -164,15 +158,50 @@ class _Writer:
         terms = [scope.around(scope.read(main), self._dtype()) for _ in range(count)]
         return self._compute(shape, terms)
 
+    def _whole(self, main: Source, shape: Shape) -> list[Source]:
+        """An operator on whole tensors, of which the second broadcasts."""
+        if main.dtype == "bool":
+            return self._elementwise(main, shape)
+        kept = main.shape[self.dice.between(0, len(main.shape)) :]
+        other = self._input(tuple(self.dice.pick([s, _constant(1)]) for s in kept), main.dtype)
+        (name,) = self.program.define("T", f"{main.name} {self.dice.pick('+-')} {other.name}")
+        return [Source(name, main.shape, main.dtype, main.bound + other.bound)]
+
+    def _product(self, main: Source, shape: Shape) -> list[Source]:
+        """A matrix product over the last dimension, or a convolution along the one before."""
+        if not main.shape or main.dtype == "bool" or main.shape[-1].value * 3 > SMALL**2:
+            return self._elementwise(main, shape)
+        *rows, depth = main.shape
+        columns = self._size()
+        if _count([*main.shape, columns]) > _MOST_TERMS * self.scale**3:
+            columns = _constant(2)
+        *at, column = (axis.text for axis in _axes((*rows, columns)))
+        extents, element = [depth], f"{main.name}[{', '.join([*at, 'r'])}]"
+        if rows and self.dice.one_in(3):
+            extents.append(_constant(3))
+            row = f"{at[-1]} + q - 1"
+            shifted = f"{main.name}[{', '.join([*at[:-1], row, 'r'])}]"
+            element = f"te.if_then_else(({row} >= 0) & ({row} < {rows[-1]}), {shifted}, 0)"
+        names = list("rq"[: len(extents)])
+        order = self.dice.shuffled(list(zip([*names, column], [*extents, columns], strict=True)))
+        weights = self._input(tuple(size for _, size in order), main.dtype)
+        left = limited(Term(element, main.dtype, main.bound))
+        axes = [f"({n} := te.reduce_axis((0, {e})))" for n, e in zip(names, extents, strict=True)]
+        term = f"{left} * {weights.name}[{', '.join(name for name, _ in order)}]"
+        result = Term(term, main.dtype, left.bound * weights.bound * _count(extents))
+        body = f"te.sum(axis=[{', '.join(axes)}], expr={term})"
+        return self._compute((*rows, columns), [result], body)
+
     def _reduction(self, main: Source, shape: Shape) -> list[Source]:
-        extents = []
+        extents: list[Size] = []
+        most = _MOST_TERMS * self.scale**2
         for _ in range(self.dice.pick([1, 1, 2])):
-            if shape and (self.dice.one_in(2) or _count([*shape, *extents]) * 3 > _MOST_TERMS):
+            if shape and (self.dice.one_in(2) or _count([*shape, *extents]) * 3 > most):
                 shape, extent = shape[:-1], shape[-1]
             else:
-                room = _MOST_TERMS // _count([*shape, *extents])
+                room = most // _count([*shape, *extents])
                 extent = size if (size := self._size()).value <= room else _constant(3)
-            extents.append(extent)
+            extents.append(extent if _count([*extents, extent]) < SMALL**2 else _constant(3))
         return self._reduced(main, shape, extents, self._dtype())
 
     def _reduced(self, main: Source, shape: Shape, extents: list[Size], dtype: str) -> list[Source]:
@@ -250,6 +279,10 @@ class _Writer:
         mirrored = [f"{axis.extent} - 1 - {axis}" for axis in axes]
         header = f"with {', '.join(loops)}:\n        " if loops else ""
         store = f"outs[0][{parenthesised(axes)}] = ins[0][{parenthesised(mirrored)}]"
+        if self.dice.one_in(3):
+            flip = "lambda x, y: np.copyto(y, np.flip(x))"
+            self.program.run(f"rc.register_func('programs.flip', {flip}, override=True)")
+            header, store = "", "te.loops.call_packed('programs.flip', ins[0], outs[0])"
         self.program.run(f"def {function}(ins, outs):\n    {header}{store}")
         shape = parenthesised(main.shape)
         call = f"te.extern([{shape}], [{main.name}], {function}, NAME, reference=np.flip)"
@@ -262,8 +295,8 @@ class _Writer:
         outputs = [*(name for name in earlier if self.dice.one_in(6)), last]
         needed = dependency_order([names[last].op])
         roots = [name for name in outputs if name == last or names[name].op not in needed]
-        shapes = [s.shape for s in self.sources if s.name in (*self.values, *outputs)]
-        implied = {size.text for shape in shapes for size in shape}
+        tensors = [names[name] for name in (*self.values, *outputs) if name[0] != "n"]
+        implied = {str(size) for tensor in tensors for size in tensor.shape}
         args = [*(name for name in self.values if name not in implied), *outputs]
         self.program.run(f"args = [{', '.join(args)}]")
         self.program.run(f"inputs = {{{', '.join(f'{k}: {v}' for k, v in self.values.items())}}}")

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from refcomp.conformance.programs.script import Dice
 from refcomp.conformance.programs.subscripts import Index, Size, confined, random_index
-from refcomp.ir.dtypes import is_float, is_integer
+from refcomp.ir.dtypes import is_float, is_integer, is_unsigned
 
 DTYPES = (
     *("int32", "float32") * 5,
@@ -15,6 +17,7 @@ DTYPES = (
     *("int4", "uint4", "float8_e4m3fn", "float8_e5m2"),
 )
 SMALL = 64  # a sum of a few thousand products of two such numbers is exact in float32
+_MOST_LISTED = 100  # elements that a script spells out
 
 
 class Term(NamedTuple):
@@ -37,6 +40,20 @@ class Source(NamedTuple):
     bound: int = 8
     fixed: tuple[str, ...] = ()
     is_table: bool = False  # an input whose elements are from 0 to 2, fit to be subscripts
+
+
+def random_array(dice: Dice, shape: tuple[int, ...], dtype: str, is_table: bool) -> str:
+    """The text of an array of small whole numbers. Now and then a float is not finite."""
+    least = 0 if is_table or dtype == "bool" or is_unsigned(dtype) else -7
+    stop = 3 if is_table else 2 if dtype == "bool" else 8
+    seed = dice.between(0, 999)
+    numbers = np.random.default_rng(seed).integers(least, stop, shape)
+    if numbers.size > _MOST_LISTED:
+        return f"np.random.default_rng({seed}).integers({least}, {stop}, {shape}).astype({dtype!r})"
+    elements = [str(number) for number in numbers.flat]
+    if elements and is_float(dtype) and dice.one_in(6):
+        elements[dice.between(0, len(elements) - 1)] = dice.pick(["nan", "inf", "-inf"])
+    return f"np.array([{', '.join(elements)}], {dtype!r}).reshape({shape})"
 
 
 def limited(term: Term, limit: int = SMALL) -> Term:
@@ -119,7 +136,9 @@ class Scope:
         if not is_float(a.dtype):
             forms += ["({a} ^ {b})", "({a} | ~{b})"]
         if is_integer(a.dtype):
-            forms += ["({a} // {b})", "te.truncmod({a}, {b})", "({a} << {b})"]
+            forms += ["({a} // {b})", "te.truncmod({a}, {b})", "({a} << {b})", "(-{a} >> {b})"]
+        if is_float(a.dtype):
+            forms += ["(te.round({a} / 2) + {b})", "(te.floor({a} / 4) - te.abs({b}))"]
         if a.dtype != "bool":
             forms[:0] = ["({a} + {b})", "({a} - {b})", "({a} * {b})", "({a} * 2 + {b})"] * 2
         form = self.dice.pick(forms)

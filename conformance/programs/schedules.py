@@ -26,6 +26,8 @@ def random_schedule(random: Random, program: Program) -> Program:
             scheduler.transform(name)
         for _ in range(dice.pick([0, 1, 1, 2])):
             scheduler.mark(name)
+        if dice.one_in(8):
+            scheduler.prefetch(name)
         scheduler.place(name)
     if dice.one_in(8):  # out of the usual order
         afterthoughts: list[Callable[[str], None]]
@@ -38,10 +40,7 @@ class _Scheduler:
     """Each method takes the script's name for a tensor, and schedules its stage."""
 
     def __init__(self, dice: Dice, basis: Program) -> None:
-        self.dice, self.program = dice, Program(basis)
-        while not (creation := self.program.lines.pop()).startswith("s = "):
-            pass
-        self.program.run(creation)
+        self.dice, self.program = dice, basis.rescheduled("te.create_schedule")
         self.schedule = self.program.schedule
         tensors = {k: v for k, v in basis.names.items() if isinstance(v, te.Tensor)}
         self.names = {tensor.op: name for name, tensor in tensors.items()}
@@ -121,6 +120,12 @@ class _Scheduler:
         loops = [loop for loop, axis in pairs if not fixed or isinstance(axis.extent, Const)]
         if loops:
             self._method(name, primitive, self.dice.pick([*loops, loops[-1 if fixed else 0]]))
+
+    def prefetch(self, name: str) -> None:
+        loops, count = self._loops(name), len(self._stage(name).op.input_tensors)
+        if loops and count:
+            tensor = f"s[{name}].op.input_tensors[{self.dice.between(0, count - 1)}]"
+            self._method(name, "prefetch", tensor, self.dice.pick(loops), self.dice.between(1, 2))
 
     def place(self, name: str) -> None:
         match self.dice.between(0, 9):

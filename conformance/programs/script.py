@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+import refcomp
 from refcomp import te
 from refcomp.lowering.arguments import is_output
 
@@ -28,7 +29,7 @@ class Program:
 
     def __init__(self, basis: "Program | None" = None) -> None:
         self.lines: list[str] = list(basis.lines) if basis else []
-        start = {"np": np, "inf": np.inf, "nan": np.nan, "te": te}
+        start = {"np": np, "inf": np.inf, "nan": np.nan, "rc": refcomp, "te": te}
         self.names: dict[str, Any] = dict(basis.names) if basis else start
         self.primitives: list[str] = []  # those that the schedule calls, in order
 
@@ -51,6 +52,14 @@ class Program:
     def inputs(self) -> dict[Any, Any]:
         """An array for each placeholder and a number for each variable, as `rc.evaluate` takes."""
         return self.names["inputs"]
+
+    def rescheduled(self, function: str) -> "Program":
+        """A copy whose schedule is made afresh by `function`, such as "rc.auto_schedule"."""
+        copy = Program(self)
+        while not (creation := copy.lines.pop()).startswith("s = "):
+            pass
+        copy.run(f"s = {function}({creation.partition('(')[2]}")
+        return copy
 
     def run(self, code: str) -> None:
         """Execute `code`, and add it to the script unless it raises."""

@@ -223,7 +223,7 @@ def format_function(function: Function) -> str:
     """A whole function, with its signature."""
     printer = _Printer()
     params = ", ".join(
-        f"{printer.names[p]}: {printer.typed(p) if isinstance(p, Buffer) else p.dtype}"
+        f"{printer.names[p]}: {printer.typed(p) if isinstance(p, Buffer) else p.declared}"
         for p in function.params
     )
     head = f"def {Names().fresh(function.name)}({params}):"

@@ -55,7 +55,7 @@ def interpreted(program, function):
 
 
 def assert_agrees(program, ways, expected=None):
-    """`ways` are some of "lowered", "prepared", "unjitted" and "numba"."""
+    """`ways` are some of "lowered", "prepared", "unjitted" and "numba". Returns the loop IR."""
     if expected is None:
         expected = rc.evaluate(program.outputs, program.inputs)
     function = rc.lower(program.schedule, program.args)
@@ -67,3 +67,4 @@ def assert_agrees(program, ways, expected=None):
         calls |= {"unjitted": module.unjitted, "numba": module}
     for way in ways:
         assert_computes(program, expected, calls[way], way)
+    return function

@@ -12,7 +12,7 @@ from refcomp.ir.statements import LoopKind
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
 from refcomp.te.recurrence import ScanOp
-from refcomp.te.schedule.relations import Relation
+from refcomp.te.schedule.relations import Relation, pass_extents_down
 from refcomp.te.tensor import Operation, Tensor
 
 
@@ -103,3 +103,20 @@ def trip_count(axis: IterVar) -> Node:
     if axis.kind != "reduce":
         return axis.extent
     return simplify(Call("max", axis.extent, ZERO), Facts())
+
+
+def premature_loop(plan: Plan) -> tuple[IterVar, IterVar] | None:
+    """A loop whose extent depends on an axis that has no value there yet, and that axis."""
+    roots = root_axes(plan.op)
+    if all(other.symbol not in axis.extent.vars for axis in roots for other in roots):
+        return None
+    extents = pass_extents_down(plan.relations, {axis: trip_count(axis) for axis in roots})
+    decided = {leaf: position for position, leaf in enumerate(plan.leaves)}
+    for relation in reversed(plan.relations):
+        last = max(decided[result] for result in relation.results)
+        decided.update(dict.fromkeys(relation.sources, last))
+    for position, leaf in enumerate(plan.leaves):
+        for axis in roots:
+            if axis.symbol in extents[leaf].vars and decided[axis] >= position:
+                return leaf, axis
+    return None

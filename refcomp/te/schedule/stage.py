@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,7 +16,7 @@ from refcomp.ir.origin import caller
 from refcomp.ir.statements import LoopKind
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
-from refcomp.te.schedule.plans import Attachment, Lookahead, Mark, Plan
+from refcomp.te.schedule.plans import Attachment, Lookahead, Mark, Plan, premature_loop
 from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
 from refcomp.te.schedule.sites import describe_sites
 from refcomp.te.tensor import Operation, Tensor
@@ -69,9 +71,10 @@ class Stage:
         """Split two loops, and order them as (x.outer, y.outer, x.inner, y.inner)."""
         self._positions((x_parent, y_parent), "tile")
         x_factor, y_factor = self._count(x_factor), self._count(y_factor)
-        x_outer, x_inner = self.split(x_parent, x_factor)
-        y_outer, y_inner = self.split(y_parent, y_factor)
-        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        with self._rearranging("tile"):
+            x_outer, x_inner = self.split(x_parent, x_factor)
+            y_outer, y_inner = self.split(y_parent, y_factor)
+            self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
     def fuse(self, *axes: IterVar) -> IterVar:
@@ -82,12 +85,13 @@ class Stage:
                 "fuse", f"it takes adjacent loops, of {self._loop_names()}; reorder them first"
             )
         fused, *others = self.plan.leaves[positions[0] : positions[-1] + 1]
-        for inner in others:
-            outer, kind = fused, fused.kind if fused.kind == inner.kind else "mixed"
-            extent = (polynomial(outer.extent) * inner.extent).node()
-            fused = IterVar(f"{outer.name}.{inner.name}.fused", kind, extent)
-            description = f"fuse({outer.name}, {inner.name})"
-            self._relate(description, positions[0], Fuse(outer, inner, fused))
+        with self._rearranging("fuse"):
+            for inner in others:
+                outer, kind = fused, fused.kind if fused.kind == inner.kind else "mixed"
+                extent = (polynomial(outer.extent) * inner.extent).node()
+                fused = IterVar(f"{outer.name}.{inner.name}.fused", kind, extent)
+                description = f"fuse({outer.name}, {inner.name})"
+                self._relate(description, positions[0], Fuse(outer, inner, fused))
         return fused
 
     def reorder(self, *axes: IterVar) -> None:
@@ -95,7 +99,8 @@ class Stage:
         leaves = list(self.plan.leaves)
         for position, axis in zip(sorted(self._positions(axes, "reorder")), axes, strict=True):
             leaves[position] = axis
-        self.change(f"reorder({', '.join(axis.name for axis in axes)})", leaves=tuple(leaves))
+        with self._rearranging("reorder"):
+            self.change(f"reorder({', '.join(axis.name for axis in axes)})", leaves=tuple(leaves))
 
     def vectorize(self, var: IterVar) -> None:
         """Run the iterations of a loop of constant extent in the lanes of vectors."""
@@ -180,6 +185,21 @@ class Stage:
             why += f" (the operation was replaced: see s[{self.origin_op.name}].op)"
         name = axis.name if isinstance(axis, IterVar) else repr(axis)
         self.refuse(primitive, f"{name} {why}. The loops are {self._loop_names()}")
+
+    @contextmanager
+    def _rearranging(self, primitive: str) -> Iterator[None]:
+        """Checks the order of the loops afterwards. A call that is refused changes nothing."""
+        schedule, before, steps = self._schedule, self.plan, len(self._schedule.steps)
+        try:
+            yield
+            if found := premature_loop(self.plan):
+                loop, axis = (part.name for part in found)
+                reason = f"the extent of {loop} would depend on {axis}, which must be outside it"
+                self.refuse(primitive, reason)
+        except ScheduleError:
+            schedule.plans[self.origin_op] = before
+            del schedule.steps[steps:]
+            raise
 
     def _loop_names(self) -> str:
         return ", ".join(leaf.name for leaf in self.plan.leaves) or "none"
