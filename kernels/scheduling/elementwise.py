@@ -1,9 +1,8 @@
 """Schedules a stage with no reduction: vectors along its last axis, threads over its first."""
 
-from refcomp.ir.nodes import Call, Const, Select
-from refcomp.ir.traversal import walk
 from refcomp.kernels.scheduling.accesses import Accesses
 from refcomp.kernels.scheduling.frames import Frame, ceildiv
+from refcomp.kernels.scheduling.inlining import selectors
 from refcomp.lowering.passes.vectorize import MOST_LANES
 from refcomp.te import IterVar
 
@@ -23,22 +22,12 @@ def even_width(accesses: Accesses, axis: IterVar, size: int, usual: int) -> int 
     return None
 
 
-def _selectors(accesses: Accesses) -> list[IterVar]:
-    """The short axes whose value picks a formula. Unrolled, they leave no conditional."""
-    tests = [node.condition for node in walk(*accesses.terms) if isinstance(node, Select)]
-    picked = {
-        test.args[0]
-        for test in tests
-        if isinstance(test, Call) and test.op == "eq" and isinstance(test.args[1], Const)
-    }
-    return [a for a in accesses.spatial[:-1] if a.symbol in picked and accesses.sizes[a] <= 8][-1:]
-
-
 def schedule_elementwise(frame: Frame) -> None:
     accesses, stage = frame.accesses, frame.stage
     if not frame.axes:
         return
-    lanes, unrolled = frame.machine.lanes(accesses), _selectors(accesses)
+    lanes, picking = frame.machine.lanes(accesses), selectors(accesses.op)
+    unrolled = [a for a in frame.axes[:-1] if any(a is axis for axis in picking)][-1:]
     *outer, last = [axis for axis in frame.axes if all(axis is not u for u in unrolled)]
     run = [last]
     is_whole = len(frame.axes) == sum(accesses.sizes[a] != 1 for a in accesses.op.axis)

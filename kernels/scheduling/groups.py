@@ -121,7 +121,7 @@ def _unit(
         uses = {(reader, load.indices) for reader, load in reads[source]}
         if op.reduction or not stages[source].op.reduction or source in shared or len(uses) != 1:
             continue
-        if (own := _same_elements(op, stages[source].op, uses.pop()[1])) is not None:
+        if (own := same_elements(op, stages[source].op, uses.pop()[1])) is not None:
             unit.anchor, unit.own = source, own
             break
     reduction = stages[unit.anchor or key]
@@ -130,7 +130,7 @@ def _unit(
     return unit
 
 
-def _same_elements(
+def same_elements(
     reader: ComputeOp, source: ComputeOp, indices: tuple[Node, ...]
 ) -> dict[IterVar, IterVar] | None:
     """The axis of `source` for each of `reader`, if each element reads one of its own."""

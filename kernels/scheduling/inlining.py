@@ -10,10 +10,10 @@ from functools import cache
 
 from refcomp.ir.algebra import simplify
 from refcomp.ir.dtypes import INDEX
-from refcomp.ir.nodes import Const, Load, Node, Select
+from refcomp.ir.nodes import Call, Const, Load, Node, Select
 from refcomp.ir.traversal import loads, substitute, walk
 from refcomp.kernels.scheduling.accesses import facts_of, offset_of, slope, volume
-from refcomp.te import ComputeOp, Operation
+from refcomp.te import ComputeOp, IterVar, Operation
 
 _LARGEST_BODY = 400  # nodes; past this a stage takes longer to compile than fusing it saves
 _MOST_READS = 16  # of a view
@@ -70,6 +70,17 @@ def _is_windowed(op: ComputeOp, operands: Sequence[Load]) -> bool:
     )
 
 
+def selectors(op: ComputeOp) -> list[IterVar]:
+    """The short axes whose value picks a formula. Unrolled, they leave no conditional."""
+    tests = [node.condition for node in walk(*op.values) if isinstance(node, Select)]
+    picked = {
+        test.args[0]
+        for test in tests
+        if isinstance(test, Call) and test.op == "eq" and isinstance(test.args[1], Const)
+    }
+    return [a for a in op.axis[:-1] if a.symbol in picked and 1 < volume([a.extent]) <= 8]
+
+
 def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> set[Operation]:
     """Which of `order`, producers first, to inline. None of `kept` is."""
     needed = set(kept)
@@ -91,6 +102,8 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
     def is_worth_it(op: ComputeOp, mine: Collection[Use], size: int) -> bool:
         if len(mine) > _MOST_READS or any(sizes[r] + size > _LARGEST_BODY for r, _ in mine):
             return False
+        if selectors(op) and not is_view(op):
+            return False  # its own loops can be unrolled, and its reader's may not be
         visits = sum(volume(a.extent for a in (*r.axis, *r.reduce_axis)) for r, _ in mine)
         if len(mine) == 1 and visits <= volume(op.output(0).extents):
             return not any(contracts(reader) for reader, _ in mine) or _is_plain(op)

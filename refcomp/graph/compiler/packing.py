@@ -1,0 +1,95 @@
+"""Lays out each constant operand in the order in which its kernel will read it.
+
+For a tile 64 columns wide,   W[o, c, y, x]   becomes   P[o // 64, y, x, c, o % 64]
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from refcomp import te
+from refcomp.graph.compiler.rebuilding import rebuild, simplified
+from refcomp.ir.algebra import polynomial
+from refcomp.ir.nodes import Call, Const, Load, Node, Select
+from refcomp.ir.traversal import replace_loads, walk
+from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.contractions import term_order
+from refcomp.kernels.scheduling.frames import Machine, ceildiv
+from refcomp.kernels.scheduling.groups import best_tiles
+from refcomp.runtime.memory import aligned_empty
+from refcomp.te import ComputeOp, IterVar, Operation, Tensor
+from refcomp.te.tensor import ConstantOp
+
+
+def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDArray[Any] | None:
+    """What a load of a constant gives as `axes` run, as a view; None if its steps are uneven."""
+    if not isinstance(load.source.op, ConstantOp) or not all(accesses.sizes.values()):
+        return None
+    offset, value = polynomial(accesses.offsets[load]), load.source.op.value
+    steps = [offset.terms.get((axis.symbol,), 0) for axis in axes]
+    is_linear = offset.terms.keys() <= {(), *((axis.symbol,) for axis in axes)}
+    low, high = accesses.facts.interval(offset)
+    if not is_linear or low < 0 or high >= value.size or accesses.is_ragged:
+        return None
+    if not all(isinstance(axis.start, Const) and axis.start.value == 0 for axis in axes):
+        return None
+    raw = value.reshape(-1).view(f"u{value.itemsize}")[offset.constant :]
+    shape, strides = [accesses.sizes[axis] for axis in axes], [s * value.itemsize for s in steps]
+    return as_strided(raw, shape, strides, writeable=False).view(value.dtype)
+
+
+def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) -> list[Tensor]:
+    packed: dict[Hashable, Tensor] = {}  # layers that share weights share the copy too
+
+    def repacked(load: Load, accesses: Accesses, axes: Sequence[IterVar], width: int) -> Node:
+        """`axes` are the batch, the column and the terms; the column is cut into panels."""
+        axes = [axis for axis in axes if axis.symbol in load.vars]
+        if (elements := elements_of(load, accesses, axes)) is None:
+            return load
+        position = sum(axis.kind == "spatial" for axis in axes) - 1
+        key = load.source, elements.ctypes.data, elements.shape, elements.strides, position, width
+        if key not in packed:
+            packed[key] = te.constant(_in_panels(elements, position, width), load.source.name)
+        indices: list[Node] = [axis.symbol for axis in axes]
+        panel, lane = (Call(op, indices[position], Const(width)) for op in ("floordiv", "floormod"))
+        return Load(packed[key], [*indices[:position], panel, *indices[position + 1 :], lane])
+
+    def rule(_: Operation, op: Operation) -> Operation:
+        if not isinstance(op, ComputeOp) or not any(_is_matrix(t) for t in op.input_tensors):
+            return op
+        accesses, changes = Accesses(op), {}
+        if tiles := best_tiles(accesses, machine, may_lay_out=True):
+            tile = tiles[0]
+            batch = [axis for axis in op.axis if axis is not tile.column]
+            terms = term_order(accesses, tile, may_reorder=not strict)
+            axes = [*batch, tile.column, *terms]
+            changes[tile.vector] = repacked(tile.vector, accesses, axes, tile.width)
+        elif accesses.spatial and not any(isinstance(n, Select) for n in walk(*op.values)):
+            last = accesses.spatial[-1]
+            axes = [*(axis for axis in op.axis if axis is not last), last, *op.reduce_axis]
+            for load in accesses.loads:
+                if load is not accesses.largest() and (accesses.stride(load, last) or 0) > 1:
+                    changes[load] = repacked(load, accesses, axes, accesses.sizes[last])
+        op = simplified(op, lambda node: node)  # so that its loads are those of `accesses`
+        return simplified(op, lambda node: replace_loads(node, lambda x: changes.get(x, x)))
+
+    return rebuild(outputs, rule)
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, ConstantOp) and sum(n > 1 for n in tensor.op.value.shape) > 1
+
+
+def _in_panels(elements: NDArray[Any], position: int, width: int) -> NDArray[Any]:
+    """A panel at a time, so that a transposing copy stays in the cache."""
+    shape = list(elements.shape)
+    shape[position] = ceildiv(shape[position], width)
+    result = aligned_empty((*shape, width), elements.dtype)
+    columns, panels = np.moveaxis(elements, position, -1), np.moveaxis(result, position, 0)
+    for number, panel in enumerate(panels):
+        part = columns[..., number * width : (number + 1) * width]
+        panel[..., : part.shape[-1]], panel[..., part.shape[-1] :] = part, 0
+    return result

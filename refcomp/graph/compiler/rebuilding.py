@@ -1,0 +1,113 @@
+"""The one rewrite over a graph of tensor expressions, which every graph pass uses.
+
+A pass gives, for an operation, another with results of the same shapes. To store a result in a
+new form, it gives a `dissolving` view of that form: the view is expanded into its readers.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+from refcomp.ir.algebra import simplify
+from refcomp.ir.nodes import Const, Load, Node
+from refcomp.ir.traversal import redirect
+from refcomp.kernels.scheduling.accesses import facts_of
+from refcomp.lowering.inlining import Inliner
+from refcomp.te import ComputeOp, ExternOp, IterVar, Operation, ScanOp, Tensor
+from refcomp.te.tensor import dependency_order
+
+# Takes an operation as it was, and the same reading the new graph.
+Rule = Callable[[Operation, Operation], Operation]
+_DISSOLVING = "dissolving"
+
+
+def operations(outputs: Sequence[Tensor]) -> list[Operation]:
+    """All that `outputs` need, producers first."""
+    return dependency_order(tensor.op for tensor in outputs)
+
+
+def readers_of(order: Sequence[Operation]) -> Mapping[Operation, list[Operation]]:
+    readers = defaultdict(list)
+    for op in order:
+        for source in dict.fromkeys(tensor.op for tensor in op.input_tensors):
+            readers[source].append(op)
+    return readers
+
+
+def recurrent(order: Sequence[Operation]) -> set[Operation]:
+    """The steps of scans. Their first axis is time, and they must stay computations."""
+    scans = [op for op in order if isinstance(op, ScanOp)]
+    return {op for scan in scans for op in (*scan.cell, *(t.op for t in scan.update))}
+
+
+def nodes_of(op: Operation) -> tuple[str, ...]:
+    """The nodes of the model whose work `op` does."""
+    return op.attrs.get("nodes") or ((op.attrs["node"],) if "node" in op.attrs else ())
+
+
+def define(
+    name: str, extents: Sequence[int | Node], element: Callable[..., Node], like: Operation
+) -> Tensor:
+    """A stage that does part of the work of `like`. `element` takes and gives bare nodes."""
+    axes = [
+        IterVar(f"i{n}", "spatial", Const(extent) if isinstance(extent, int) else extent)
+        for n, extent in enumerate(extents)
+    ]
+    value = element(*(axis.symbol for axis in axes))
+    return ComputeOp(name, axes, [value], attrs=like.attrs).output(0)
+
+
+def view_of(stored: Operation, like: ComputeOp, indices: Sequence[Node]) -> ComputeOp:
+    """`like`, as the elements of `stored` at `indices`, which are in terms of its axes."""
+    values = [Load(tensor, indices) for tensor in stored.outputs]
+    return ComputeOp(like.name, like.axis, values, attrs=like.attrs)
+
+
+def dissolving(op: ComputeOp) -> ComputeOp:
+    """`op`, to be expanded into each computation that reads it."""
+    return ComputeOp(op.name, op.axis, op.values, tag=_DISSOLVING, attrs=op.attrs)
+
+
+def simplified(op: ComputeOp, change: Callable[[Node], Node]) -> ComputeOp:
+    """`op` with `change` applied, and its subscripts simplified within the ranges of its axes."""
+    if not all(isinstance(axis.extent, Const) for axis in op.reduce_axis):
+        return op.rewritten(change)  # an empty range would be taken for a fact
+    facts = facts_of(op)
+    return op.rewritten(lambda node: simplify(change(node), facts))
+
+
+def reading(op: Operation, sources: Mapping[Tensor, Tensor]) -> Operation:
+    """`op` on other tensors."""
+    if all(sources.get(tensor, tensor) is tensor for tensor in op.input_tensors):
+        return op
+    if isinstance(op, ComputeOp):
+        return op.rewritten(lambda node: redirect(node, sources))
+    if isinstance(op, ExternOp):
+        return op.reading([sources.get(tensor, tensor) for tensor in op.input_tensors])
+    assert isinstance(op, ScanOp)
+    parts = (op.init, op.update, op.state_placeholder)
+    init, update, states = ([sources.get(tensor, tensor) for tensor in part] for part in parts)
+    return ScanOp(op.name, init, update, states, op.tag, op.attrs)
+
+
+def rebuild(outputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
+    """The graph with each operation passed through `rule`, producers first."""
+    new: dict[Tensor, Tensor] = {}
+    dissolved: dict[Operation, ComputeOp] = {}
+    inliner = Inliner(dissolved)
+
+    def expanded(node: Node) -> Node:
+        inliner.growth = 0
+        return inliner.expand(node) or node
+
+    for old in operations(outputs):
+        op = reading(old, new)
+        absorbed = [tensor.op for tensor in op.input_tensors if tensor.op in dissolved]
+        if absorbed and isinstance(op, ComputeOp):
+            nodes = [node for part in (*absorbed, op) for node in nodes_of(part)]
+            op = simplified(op, expanded)
+            op.attrs["nodes"] = tuple(dict.fromkeys(nodes))
+        op = rule(old, op)
+        if isinstance(op, ComputeOp) and op.tag == _DISSOLVING:
+            op.tag, dissolved[op] = "", op  # where it is an output, it stays as a plain stage
+        new.update(zip(old.outputs, op.outputs, strict=True))
+    return [new[tensor] for tensor in outputs]
