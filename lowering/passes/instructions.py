@@ -9,7 +9,9 @@ from refcomp.ir.statements import Function, map_expressions
 from refcomp.ir.traversal import rewrite
 
 
-def _everywhere(function: Function, rule: Callable[[Node], Node]) -> Function:
+def rewrite_floats(function: Function, rule: Callable[[Node], Node]) -> Function:
+    """`function` with each float32 and float64 expression passed through `rule`."""
+
     def on_floats(node: Node) -> Node:
         return rule(node) if node.dtype in ("float32", "float64") else node
 
@@ -25,7 +27,7 @@ def fuse_multiply_add(function: Function) -> Function:
                 return Call("fma", a, b, c)
         return node
 
-    return _everywhere(function, rule)
+    return rewrite_floats(function, rule)
 
 
 def select_against_constants(function: Function) -> Function:
@@ -40,4 +42,4 @@ def select_against_constants(function: Function) -> Function:
                     )
         return node
 
-    return _everywhere(function, rule)
+    return rewrite_floats(function, rule)
