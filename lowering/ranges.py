@@ -19,7 +19,7 @@ from refcomp.ir.statements import Assert
 from refcomp.ir.traversal import loads, substitute
 from refcomp.lowering.subscripts import Doubt, check_statements, doubts, own_extents, with_checks
 from refcomp.te import ComputeOp, ExternOp, Operation, ScanOp
-from refcomp.te.schedule.plans import Plan, Plans
+from refcomp.te.schedule.plans import Plan, Plans, root_axes
 
 Domain = list[tuple[Var, Node, Node]]  # each axis with its start and stop, outermost first
 _CORNERS = 64
@@ -55,13 +55,17 @@ def check_ranges(plans: Plans, facts: Facts) -> tuple[dict[Operation, Plan], lis
             op = ExternOp(op.name, op.input_tensors, *buffers, statements, op.reference)
             checked[key] = replace(plan, op=op)
         elif isinstance(op, ComputeOp) and plan.definition in unsafe:
-            checked[key] = _with_checks(plan, op, facts)
+            checked[key] = _with_checks(plan, op, scans.get(plan.definition), facts)
     return checked, [Assert(condition, message) for condition, message in assertions.items()]
 
 
-def _domain(op: ComputeOp) -> Domain:
+def _domain(op: ComputeOp, scan: ScanOp | None) -> Domain:
+    """In a step of `scan`, time starts after the rows that are given."""
+    starts = {a: scan.scan_axis.start for m in scan.cell for a in root_axes(m)[:1]} if scan else {}
     axes = (*op.axis, *op.reduce_axis)
-    return [(a.symbol, a.start, (polynomial(a.start) + a.extent).node()) for a in axes]
+    return [
+        (a.symbol, starts.get(a, a.start), (polynomial(a.start) + a.extent).node()) for a in axes
+    ]
 
 
 def _inside(domain: Domain, facts: Facts) -> Facts:
@@ -87,7 +91,7 @@ def _evaluations(op: ComputeOp, domain: Domain) -> Iterable[tuple[Node, Domain]]
 
 
 def _doubts(op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Iterable[tuple[Doubt, Domain]]:
-    whole = _domain(op)
+    whole = _domain(op, scan)
     if scan:
         _check_recurrence(op, scan, whole, facts)
     for node, domain in _evaluations(op, whole):
@@ -96,12 +100,11 @@ def _doubts(op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Iterable[tuple[
 
 
 def _check_recurrence(op: ComputeOp, scan: ScanOp, domain: Domain, facts: Facts) -> None:
-    """Narrow `domain` to the steps of the scan, each of which may read only finished rows."""
+    """Each step of a scan may read only finished rows."""
     rule = f"{op.origin}: {op.name} is a step of the scan {scan.name}, so"
     if not op.axis or op.axis[0].extent is not scan.outputs[0].extents[0]:
         raise ExprError(f"{rule} its first axis must be time, as the state's is")
     now = op.axis[0].symbol
-    domain[0] = now, scan.scan_axis.start, domain[0][2]
     for load in loads(*op.expressions):
         if load.source.op in scan.cell and simplify(load.indices[0], Facts()) is not now:
             raise ExprError(f"{rule} it can read only the current row of {load.source.name}")
@@ -182,13 +185,13 @@ def _corner_values(
             yield simplify(substitute(index, point), facts)
 
 
-def _with_checks(plan: Plan, op: ComputeOp, facts: Facts) -> Plan:
+def _with_checks(plan: Plan, op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Plan:
     """`plan` with a check on each doubtful subscript of its present operation."""
     assert plan.definition
     name = plan.definition.attrs.get("node", plan.definition.name)
     checked: dict[Node, Node] = {}
     # An expression that serves twice keeps the checks of the use with the fewest facts.
-    for node, domain in sorted(_evaluations(op, _domain(op)), key=lambda pair: -len(pair[1])):
+    for node, domain in sorted(_evaluations(op, _domain(op, scan)), key=lambda pair: -len(pair[1])):
         checked[node] = with_checks(node, _inside(domain, facts), name)
         if op.reduction and isinstance(node, Select) and node.if_false is op.reduction.where:
             checked.setdefault(node.if_true, checked[node].args[1])

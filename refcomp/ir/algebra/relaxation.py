@@ -87,6 +87,8 @@ class Relaxation:
                     return self._apply(op, low, m), self._apply(op, high, m)
                 if m.vars:
                     return Polynomial(), self._apply("max", polynomial(m) - 1, Polynomial())
+            case Checked(index) if not index.reads:
+                return self._of_sum(index)
             case Checked(_, extent):
                 return Polynomial(), self._of_sum(extent)[1] - 1
         return self._numeric(atom)
