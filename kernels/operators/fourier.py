@@ -135,6 +135,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
+    if signal.ndim == 2:  # as PyTorch exports a real signal
+        signal = reshaped(signal, (*shape_of(signal), 1))
     check_rank(signal, "the signal", 3)
     (batch, samples, parts), step = shape_of(signal), integer(frame_step, "frame_step", least=1)
     if frame_length is None:

@@ -1,6 +1,7 @@
 """How each node gets its meaning, and one report of all that has none."""
 
 import inspect
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -11,29 +12,31 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from refcomp.errors import FormatError, UnsupportedError
+from refcomp.errors import ExprError, FormatError, UnsupportedError
 from refcomp.graph.functions import body_version
 from refcomp.graph.ir import Graph, Network, Node, ValueType
 from refcomp.graph.schemas import newest_opset, schema_of
-from refcomp.graph.values import Value
+from refcomp.graph.values import Value, tensors_in
 from refcomp.ir import dtypes
 from refcomp.kernels import registry
+from refcomp.te.tensor import Tensor
 
 CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
-DOMAINS = ("", "ai.onnx.preview", "ai.onnx.preview.training")
+DOMAINS = registry.STANDARD_DOMAINS
 # Its function body draws random numbers.
 _RANDOM_FUNCTIONS = ("Bernoulli",)
 
 
-def has_usable_body(schema: OpSchema) -> bool:
+def has_usable_body(schema: OpSchema | None) -> bool:
     """Whether the standard defines the operator by a graph that refcomp can run."""
-    has_body = body_version(schema, schema.since_version) is not None
-    return has_body and schema.name not in _RANDOM_FUNCTIONS
+    if schema is None or schema.name in _RANDOM_FUNCTIONS:
+        return False
+    return body_version(schema, schema.since_version) is not None
 
 
 def definition_of(node: Node) -> registry.Definition | None:
     """The tensor expression of a node's operator, if it has one."""
-    return registry.find(node.op_type, node.opset) if node.domain in DOMAINS else None
+    return registry.find(node.op_type, node.opset, node.domain)
 
 
 @cache
@@ -53,8 +56,14 @@ def apply_definition(
     attributes = {k: list(v) if isinstance(v, tuple) else v for k, v in node.attributes.items()}
     if "num_outputs" in keywords:
         attributes.setdefault("num_outputs", len(node.outputs))
+    if "seed" in keywords:
+        attributes.setdefault("seed", zlib.crc32(repr(node.outputs).encode()))
     results = definition.function(*operands, *[None] * (required - len(operands)), **attributes)
-    return results if isinstance(results, tuple) else (results,)
+    results = results if isinstance(results, tuple) else (results,)
+    for result in tensors_in(results):
+        if not isinstance(result, Tensor):
+            raise ExprError(f"its definition must return tensors, not {type(result).__name__}")
+    return results
 
 
 def _type_obstacle(declared: ValueType | None) -> str | None:
@@ -74,12 +83,13 @@ def _array_obstacle(array: Any) -> str | None:
 
 
 def _node_obstacle(node: Node) -> str | None:
-    if node.domain not in DOMAINS:
-        return f"the domain {node.domain} is not supported"
-    if node.opset > newest_opset(node.domain):
+    if node.domain in DOMAINS and node.opset > newest_opset(node.domain):
         return f"the installed onnx {onnx.__version__} ends at opset {newest_opset(node.domain)}"
     schema, definition = schema_of(node), definition_of(node)
-    if schema is None:
+    if definition is None and node.domain not in DOMAINS:
+        return "the operator is not implemented; refcomp.kernels.operator can define it"
+    # A definition may serve from an opset before the operator's first.
+    if schema is None and (definition is None or onnx.defs.has(node.op_type, node.domain)):
         return "ONNX has no such operator at that opset"
     if definition is None:
         usable = node.op_type in CONTROL_FLOW or has_usable_body(schema)

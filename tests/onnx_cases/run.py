@@ -18,7 +18,7 @@ import numpy as np
 from refcomp import UnsupportedError, backend
 from refcomp.ir import dtypes
 from tests.onnx_cases import store
-from tests.onnx_cases.expected_failures import REFUSED, UNREACHABLE
+from tests.onnx_cases.expected_failures import expected_verdict
 
 
 class Outcome(NamedTuple):
@@ -47,12 +47,6 @@ def assert_similar(actual, expected, rtol, atol):
         if not issubclass(expected.dtype.type, np.floating):
             actual, expected = actual.astype("float32"), expected.astype("float32")
         np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
-
-
-def expected_verdict(name):
-    if any(name in names for names in REFUSED.values()):
-        return "unsupported"
-    return "wrong" if any(name in names for names in UNREACHABLE.values()) else "pass"
 
 
 def run_case(name, target, tracebacks=False):
