@@ -57,7 +57,7 @@ def operator(
     def register(function: Function) -> Function:
         versions = _definitions.setdefault(_key(name, domain), [])
         versions.append(Definition(name, since, function, unspecified))
-        # The library is loaded on first use, which may be after a user's definition that replaces it.
+        # The library loads on first use, which may be after a definition that replaces its own.
         versions.sort(key=lambda d: (d.since, not _is_built_in(d)))
         return function
 
