@@ -1,0 +1,37 @@
+"""How every speed is measured: beside its peers, in turns, with equal threads."""
+
+import os
+import statistics
+import time
+
+THREADS = int(os.environ.setdefault("REFCOMP_NUM_THREADS", "2"))
+_SETTLE = 0.12  # seconds for the last contender's threads to stop spinning
+
+
+def medians(contenders, seconds=0.3, turns=3):
+    """The median seconds of one call of each function in a dict, over about `seconds` of calls."""
+    samples = {name: [] for name in contenders}
+    for _ in range(turns):
+        for name, call in contenders.items():
+            time.sleep(_SETTLE)
+            call()
+            stop, count = time.perf_counter() + seconds / turns, 0
+            while (start := time.perf_counter()) < stop or count < 3:
+                call()
+                samples[name].append(time.perf_counter() - start)
+                count += 1
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def require_close(result, expected, tolerance=1e-4):
+    """The error relative to the largest expected value. A time counts only if this passes."""
+    error = float(abs(result - expected).max() / abs(expected).max())
+    if not error <= tolerance:
+        raise AssertionError(f"the results differ by {error:.1e} of the largest")
+    return error
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print()
