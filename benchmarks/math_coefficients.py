@@ -42,7 +42,7 @@ def fits():
     yield "_LOG", minimax(f, (np.log1p(f) - f) / f**2, f**2 / np.log1p(f), 8)
     x = chebyshev_points(0, 4)
     root = erfc(x) ** (1 / 4)
-    emphasis = np.where(x > 3.95, 30, 1)  # so that the last values round to exactly 1
+    emphasis = np.where(x > 3.95, 8, 1)  # so that the last values round to exactly 1
     yield "_ERF", minimax(x, 4 * (1 - root) / x - 1, emphasis * x * root**3 / erf(x), 10)
 
 

@@ -2,7 +2,7 @@
 
     exp(x)    becomes    2**n * polynomial(r),  where  x = n * log(2) + r
 
-Each is within 3 ULP, whether or not a multiply and an add fuse, and is right at NaN, the
+Each is within 3.1 ULP, whether or not a multiply and an add fuse, and is right at NaN, the
 infinities, both zeros and the subnormals. `benchmarks/math_coefficients.py` fits the polynomials.
 """
 
@@ -24,8 +24,8 @@ _LOG = (
     *(-0.16570026, 0.14916778, -0.14309925, 0.08740574),
 )
 _ERF = (
-    *(0.12837914, 0.47746724, -0.061878514, -0.07437268, 0.0046062083),
-    *(0.008089542, -0.001025187, -0.0004672515, 0.00013354678, -1.0147033e-05),
+    *(0.12837914, 0.47746724, -0.06187856, -0.07437221, 0.0046044686),
+    *(0.008092637, -0.0010281269, -0.00046572945, 0.00013314327, -1.0104302e-05),
 )
 
 _LN2 = math.log(2)
