@@ -7,9 +7,10 @@ from typing import Any
 from refcomp.errors import UnsupportedError
 from refcomp.ir.statements import Function
 from refcomp.lowering.codegen.compiling import compile_functions, source_of
+from refcomp.lowering.codegen.exports.functions import c_exportable, native_exportable
 from refcomp.lowering.target import Target
 from refcomp.runtime.arguments import Bound
-from refcomp.runtime.module import Module, NativeModule
+from refcomp.runtime.module import Launcher, Module, NativeModule
 
 
 def build_function(function: Function, target: Target, strict: bool, args: Any = None) -> Module:
@@ -19,8 +20,8 @@ def build_function(function: Function, target: Target, strict: bool, args: Any =
     return _BUILDERS[target.kind](function, target, strict, args)
 
 
-def _build_native(function: Function, target: Target, strict: bool, args: object) -> Module:
-    target = target.for_host()
+def _build_native(function: Function, wanted: Target, strict: bool, args: object) -> Module:
+    target = wanted.for_host()
     (kernel,) = compile_functions([function], target, strict)
     source = cache(lambda: source_of(function, target, strict))
 
@@ -30,7 +31,18 @@ def _build_native(function: Function, target: Target, strict: bool, args: object
         return emit(source(), kernel.symbol, target, form).decode()
 
     sources = {"py": lambda: source().text, **{f: partial(listing, f) for f in ("ll", "asm")}}
-    return NativeModule(function, kernel, sources, cache(lambda: source().entry()))
+    module = NativeModule(function, kernel, sources, cache(lambda: source().entry()))
+    module.exportable = native_exportable(function, kernel, wanted, strict)
+    return module
+
+
+def _build_c(function: Function, target: Target, strict: bool, args: object) -> Module:
+    target = target.for_host()
+    (kernel,) = compile_functions([function], target, strict)
+    text = cache(lambda: source_of(function, target, strict).text)
+    module = Module(function, Launcher(function, kernel).run, {"c": text})
+    module.exportable = c_exportable(function, kernel, target, text)
+    return module
 
 
 def _build_interpreted(function: Function, target: Target, strict: bool, args: object) -> Module:
@@ -63,6 +75,7 @@ def _build_oracle(function: Function, target: Target, strict: bool, args: Any) -
 # A back end takes the function, the target, `strict`, and the tensors if there was a schedule.
 _BUILDERS: dict[str, Callable[[Function, Target, bool, Any], Module]] = {
     "numba": _build_native,
+    "c": _build_c,
     "interp": _build_interpreted,
     "numpy": _build_oracle,
 }

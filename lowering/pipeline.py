@@ -43,6 +43,7 @@ COMMON_PASSES: tuple[Pass, ...] = (
 
 def native_passes(target: Target, strict: bool) -> list[Pass]:
     """What a CPU's code generator needs done besides."""
+    vectorize = partial(vectorize_loops, vector_bytes=target.vector_bytes)
     return [
         settle_loop_kinds,
         *([] if strict else [fuse_multiply_add]),
@@ -51,7 +52,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         *([] if strict else [approximate_math]),
         mask_conditionals,
         flatten_indices,
-        partial(vectorize_loops, vector_bytes=target.vector_bytes),
+        *([] if target.kind == "c" else [vectorize]),  # a C compiler does this itself
         place_allocations,
     ]
 

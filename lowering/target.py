@@ -13,6 +13,7 @@ from functools import cache
 
 from refcomp.errors import ArgumentError
 from refcomp.runtime import host
+from refcomp.runtime.requirements import Requirements
 
 KINDS = ("numba", "interp", "numpy", "c", "cuda")
 _OPTIONS = ("mcpu", "mattr", "mtriple")
@@ -31,6 +32,12 @@ _IMPLIED = {
     **dict.fromkeys(("avx512bw", "avx512dq", "avx512vl", "avx512vnni"), ("avx512f",)),
     **dict.fromkeys(("avx512vbmi", "avx512bf16", "avx512fp16"), ("avx512bw",)),
 }
+# Instructions for the system, cryptography and matrix tiles, which LLVM emits only on request.
+_NEVER_USED = re.compile(
+    r"amx-.*|v?aes|v?pclmul.*|sha.*|sm[34]|rd.*|xsave.*|fsgsbase|invpcid|cl(flushopt|wb|zero|demote)"
+    r"|mwaitx|wbnoinvd|pku|shstk|sgx|rtm|waitpkg|serialize|tsxldtrk|uintr|enqcmd|movdir.*|ptwrite"
+    r"|pconfig|hreset|(wide)?kl|prefetchi|avx512vp2intersect"
+)
 _AVX2 = "avx2 fma f16c bmi bmi2"
 _AVX512 = f"{_AVX2} avx512bw avx512dq avx512vl avx512cd"
 _ICE_LAKE = f"{_AVX512} avx512vnni avx512vbmi"
@@ -86,6 +93,14 @@ class Target:
     def has(self, feature: str) -> bool:
         """Whether the CPU has a feature, such as "avx2", "fma", "avx512vnni" or "neon"."""
         return feature in self.enabled
+
+    @property
+    def requirements(self) -> Requirements:
+        """What a machine must have in order to run this target's code."""
+        needed = sorted(name for name in self.enabled if not _NEVER_USED.fullmatch(name))
+        if self.cpu not in _CPUS and not set(self.features) >= set(host.features()):
+            needed.append(f"what is known of {self.cpu}")  # which only that CPU will satisfy
+        return Requirements(self.triple, self.cpu, tuple(needed))
 
     @property
     def vector_bytes(self) -> int:
@@ -145,7 +160,7 @@ def _parse(text: str) -> Target:
     if kind not in KINDS:
         raise ArgumentError(f"unknown target {text!r}; the targets are {', '.join(KINDS)} and llvm")
     options = {}
-    for word in words:
+    for word in (word for word in words if word.lstrip("-") != "system-lib"):
         option = re.fullmatch(r"--?([\w-]+)=([\w.,+-]+)", word)
         if not option or option[1] not in _OPTIONS + _IGNORED_OPTIONS:
             raise ArgumentError(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from refcomp.driver.model import Model, load
     from refcomp.kernels.scheduling import auto_schedule
     from refcomp.oracle import evaluate
+    from refcomp.runtime.libraries import load_module, system_lib
     from refcomp.runtime.params import (
         load_param_dict,
         load_param_dict_from_file,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         save_param_dict_to_file,
     )
     from refcomp.runtime.registry import get_global_func, register_func
+    from refcomp.runtime.toolchain import create_shared
 
 __version__ = "0.1.0"
 
@@ -39,15 +41,18 @@ _HOMES = {
     "auto_schedule": "kernels.scheduling",
     "build": "driver.building",
     "check": "driver.checking",
+    "create_shared": "runtime.toolchain",
     "evaluate": "oracle",
     "get_global_func": "runtime.registry",
     "load": "driver.model",
+    "load_module": "runtime.libraries",
     "load_param_dict": "runtime.params",
     "load_param_dict_from_file": "runtime.params",
     "lower": "driver.building",
     "register_func": "runtime.registry",
     "save_param_dict": "runtime.params",
     "save_param_dict_to_file": "runtime.params",
+    "system_lib": "runtime.libraries",
 }
 
 __all__ = [
@@ -63,16 +68,19 @@ __all__ = [
     "backend",
     "build",
     "check",
+    "create_shared",
     "evaluate",
     "get_global_func",
     "kernels",
     "load",
+    "load_module",
     "load_param_dict",
     "load_param_dict_from_file",
     "lower",
     "register_func",
     "save_param_dict",
     "save_param_dict_to_file",
+    "system_lib",
     "te",
 ]
 

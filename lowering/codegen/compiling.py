@@ -14,6 +14,8 @@ import llvmlite
 
 from refcomp.ir.statements import Function
 from refcomp.lowering.codegen import workers
+from refcomp.lowering.codegen.c import compiling as c_compiling
+from refcomp.lowering.codegen.c import source as c_source
 from refcomp.lowering.codegen.source import Source, generate
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache as kernel_cache
@@ -23,10 +25,11 @@ Progress = Callable[[int, int], object]
 
 
 def source_of(function: Function, target: Target, strict: bool = False) -> Source:
-    """The Python source for a function from `pipeline.lower` or `pipeline.admit`."""
+    """The Python source, or for the `c` target the C source, of a lowered function."""
     from refcomp.lowering.pipeline import prepare
 
-    return generate(prepare(function, target, strict), function)
+    write = c_source.generate if target.kind == "c" else generate
+    return write(prepare(function, target, strict), function)
 
 
 def compile_functions(
@@ -49,7 +52,8 @@ def compile_sources(
     kernels = {key: kernel for key in distinct if (kernel := kernel_cache.get(key))}
     misses = {f"refcomp_{key[:24]}": key for key in distinct if key not in kernels}
     jobs = {symbol: distinct[key] for symbol, key in misses.items()}
-    for done, (symbol, code) in enumerate(workers.compile_all(jobs, target), 1):
+    compiler = c_compiling if target.kind == "c" else workers
+    for done, (symbol, code) in enumerate(compiler.compile_all(jobs, target), 1):
         source, key = jobs[symbol], misses[symbol]
         kernels[key] = Kernel(code, symbol, source.signature, source.messages, source.calls_python)
         kernel_cache.put(key, kernels[key])
@@ -60,7 +64,7 @@ def compile_sources(
 
 def cache_key(target: Target, *parts: str) -> str:
     """A key for `refcomp.runtime.cache`: `parts`, the CPU, and the compiler as it is today."""
-    whole = (_fingerprint(), target.triple, target.cpu, target.features, parts)
+    whole = (_fingerprint(), target.kind, target.triple, target.cpu, target.features, parts)
     return hashlib.sha256(ascii(whole).encode()).hexdigest()
 
 

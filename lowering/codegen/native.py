@@ -34,14 +34,19 @@ def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
             module.data_layout = str(machine.target_data)
             module.verify()
             _optimise(module, machine, has_vectors=bool(re.search(r"<\d+ x ", text)))
-            match form:
-                case "ll":
-                    return str(module).encode()
-                case "bc":
-                    return bytes(module.as_bitcode())
-                case "asm":
-                    return str(machine.emit_assembly(module)).encode()
-            return bytes(machine.emit_object(module))
+            return written_as(form, module, machine)
+
+
+def written_as(form: str, module: Any, machine: Any) -> bytes:
+    """An LLVM module as "o", "asm", "ll" or "bc"."""
+    match form:
+        case "ll":
+            return str(module).encode()
+        case "bc":
+            return bytes(module.as_bitcode())
+        case "asm":
+            return str(machine.emit_assembly(module)).encode()
+    return bytes(machine.emit_object(module))
 
 
 def _optimise(module: Any, machine: Any, has_vectors: bool) -> None:

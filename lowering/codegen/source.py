@@ -61,17 +61,17 @@ def generate(function: ir.Function, original: ir.Function | None = None) -> Sour
     imports = ", ".join(sorted(writer.speller.used))
     header = [f"from {twins.__name__} import {imports}"] if imports else []
     text = "\n\n\n".join(header + writer.functions) + "\n"
-    signature = tuple(map(_annotation, parameters))
+    signature = tuple(map(annotation, parameters))
     return Source(text, signature, tuple(writer.messages), "call_packed" in writer.speller.used)
 
 
-def _annotation(parameter: ir.Buffer | Var) -> str:
+def annotation(parameter: ir.Buffer | Var) -> str:
     if isinstance(parameter, ir.Buffer):
         return f"{parameter.dtype}*"
     return parameter.dtype + (f"x{parameter.lanes}" if parameter.lanes > 1 else "")
 
 
-def _packed_key(call: ir.CallPacked) -> tuple[str, ...]:
+def packed_key(call: ir.CallPacked) -> tuple[str, ...]:
     return call.name, *(arg.name if isinstance(arg, ir.Buffer) else "" for arg in call.args)
 
 
@@ -97,7 +97,7 @@ class _Writer:
         self.entry_name = self.fresh(name)
         self.parts = 0
         self.packed_calls = {
-            _packed_key(s): s
+            packed_key(s): s
             for s in ir.walk_statements(original.body)
             if isinstance(s, ir.CallPacked)
         }
@@ -141,7 +141,7 @@ class _Writer:
     ) -> Iterator[None]:
         outer, self.frame = self.frame, _Frame(self.frame.stack_bytes)
         with self.scope(None):
-            declared = [f'{self.bind(p)}: "{_annotation(p)}"' for p in parameters]
+            declared = [f'{self.bind(p)}: "{annotation(p)}"' for p in parameters]
             yield
         header = f"def {name}({', '.join(leading + declared)}):"
         self.functions.append("\n".join([header, *self.frame.lines, "    return 0"]))
@@ -299,5 +299,5 @@ class _Writer:
         for arg in call.args:
             arguments += [self.names[arg], *arg.extents] if isinstance(arg, ir.Buffer) else [arg]
         self.evaluate(*(argument for argument in arguments if isinstance(argument, Node)))
-        description = callbacks.describe(call, self.packed_calls.get(_packed_key(call), call))
+        description = callbacks.describe(call, self.packed_calls.get(packed_key(call), call))
         self.pass_on_failure("call_packed", "runtime", ascii(description), *arguments)

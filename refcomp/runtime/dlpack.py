@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.errors import ArgumentError
-from refcomp.ir.dtypes import to_numpy
+from refcomp.ir.dtypes import bits, to_numpy
 
 # DLPack's codes for the dtypes that NumPy cannot import.
 _FOREIGN_DTYPES = {
@@ -44,6 +44,14 @@ class _Disguised:
         if code.value in _FOREIGN_DTYPES:
             self.dtype, code.value = _FOREIGN_DTYPES[code.value], _UNSIGNED
         return capsule
+
+
+def type_code(dtype: str) -> int | None:
+    """DLPack's code for a dtype, or None for one that DLPack packs and refcomp does not."""
+    if dtype != "bool" and bits(dtype) < 8:
+        return None
+    foreign = {name: code for code, name in _FOREIGN_DTYPES.items()}
+    return foreign.get(dtype) or {"i": 0, "u": _UNSIGNED, "f": 2, "b": 6}[dtype[0]]
 
 
 def as_array(value: Any, what: str) -> Any:

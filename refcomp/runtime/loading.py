@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -46,3 +47,12 @@ class Library:
     def function(self, symbol: str, result: Any, *parameters: Any) -> Any:
         """A function that Python can call while this library lives. It releases the GIL."""
         return ctypes.CFUNCTYPE(result, *parameters)(self.address(symbol))
+
+
+@cache
+def resident(objects: tuple[bytes, ...], symbols: tuple[str, ...]) -> Library:
+    """Objects with a thread pool among them, loaded once and for good."""
+    loaded = Library(objects, symbols)
+    # Workers run this code until the process ends, so not even shutdown may free it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))
+    return loaded

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from refcomp.errors import ArgumentError
+from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.ir.dtypes import is_float, to_numpy
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
-from refcomp.runtime import pool
+from refcomp.runtime import exports, pool
+from refcomp.runtime.archives import FilePath
 from refcomp.runtime.arguments import Bound, Signature
 from refcomp.runtime.kernel import Kernel, raise_failure
 from refcomp.runtime.loading import Library
@@ -48,6 +49,8 @@ class Module:
     def __init__(self, function: Function, run: Callable[[Bound], None], sources: Sources) -> None:
         self.function, self.entry_name = function, function.name
         self._bind, self._run, self._sources = Signature(function).bind, run, sources
+        self.exportable: exports.Exportable | None = None
+        self.imported_modules: list[Module] = []
 
     def __call__(self, *arguments: Any) -> None:
         self._run(self._bind(arguments))
@@ -68,6 +71,39 @@ class Module:
                 f"this module has no {fmt!r} source, only {', '.join(self._sources)}"
             )
         return self._sources[form]()
+
+    def save(self, file_name: FilePath, fmt: str = "") -> None:
+        """Write the code as ".o", ".ll", ".bc" or ".s", or its C header as ".h".
+
+        A module of the `c` target saves as ".c" and ".h". `fmt` stands in for the suffix.
+        """
+        exports.save(self._exportable(), file_name, fmt)
+
+    def import_module(self, module: "Module") -> None:
+        """Have `export_library` put another module's function in the library too."""
+        self.imported_modules.append(module)
+
+    def export_library(
+        self, file_name: FilePath, fcompile: Callable[..., Any] | None = None, **options: Any
+    ) -> None:
+        """Write a shared library with its header beside it, or a ".tar" that needs no linker.
+
+        `fcompile(file_name, objects, **options)` links it. That is `create_shared` by default,
+        whose options are `cc` and `options`.
+        """
+        modules = [self]
+        for module in modules:
+            modules += [other for other in module.imported_modules if other not in modules]
+        if len({module.entry_name for module in modules}) < len(modules):
+            raise ArgumentError("each function of a library needs its own name: build(name=...)")
+        exports.export_library([m._exportable() for m in modules], file_name, fcompile, options)
+
+    def _exportable(self) -> exports.Exportable:
+        if self.exportable is None:
+            raise UnsupportedError(
+                f"{self.entry_name} has no code to write; build it for the target numba or c"
+            )
+        return self.exportable
 
     def time_evaluator(
         self,
@@ -111,7 +147,7 @@ class NativeModule(Module):
         self, function: Function, kernel: Kernel, sources: Sources, python: Callable[[], Any]
     ) -> None:
         self.kernel, self._python = kernel, python
-        self._launcher = _Launcher(function, kernel)
+        self._launcher = Launcher(function, kernel)
         super().__init__(function, self._launcher.run, sources)
 
     def unjitted(self, *arguments: Any) -> None:
@@ -123,7 +159,7 @@ class NativeModule(Module):
             raise_failure(status, self.kernel.messages)
 
 
-class _Launcher:
+class Launcher:
     """Fills a kernel's slots from checked arguments."""
 
     def __init__(self, function: Function, kernel: Kernel) -> None:

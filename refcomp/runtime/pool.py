@@ -2,14 +2,16 @@
 
 import ctypes
 import os
+import re
 from functools import cache
 from importlib.resources import files
 
 import llvmlite.binding as llvm
 
 from refcomp.runtime import callbacks, host
-from refcomp.runtime.loading import Library, target_machine
+from refcomp.runtime.loading import Library, resident, target_machine
 
+STANDALONE_ENTRY = "refcomp_run_v1"
 _SYMBOLS = ("refcomp_runtime", "refcomp_after_fork", "refcomp_run_steps")
 _RELAX = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
@@ -17,12 +19,20 @@ _RELAX = {
 }
 
 
-def object_code(triple: str) -> bytes:
-    """The pool as an object file that any CPU of an architecture can run."""
+def assembly(triple: str, standalone: bool = False) -> str:
+    """The pool as LLVM IR. A standalone one shows only `STANDALONE_ENTRY`, and needs no Python."""
     relax = _RELAX.get(host.architecture(triple), "")
     text = files(__package__).joinpath("pool.ll").read_text()
     text += f"define internal void @relax() nounwind {{\n  {relax}\n  ret void\n}}\n"
-    machine = target_machine(triple)
+    if standalone:
+        text = re.sub(r"^define (?!internal)", "define internal ", text, flags=re.MULTILINE)
+        text += files(__package__).joinpath("standalone.ll").read_text()
+    return text
+
+
+def object_code(triple: str, standalone: bool = False) -> bytes:
+    """The pool as an object file that any CPU of an architecture can run."""
+    machine, text = target_machine(triple), assembly(triple, standalone)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = triple, str(machine.target_data)
         return bytes(machine.emit_object(module))
@@ -31,9 +41,7 @@ def object_code(triple: str) -> bytes:
 @cache
 def library() -> Library:
     """The pool, loaded."""
-    loaded = Library([object_code(host.triple())], _SYMBOLS)
-    # Workers run this code until the process ends, so not even shutdown may free it.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))
+    loaded = resident((object_code(host.triple()),), _SYMBOLS)
     os.register_at_fork(after_in_child=loaded.function("refcomp_after_fork", None))
     return loaded
 

@@ -165,7 +165,7 @@ def compile_program(
     target = Target.parse(target)
     if target.kind == "numpy":
         return OracleProgram(inputs, outputs)
-    if target.kind == "numba":
+    if target.kind in ("numba", "c"):
         blueprint = plan_program(inputs, outputs, target.for_host(), strict)
         return NativeProgram(blueprint, compile_steps(blueprint, picks, progress))
     blueprint = plan_program(inputs, outputs, target, strict)

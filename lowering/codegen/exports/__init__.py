@@ -1,0 +1,1 @@
+"""What surrounds kernels in an exported library: entries that check their arguments."""

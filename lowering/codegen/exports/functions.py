@@ -1,0 +1,53 @@
+"""How a built function is exported. Nothing is compiled until a file is asked for."""
+
+from collections.abc import Callable
+from functools import partial
+
+from refcomp.ir.statements import Function
+from refcomp.lowering.codegen.c.headers import header
+from refcomp.lowering.codegen.compiling import source_of
+from refcomp.lowering.codegen.exports.routines import check_exportable, kernel_routine
+from refcomp.lowering.target import Target
+from refcomp.runtime.exports import Exportable
+from refcomp.runtime.kernel import Kernel
+
+
+def native_exportable(
+    function: Function, kernel: Kernel, target: Target, strict: bool
+) -> Exportable:
+    """`target` need not be the one that `kernel` was compiled for: this is how to cross-compile."""
+
+    def make(form: str) -> bytes:
+        from refcomp.lowering.codegen.exports.assembling import assemble
+        from refcomp.lowering.codegen.native import emit
+
+        check_exportable(function, kernel)
+        source = source_of(function, target, strict)
+        routine, weights = kernel_routine(function, kernel.symbol, source.messages)
+        code = emit(source, kernel.symbol, target, "ll").decode()
+        return assemble(routine, target, form, weights=weights, kernel=code)
+
+    forms = {"o": "o", "ll": "ll", "bc": "bc", "s": "asm"}
+    makers = {suffix: partial(make, form) for suffix, form in forms.items()}
+    return Exportable({**makers, "h": partial(_header, function, kernel)}, lambda: [make("o")])
+
+
+def c_exportable(
+    function: Function, kernel: Kernel, target: Target, source: Callable[[], str]
+) -> Exportable:
+    """The kernel is the object that the C compiler made for this machine."""
+
+    def objects() -> list[bytes]:
+        from refcomp.lowering.codegen.exports.assembling import assemble
+
+        check_exportable(function, kernel)
+        routine, weights = kernel_routine(function, kernel.symbol, kernel.messages)
+        return [assemble(routine, target, weights=weights), kernel.code]
+
+    forms = {"c": lambda: source().encode(), "h": partial(_header, function, kernel)}
+    return Exportable(forms, objects)
+
+
+def _header(function: Function, kernel: Kernel) -> bytes:
+    check_exportable(function, kernel)
+    return header(function).encode()

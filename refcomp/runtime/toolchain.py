@@ -1,0 +1,66 @@
+"""The system's C compiler, which is needed only to link a library and for the `c` target."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.runtime.archives import FilePath
+from refcomp.runtime.files import atomic_write
+
+# `nodelete`: a library's threads outlive a `dlclose`, so its code must too.
+_LINKING = ("-Wl,-z,nodelete", "-Wl,-z,noexecstack", "-lm", "-lpthread", "-ldl")
+_LONGEST_COMPLAINT = 2000
+
+Options = str | Sequence[str] | None
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """A folder for intermediate files."""
+    with tempfile.TemporaryDirectory(prefix="refcomp-") as folder:
+        yield Path(folder)
+
+
+def run_compiler(
+    arguments: Sequence[FilePath], cc: FilePath | None = None, cwd: FilePath | None = None
+) -> None:
+    """Run `cc`, or else the command in the variable CC, or else "cc"."""
+    chosen = os.fspath(cc or os.environ.get("CC") or "cc")
+    command = [chosen] if os.path.isfile(chosen) else shlex.split(chosen)
+    if not (command and shutil.which(command[0])):
+        raise UnsupportedError(
+            f"this needs a C compiler, and {chosen!r} was not found; install one, or name it in CC"
+        )
+    done = subprocess.run(
+        [*command, *arguments], cwd=cwd, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        raise ArgumentError(f"{chosen} failed:\n{done.stderr.strip()[:_LONGEST_COMPLAINT]}")
+
+
+def create_shared(
+    output: FilePath,
+    objects: FilePath | Sequence[FilePath],
+    options: Options = None,
+    cc: FilePath | None = None,
+    cwd: FilePath | None = None,
+) -> None:
+    """Link object files, or anything else that the C compiler takes, into one shared library.
+
+    `cc` names the compiler, which may be a cross-compiler, and `options` are passed on to it.
+    Relative paths start from `cwd`.
+    """
+    given = [objects] if isinstance(objects, str | os.PathLike) else objects
+    inputs = [Path(cwd or "", name).absolute() for name in given]
+    extra = shlex.split(options) if isinstance(options, str) else options or ()
+    with workspace() as folder:
+        linked = folder / "library.so"
+        run_compiler(["-shared", "-fPIC", "-o", linked, *inputs, *extra, *_LINKING], cc, cwd)
+        with open(linked, "rb") as source, atomic_write(Path(cwd or "", output)) as file:
+            shutil.copyfileobj(source, file)
