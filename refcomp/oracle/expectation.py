@@ -60,11 +60,12 @@ def expect(
     wanted = as_tensors(tensors)
     values = run(wanted, feeds or {}, Bounding(with_overrides(allowances), strict))
     with np.errstate(all="ignore"):
-        found = [_finished(x, t.dtype, strict) for x, t in zip(values, wanted, strict=True)]
+        found = [finished(x, t.dtype, strict) for x, t in zip(values, wanted, strict=True)]
     return found[0] if isinstance(tensors, Tensor) else found
 
 
-def _finished(result: Value, dtype: str, strict: bool) -> Expectation:
+def finished(result: Value, dtype: str, strict: bool) -> Expectation:
+    """What an enclosure of a tensor means for its stored elements."""
     x = enclose(result, dtype)
     if dtypes.is_float(dtype):
         x = rounded(x, dtype) if dtype == "float32" else x

@@ -12,6 +12,7 @@ from refcomp.ir.constants import fits
 from refcomp.ir.nodes import Node, Var
 from refcomp.oracle import scalars
 from refcomp.oracle.arithmetic import Arithmetic, Value
+from refcomp.oracle.enclosure import Enclosure
 from refcomp.oracle.expressions import Scope
 from refcomp.oracle.grid import Progression
 from refcomp.oracle.scalars import Array
@@ -77,7 +78,8 @@ def bind(feeds: Mapping[Any, Any], arithmetic: Arithmetic) -> Scope:
         if isinstance(key, Variable):
             variables[key.symbol] = _scalar(key, given)
         elif isinstance(key, Tensor):
-            scope.tensors[key] = as_array(key.name, key.dtype, given)
+            inexact = isinstance(given, Enclosure)
+            scope.tensors[key] = given if inexact else as_array(key.name, key.dtype, given)
         else:
             raise ArgumentError(f"a key of the feeds must be a tensor or a te.var, not {key!r}")
     open_extents = [

@@ -1,0 +1,1 @@
+"""What a campaign found, for programs, for CI and for people."""
