@@ -17,6 +17,7 @@ from refcomp.errors import ScheduleError
 from refcomp.ir.algebra import Facts, Relaxation, polynomial, simplify
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
 from refcomp.ir.traversal import substitute
+from refcomp.lowering.gpu.placement import scope_at, thread_loops
 from refcomp.lowering.skeleton import Loop, Site, Skeleton, Span
 from refcomp.te import ComputeOp, Operation, PlaceholderOp
 from refcomp.te.expr import ScalarVar
@@ -73,7 +74,9 @@ def infer_bounds(plans: Plans, wanted: Sequence[Operation], facts: Facts) -> Bou
         extents = key.output(0).extents
         region = [Span(ZERO, extent) for extent in extents]
         if key not in whole and isinstance(plan.op, ComputeOp):
-            found = footprints[key] = list(_footprints(reads[key], site, extents))
+            # A shared stage serves all the threads of its block at once.
+            sharing = thread_loops(site) if scope_at(plan, site) == "shared" else []
+            found = footprints[key] = list(_footprints(reads[key], site, sharing, extents))
             region = [
                 _span([footprint.intervals[d] for footprint in found], extent, site.facts)
                 for d, extent in enumerate(extents)
@@ -113,12 +116,12 @@ def _site(
 
 
 def _relaxed(
-    reader: Skeleton, up_front: bool, site: Site
+    reader: Skeleton, up_front: bool, site: Site, sharing: list[Loop]
 ) -> tuple[dict[Var, Node], list[Loop], Relaxation]:
     """The reader's axes in terms of loops, and those of the loops that run inside `site`."""
     depth = next((n for n, own in enumerate(reader.sites) if own is site), 0)
     values, loops = reader.relaxed_inside(depth)
-    loops = (reader.sites[depth].loops_inside(site) or []) + loops
+    loops = sharing + (reader.sites[depth].loops_inside(site) or []) + loops
     relaxation = Relaxation(site.facts)
     for loop in loops:
         # The first value of a reduction is read even if a reduce loop is empty.
@@ -127,8 +130,10 @@ def _relaxed(
     return values, loops, relaxation
 
 
-def _footprints(reads: Sequence[Read], site: Site, extents: Sequence[Node]) -> Iterator[Footprint]:
-    view = cache(partial(_relaxed, site=site))
+def _footprints(
+    reads: Sequence[Read], site: Site, sharing: list[Loop], extents: Sequence[Node]
+) -> Iterator[Footprint]:
+    view = cache(partial(_relaxed, site=site, sharing=sharing))
     for read in reads:
         values, loops, relaxation = view(read.reader, read.depth < len(read.reader.loops))
         indices = [i and simplify(substitute(i, values), relaxation.facts) for i in read.indices]

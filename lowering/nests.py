@@ -11,20 +11,24 @@ A guard goes just inside the innermost loop that it mentions.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial
 from refcomp.ir.nodes import TRUE, ZERO, Call, Load, Node, Var, cast, conjuncts
-from refcomp.ir.statements import Allocate, Body, Buffer, For, If, Let, Store, replace_buffers
+from refcomp.ir.statements import Allocate, Body, Buffer, For, If, replace_buffers
 from refcomp.ir.traversal import replace_loads, substitute
 from refcomp.lowering.bounds import Bounds
 from refcomp.lowering.context import renamed
+from refcomp.lowering.gpu.cooperation import Cooperation
+from refcomp.lowering.gpu.placement import combines_threads, scope_at
+from refcomp.lowering.gpu.reductions import across_threads
+from refcomp.lowering.nesting import assign, nest, store
+from refcomp.lowering.pragmas import unroll_short_loops
 from refcomp.lowering.skeleton import Loop, Site, Skeleton
+from refcomp.lowering.tensorizing import tensorized
 from refcomp.te import ComputeOp, ExternOp, ScanOp, Tensor
-
-Around = Callable[[int, Body], Body]  # adds what stands at a depth to the loops inside it
 
 
 class Storage:
@@ -37,12 +41,14 @@ class Storage:
     def allocate(self, skeleton: Skeleton) -> Body:
         """Make buffers for the results of a stage that are not arguments."""
         new = [tensor for tensor in skeleton.key.outputs if tensor not in self.buffers]
+        plan, site = skeleton.plan, skeleton.sites[0]
+        scope = scope_at(plan, site) if site.launch else plan.scope
         for tensor in new:
             extents = tensor.extents
             if isinstance(skeleton.plan.op, ComputeOp):
                 extents = tuple(span.extent for span in skeleton.region)
                 self.starts[tensor] = [span.start for span in skeleton.region]
-            self.buffers[tensor] = Buffer(tensor.name, extents, tensor.dtype, skeleton.plan.scope)
+            self.buffers[tensor] = Buffer(tensor.name, extents, tensor.dtype, scope)
         return tuple(Allocate(self.buffers[tensor]) for tensor in new)
 
     def element(self, tensor: Tensor, indices: Sequence[Node]) -> Load:
@@ -60,7 +66,7 @@ class Storage:
 
 def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
     """The statements of all stages. `given` has the buffers of the arguments and constants."""
-    storage = Storage(given)
+    storage, cooperation = Storage(given), Cooperation(bounds.skeletons.values())
     allocations = {key: storage.allocate(skeleton) for key, skeleton in bounds.skeletons.items()}
     for key in bounds.skeletons:
         if isinstance(key, ScanOp):
@@ -70,6 +76,8 @@ def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
     for key, skeleton in bounds.skeletons.items():
         inside = [tuple(attached.pop(site, ())) for site in skeleton.sites[1:]]
         match op := skeleton.plan.op:
+            case ComputeOp() if skeleton.plan.tensorization:
+                body = tensorized(skeleton, storage.lowered, [(), *inside])
             case ComputeOp():
                 body = _computation(skeleton, op, storage, [(), *inside])
             case ScanOp():
@@ -80,28 +88,9 @@ def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
                 body = replace_buffers(
                     renamed(op.statements), dict(zip(formal, actual, strict=True))
                 )
+        body = unroll_short_loops(skeleton, cooperation.finish(skeleton, body, inside))
         attached[skeleton.sites[0]] += [*allocations[key], *body]
     return tuple(attached[bounds.top])
-
-
-def _store(place: Load, value: Node) -> Store:
-    return Store(place.source, place.indices, value)
-
-
-def _nest(
-    loops: Sequence[Loop], guards: Sequence[Node], body: Body, around: Around = lambda _, b: b
-) -> Body:
-    """`body` inside `loops`, where all of `guards` hold."""
-    depths = {loop.var: depth for depth, loop in enumerate(loops, 1)}
-    for depth in range(len(loops), -1, -1):
-        body = around(depth, body)
-        for guard in reversed(guards):
-            if max((depths.get(var, 0) for var in guard.vars), default=0) == depth:
-                body = (If(guard, body),)
-        if depth and not (loop := loops[depth - 1]).is_trivial:
-            kind, origin = (loop.mark.kind, loop.mark.origin) if loop.mark else ("serial", None)
-            body = (For(loop.var, ZERO, loop.extent, body, kind, origin=origin),)
-    return body
 
 
 def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: list[Body]) -> Body:
@@ -114,8 +103,8 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
     split = {axis: storage.lowered(guard) for axis, guard in skeleton.split_guards.items()}
     spatial = [*(g for axis, g in split.items() if axis.kind == "spatial"), *skeleton.region_guards]
     if not (reduction := op.reduction):
-        stores = tuple(map(_store, places, values))  # type: ignore[arg-type]
-        return _nest(loops, spatial, stores, lambda depth, body: attached[depth] + body)
+        stores = tuple(map(store, places, values))  # type: ignore[arg-type]
+        return nest(loops, spatial, stores, lambda depth, body: attached[depth] + body)
 
     depth = skeleton.plan.reduction_depth
     outer, inner = loops[:depth], loops[depth:]
@@ -143,13 +132,15 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
         sweep_guards, offsets = inner_guards, _counters(sweep)
 
     def swept(targets: Sequence[Node], sources: Sequence[Node]) -> Body:
-        stores = tuple(map(_store, targets, sources))  # type: ignore[arg-type]
-        return renamed(_nest(sweep, sweep_guards, stores))
+        stores = tuple(map(store, targets, sources))  # type: ignore[arg-type]
+        return renamed(nest(sweep, sweep_guards, stores))
 
     element = [point[axis.symbol] for axis in op.axis]
     results = [storage.element(tensor, element) for tensor in skeleton.key.outputs]
     init = [storage.lowered(substitute(value, point)) for value in reduction.init]
-    if any(tensor.dtype in dtypes.NARROW_FLOATS for tensor in op.outputs):
+    if combines_threads(skeleton):
+        places, before, after = across_threads(skeleton, reduction.combiner, init, results)
+    elif any(tensor.dtype in dtypes.NARROW_FLOATS for tensor in op.outputs):
         shape = tuple(loop.extent for loop in sweep)
         wide = [Buffer(f"{op.name}.total", shape, value.dtype, "local") for value in values]
         totals, places = ([Load(b, at) for b in wide] for at in (_counters(sweep), offsets))  # type: ignore[assignment]
@@ -158,26 +149,18 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
     else:
         before, after = swept(results, init), ()
 
-    update = _assign(places, reduction.combiner.combine(places, values))
+    update = assign(places, reduction.combiner.combine(places, values))
     if reduction.where is not TRUE:
         for condition in reversed(conjuncts(lowered(reduction.where))):
             update = (If(condition, update),)
     guards = [*inner_guards, *(g for axis, g in split.items() if axis.kind != "spatial")]
-    terms = _nest(inner, guards, update, lambda n, body: attached[depth + n] + body if n else body)
+    terms = nest(inner, guards, update, lambda n, body: attached[depth + n] + body if n else body)
     outer_guards = [guard for guard in spatial if guard not in inner_guards]
-    return _nest(outer, outer_guards, before + terms + after, lambda n, body: attached[n] + body)
+    return nest(outer, outer_guards, before + terms + after, lambda n, body: attached[n] + body)
 
 
 def _counters(loops: Sequence[Loop]) -> list[Node]:
     return [ZERO if loop.is_trivial else loop.var for loop in loops]
-
-
-def _assign(places: Sequence[Node], values: Sequence[Node]) -> Body:
-    """Store all of `values` at once, although each may read all of `places`."""
-    if len(values) == 1:
-        return (_store(places[0], values[0]),)  # type: ignore[arg-type]
-    names = [Var(f"next{n}", value.dtype) for n, value in enumerate(values)]
-    return (*map(Let, names, values), *map(_store, places, names))  # type: ignore[arg-type]
 
 
 def _scan(skeleton: Skeleton, op: ScanOp, storage: Storage, step: Body) -> Body:
@@ -185,7 +168,7 @@ def _scan(skeleton: Skeleton, op: ScanOp, storage: Storage, step: Body) -> Body:
         extents = source.extents[len(leading) :]
         counters = [Var(f"i{n}") for n in range(len(extents))]
         element = [*leading, *counters]
-        body: Body = (_store(storage.element(target, element), storage.element(source, element)),)
+        body: Body = (store(storage.element(target, element), storage.element(source, element)),)
         for counter, extent in zip(counters[::-1], extents[::-1], strict=True):
             body = (For(counter, ZERO, extent, body),)
         return body
@@ -195,4 +178,4 @@ def _scan(skeleton: Skeleton, op: ScanOp, storage: Storage, step: Body) -> Body:
     for init, update, output in zip(op.init, op.update, op.outputs, strict=True):
         first_rows += copy(init, output)
         step += copy(update, output, now)
-    return first_rows + _nest(skeleton.loops, (), step)
+    return first_rows + nest(skeleton.loops, (), step)

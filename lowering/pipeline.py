@@ -9,6 +9,9 @@ from refcomp.ir.algebra import Facts
 from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering import arguments
 from refcomp.lowering.bounds import Bounds, infer_bounds
+from refcomp.lowering.gpu.barriers import merge_barriers
+from refcomp.lowering.gpu.unbinding import run_threads_as_loops
+from refcomp.lowering.gpu.virtual import interleave_virtual_threads
 from refcomp.lowering.inlining import inline_stages
 from refcomp.lowering.nests import build_nests
 from refcomp.lowering.passes.allocations import place_allocations
@@ -21,6 +24,7 @@ from refcomp.lowering.passes.narrow_types import emulate_narrow_types
 from refcomp.lowering.passes.simplify import simplify_statements
 from refcomp.lowering.passes.tails import separate_tails
 from refcomp.lowering.passes.trim import trim_loops
+from refcomp.lowering.passes.vector_widths import round_vector_widths
 from refcomp.lowering.passes.vectorize import vectorize_loops
 from refcomp.lowering.prefetches import insert_prefetches
 from refcomp.lowering.ranges import check_ranges
@@ -43,16 +47,18 @@ COMMON_PASSES: tuple[Pass, ...] = (
 
 def native_passes(target: Target, strict: bool) -> list[Pass]:
     """What a CPU's code generator needs done besides."""
+    widths = partial(round_vector_widths, vector_bytes=target.vector_bytes)
     vectorize = partial(vectorize_loops, vector_bytes=target.vector_bytes)
     return [
+        run_threads_as_loops,
         settle_loop_kinds,
         *([] if strict else [fuse_multiply_add]),
         select_against_constants,
         emulate_narrow_types,
         *([] if strict else [approximate_math]),
         mask_conditionals,
-        flatten_indices,
-        *([] if target.kind == "c" else [vectorize]),  # a C compiler does this itself
+        # A C compiler makes its own vectors.
+        *([flatten_indices] if target.kind == "c" else [widths, flatten_indices, vectorize]),
         place_allocations,
     ]
 
@@ -93,6 +99,7 @@ def to_loops(
     given = {stored.get(tensor, tensor): buffer for tensor, buffer in buffers.items()}
     given |= {tensor: pair[0] for tensor, pair in constants.items()}
     body = insert_prefetches(build_nests(bounds, given), facts, bounds, given)
+    body = merge_barriers(interleave_virtual_threads(body))
     function = replace(signature, body=(*assertions, *body), constants=tuple(constants.values()))
     arguments.check_variables(function)
     return function, bounds

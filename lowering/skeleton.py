@@ -14,6 +14,7 @@ from refcomp.te import ComputeOp, IterVar, Operation
 from refcomp.te.schedule.plans import Mark, Plan, root_axes, trip_count
 from refcomp.te.schedule.relations import ByAxis, pass_extents_down, pass_values_up
 from refcomp.te.schedule.stage import needs_constant_extent
+from refcomp.te.schedule.threads import VIRTUAL_TAG
 
 DEPTH_LIMIT = 100  # of nested loops
 
@@ -40,6 +41,12 @@ class Site:
     outer: Site | None = None
     loop: Loop | None = None
     depth: int = 0
+    bound: tuple[Loop, ...] = ()  # the loops around that are bound to GPU axes, outermost first
+
+    @property
+    def launch(self) -> Loop | None:
+        """The outermost loop around here that is bound to real blocks or threads."""
+        return next((loop for loop in self.bound if loop.thread != VIRTUAL_TAG), None)
 
     def loops_inside(self, site: Site) -> list[Loop] | None:
         """The loops between `site` and here, outermost first; None if `site` is not around here."""
@@ -62,8 +69,13 @@ class Loop:
     mark: Mark | None
 
     @property
+    def thread(self) -> str:
+        """The GPU axis that the loop is bound to, if any."""
+        return self.mark.thread if self.mark else ""
+
+    @property
     def is_trivial(self) -> bool:
-        return self.extent is ONE
+        return self.extent is ONE and not self.thread
 
 
 class Skeleton:
@@ -100,7 +112,8 @@ class Skeleton:
                 self._fix_at_zero(loop.var)
             self.loops.append(loop := Loop(loop.axis, loop.var, extent, loop.mark))
             facts = site.facts.within(loop.var, ZERO, extent)
-            site = Site(facts, site, loop, site.depth + (not loop.is_trivial))
+            bound = (*site.bound, loop) if loop.thread else site.bound
+            site = Site(facts, site, loop, site.depth + (not loop.is_trivial), bound)
             self.sites.append(site)
 
     def bounded(self, values: dict[Var, Node]) -> Iterator[Node]:

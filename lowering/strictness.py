@@ -8,6 +8,8 @@ from refcomp.te.schedule.plans import Plan
 
 
 def _keeps_order(plan: Plan, op: ComputeOp) -> bool:
+    if plan.tensorization or any(m.thread and a.kind != "spatial" for a, m in plan.marks.items()):
+        return False
     digits = [axis.symbol for axis in op.reduce_axis]  # of the term's number, highest first
     for relation in plan.relations:
         spent = [axis.symbol for axis in relation.sources if axis.kind != "spatial"]
@@ -42,5 +44,5 @@ def check_order(schedule: Schedule) -> None:
             raise ScheduleError(
                 f"{_culprit(schedule, key)}: this changes the order in which {key.name} takes its "
                 "terms, and so its rounding, which strict=True forbids. Keep the reduce loops in "
-                "their order, without rfactor, or drop strict"
+                "their order, without rfactor, bind or tensorize, or drop strict"
             )

@@ -110,7 +110,9 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Waits for all the threads of a GPU block."""
+    """Waits for all the threads of a GPU block. `shares` names a stage that they fill together."""
+
+    shares: str = ""
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,11 @@ from refcomp.te.functions import (
     truncdiv,
     truncmod,
 )
+from refcomp.te.intrinsics import decl_tensor_intrin
 from refcomp.te.recurrence import ScanOp, scan
 from refcomp.te.reduction import comm_reducer, max, min, reduce_axis, sum
 from refcomp.te.schedule import Schedule, Stage, create_schedule
+from refcomp.te.schedule.threads import thread_axis
 from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, constant, placeholder
 
 __all__ = [
@@ -98,6 +100,7 @@ __all__ = [
     "cos",
     "cosh",
     "create_schedule",
+    "decl_tensor_intrin",
     "div",
     "erf",
     "exp",
@@ -145,6 +148,7 @@ __all__ = [
     "tag_scope",
     "tan",
     "tanh",
+    "thread_axis",
     "trunc",
     "truncdiv",
     "truncmod",

@@ -11,6 +11,7 @@ from refcomp.ir.origin import Origin
 from refcomp.ir.statements import LoopKind
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
+from refcomp.te.intrinsics import TensorIntrin
 from refcomp.te.recurrence import ScanOp
 from refcomp.te.schedule.relations import Relation, pass_extents_down
 from refcomp.te.tensor import Operation, Tensor
@@ -18,10 +19,11 @@ from refcomp.te.tensor import Operation, Tensor
 
 @dataclass(frozen=True, eq=False)
 class Mark:
-    """How a loop runs, and the line that said so."""
+    """How a loop runs, and the line that said so. A "thread" loop is bound to `thread`."""
 
     kind: LoopKind
     origin: Origin
+    thread: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,23 @@ class Lookahead:
 
 
 @dataclass(frozen=True, eq=False)
+class StorePredicate:
+    """Only the threads for which `condition` holds need to store."""
+
+    condition: Node
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Tensorization:
+    """`intrinsic` takes the place of the loop `axis` and those inside it."""
+
+    axis: IterVar
+    intrinsic: TensorIntrin
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """How one stage is computed.
 
@@ -61,6 +80,9 @@ class Plan:
     scope: str = "global"
     reordered: Origin | None = None  # the line that changed the order of the reduction's terms
     prefetches: tuple[Lookahead, ...] = ()
+    store_predicate: StorePredicate | None = None
+    tensorization: Tensorization | None = None
+    unroll_limits: tuple[tuple[IterVar, int], ...] = ()  # steps, for the loops from an axis inward
     roots: tuple[IterVar, ...] = ()  # what the relations start from, if not the axes of `op`
 
     def position(self, axis: IterVar) -> int | None:

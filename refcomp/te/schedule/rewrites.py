@@ -24,13 +24,6 @@ from refcomp.te.schedule.relations import (
 from refcomp.te.schedule.stage import Stage
 from refcomp.te.tensor import Operation, Tensor
 
-SCOPES = ("global", "shared", "local")
-
-
-def _check_scope(stage: Stage, primitive: str, scope: str) -> None:
-    if scope not in SCOPES:
-        stage.refuse(primitive, f"the scope is one of {', '.join(SCOPES)}, not {scope!r}")
-
 
 def _symbols(axes: Sequence[IterVar]) -> list[Node]:
     return [axis.symbol for axis in axes]
@@ -64,7 +57,7 @@ def _extents(stage: Stage, primitive: str) -> ByAxis:
 def cache_read(
     source: Stage, tensor: Tensor, scope: str, readers: Sequence[Stage]
 ) -> tuple[Tensor, Plans]:
-    _check_scope(source, "cache_read", scope)
+    source.check_scope("cache_read", scope)
     if not readers:
         source.refuse("cache_read", "name the stages that are to read the copy")
     tensor = source.origin_op.output(tensor.value_index)
@@ -85,7 +78,7 @@ def cache_read(
 
 def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Plans]:
     op, plan = stage.computation("cache_write"), stage.plan
-    _check_scope(stage, "cache_write", scope)
+    stage.check_scope("cache_write", scope)
     extents = _extents(stage, "cache_write")
     leaves = [leaf for leaf in plan.leaves if leaf.kind == "spatial"]
     axes = [IterVar(f"{leaf.name}.c", "spatial", extents[leaf]) for leaf in leaves]

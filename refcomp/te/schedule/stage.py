@@ -15,10 +15,21 @@ from refcomp.ir.nodes import Const
 from refcomp.ir.origin import caller
 from refcomp.ir.statements import LoopKind
 from refcomp.te.computation import ComputeOp
-from refcomp.te.expr import IterVar
-from refcomp.te.schedule.plans import Attachment, Lookahead, Mark, Plan, premature_loop
+from refcomp.te.expr import IterVar, as_condition
+from refcomp.te.intrinsics import TensorIntrin
+from refcomp.te.schedule.hints import UNROLL_LIMIT, pragma_fault
+from refcomp.te.schedule.plans import (
+    Attachment,
+    Lookahead,
+    Mark,
+    Plan,
+    StorePredicate,
+    Tensorization,
+    premature_loop,
+)
 from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
 from refcomp.te.schedule.sites import describe_sites
+from refcomp.te.schedule.threads import SCOPES, binding_fault
 from refcomp.te.tensor import Operation, Tensor
 
 if TYPE_CHECKING:
@@ -114,6 +125,41 @@ class Stage:
         """Share the iterations of a loop among threads. Within another such loop it is serial."""
         self._mark(var, "parallel", "parallel")
 
+    def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        """Spread a loop over an axis from `te.thread_axis`. Threads can share a reduce loop."""
+        self.locate(ivar, "bind")
+        if fault := binding_fault(self.plan, ivar, thread_ivar):
+            self.refuse("bind", fault)
+        mark = Mark("thread", caller(), thread_ivar.thread_tag)
+        self.change(f"bind({ivar.name}, {mark.thread})", marks={**self.plan.marks, ivar: mark})
+
+    def set_store_predicate(self, predicate: Any) -> None:
+        """Say which of the threads that hold an element stores it. At least one must."""
+        self.computation("set_store_predicate")
+        if (condition := as_condition(predicate)).reads:
+            self.refuse("set_store_predicate", "it may drop only duplicate stores, not test data")
+        request = StorePredicate(condition, caller())
+        self.change(f"set_store_predicate({predicate})", store_predicate=request)
+
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Replace a loop and those inside it by an intrinsic, which must compute what they do."""
+        self.locate(var, "tensorize")
+        if not isinstance(tensor_intrin, TensorIntrin):
+            self.refuse("tensorize", "it takes an intrinsic from te.decl_tensor_intrin")
+        request = Tensorization(var, tensor_intrin, caller())
+        self.change(f"tensorize({var.name}, {tensor_intrin.name})", tensorization=request)
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """A hint on a loop: "unroll", "vectorize" or "auto_unroll_max_step". Others do nothing."""
+        self.locate(var, "pragma")
+        if fault := pragma_fault(pragma_type, pragma_value):
+            self.refuse("pragma", fault)
+        if pragma_type in ("unroll", "vectorize"):
+            return getattr(self, pragma_type)(var)
+        limits = [(var, operator.index(pragma_value))] if pragma_type == UNROLL_LIMIT else []
+        call = f"pragma({var.name}, {pragma_type!r}, {pragma_value!r})"
+        self.change(call, unroll_limits=(*self.plan.unroll_limits, *limits))
+
     def prefetch(self, tensor: Tensor, var: IterVar, offset: int) -> None:
         """In the loop `var`, fetch into the cache what it reads of `tensor` `offset` steps later.
 
@@ -160,6 +206,11 @@ class Stage:
         """Compute the stage by itself, before its readers. This is the default."""
         self.change("compute_root()", attachment=None, inlined=None)
 
+    def set_scope(self, scope: str) -> None:
+        """Say who shares the stage's memory on a GPU: "global", "shared" or "local"."""
+        self.check_scope("set_scope", scope)
+        self.change(f"set_scope({scope!r})", scope=scope)
+
     # What follows serves the primitives, here and in the schedule.
 
     def refuse(self, primitive: str, reason: str) -> NoReturn:
@@ -168,6 +219,10 @@ class Stage:
     def change(self, call: str, **changes: Any) -> None:
         changed = {self.origin_op: replace(self.plan, **changes)}
         self._schedule.record(f"s[{self.origin_op.name}].{call}", changed)
+
+    def check_scope(self, primitive: str, scope: str) -> None:
+        if scope not in SCOPES:
+            self.refuse(primitive, f"the scope is one of {', '.join(SCOPES)}, not {scope!r}")
 
     def computation(self, primitive: str) -> ComputeOp:
         if not isinstance(op := self.plan.op, ComputeOp):
