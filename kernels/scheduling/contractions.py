@@ -12,13 +12,12 @@ for each panel of `width` columns, in parallel:
 import math
 from collections.abc import Mapping
 
-from refcomp.ir.nodes import Const, Load
-from refcomp.ir.traversal import loads
-from refcomp.kernels.scheduling.accesses import Accesses
-from refcomp.kernels.scheduling.elementwise import schedule_elementwise
+from refcomp.ir.nodes import Const
+from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, ceildiv
-from refcomp.kernels.scheduling.tiles import Tile, can_pack
-from refcomp.te import IterVar, Stage, Tensor
+from refcomp.kernels.scheduling.panels import Panel, packable_operand
+from refcomp.kernels.scheduling.tiles import Tile
+from refcomp.te import IterVar, PlaceholderOp, Stage
 
 
 def term_order(accesses: Accesses, tile: Tile, may_reorder: bool) -> list[IterVar]:
@@ -62,39 +61,24 @@ class _Contraction:
     def schedule(self, loops: Mapping[IterVar, IterVar]) -> None:
         """`loops` has the reader's loop for each axis of the contraction that needs one."""
         frame, tile, root = self.frame, self.tile, self.frame.stage
-        packed = self._pack()
-        block = self._block_of_terms(packed is not None)
+        copy = self._copy()
+        block = self._block_of_terms(is_copied=bool(copy))
+        extents = {axis.symbol: self.size(axis) for axis in self.terms}
         work = self._in_tile_order()
-        batch = [loops[axis] for axis in self.batch if axis in loops]
-        root.reorder(*batch, *(loops[axis] for axis in (*tile.rows, tile.column)))
-        rows = [root.fuse(*(loops[axis] for axis in tile.rows))] if tile.rows else []
 
-        is_streamed = not self.is_packed and packed is None and self._is_far()
-        strip = (
-            min(ceildiv(self.panels, 2 * frame.machine.threads), 32) if block and is_streamed else 1
-        )
-        panel, lane = root.split(loops[tile.column], tile.width * strip)
+        # A small vector operand stays in the cache whole. Then the rows are best read just once.
         is_resident = self.panels * self.panel_bytes <= self.target.l2_bytes // 2
-        rows_first = not block and packed is None and is_resident and self.row_tiles >= self.panels
-        if not block and packed is None:
-            rows_first = frame.choose("rows first", [rows_first, not rows_first])
-        height = tile.height * (
-            1 if rows_first else self._tiles_per_task(bool(block), packed is not None)
-        )
-        blocks, rows = [
-            list(part) for part in zip(*(root.split(r, height) for r in rows), strict=True)
-        ] or ([], [])
-        outer = [*batch, *blocks, panel] if rows_first else [*batch, panel, *blocks]
-        root.reorder(*outer, *rows, lane)
-        task = root.fuse(*outer)
-        if frame.may_fork and self.accesses.work >= 2 * WORTH_FORKING:
-            root.parallel(task)
+        rows_first = not block and not copy
+        if rows_first:
+            guess = is_resident and self.row_tiles >= self.panels
+            rows_first = frame.choose("rows first", [guess, not guess])
+        height = tile.height * (1 if rows_first else self._tiles_per_task(bool(block), bool(copy)))
+        width = tile.width * (self._panels_per_task() if block and not copy else 1)
+        task, rows, lane = self._tasks(loops, height, width, rows_first)
 
         site = panel_site = root, task
-        ahead = ceildiv(self.length, height)  # tasks, to the next panel
         if block:
             work, panel_site, site = self._by_blocks(work, block, root, task)
-            ahead = 1
         elif rows and not rows_first:
             tiles, row = root.split(rows[0], tile.height)
             site, rows = (root, tiles), [row]
@@ -103,63 +87,54 @@ class _Contraction:
         else:
             root.reorder(lane, *rows)
         work.compute_at(*site)
-        self._registers(work, bool(block))
+        self._registers(work)
 
-        if packed is not None:
-            self._schedule_packing(packed, panel_site, block)
+        if copy:
+            copy.place(panel_site, {**extents, tile.column.symbol: tile.width})  # type: ignore[dict-item]
         elif self.is_packed and not rows_first and self.row_tiles > 1:
+            ahead = 1 if block else ceildiv(self.length, height)  # steps, to the next panel
             if frame.choose("prefetch", [not is_resident or self.batches > 1, False, True]):
                 panel_site[0].prefetch(tile.vector.source, panel_site[1], ahead)
 
+    def _tasks(
+        self, loops: Mapping[IterVar, IterVar], height: int, width: int, rows_first: bool
+    ) -> tuple[IterVar, list[IterVar], IterVar]:
+        """The loop over blocks of results, and the rows, if any, and the lanes within a block."""
+        root, tile = self.frame.stage, self.tile
+        batch = [loops[axis] for axis in self.batch if axis in loops]
+        root.reorder(*batch, *(loops[axis] for axis in (*tile.rows, tile.column)))
+        cut = root.split(root.fuse(*(loops[a] for a in tile.rows)), height) if tile.rows else ()
+        blocks, rows = list(cut[:1]), list(cut[1:])
+        panel, lane = root.split(loops[tile.column], width)
+        outer = [*batch, *blocks, panel] if rows_first else [*batch, panel, *blocks]
+        root.reorder(*outer, *rows, lane)
+        task = root.fuse(*outer)
+        if self.frame.may_fork and self.accesses.work >= 2 * WORTH_FORKING:
+            root.parallel(task)
+        return task, rows, lane
+
     def _is_far(self) -> bool:
-        return self.span_bytes > self.target.l2_bytes // 4
+        """Whether a panel, where it lies, is spread over more memory than the cache follows."""
+        return not self.is_packed and self.span_bytes > self.target.l2_bytes // 4
 
-    def _pack(self) -> Tensor | None:
+    def _copy(self) -> Panel | None:
         """A copy of the vector operand with its columns last, if that is needed or pays."""
-        tile, op = self.tile, self.stage.op
-        direct = [
-            x
-            for x in loads(*op.values)
-            if tile.column.symbol in x.vars and x.vars & {r.symbol for r in self.terms}
-        ]
-        if self.is_packed or len(direct) != 1 or not can_pack(direct[0], tile.column):
+        tile = self.tile
+        if self.is_packed or not (load := packable_operand(self.stage.op, tile.column)):
             return None
-        if sum(load.source is direct[0].source for load in loads(*op.expressions)) > 1:
-            self.shares_source = True
-        pays = not tile.is_contiguous or (self._is_far() and self.row_tiles > 3)
-        if not self.frame.choose("pack", [pays, not pays] if tile.is_contiguous else [True]):
+        pays = self._is_far() and self.row_tiles > 3
+        if tile.is_contiguous and not self.frame.choose("pack", [pays, not pays]):
             return None
-        return self._copied(direct[0])
+        # If these are a few of the rows, each task would copy the same elements of an input.
+        is_given = isinstance(load.source.op, PlaceholderOp)
+        is_shared = is_given and 2 * self.length < volume(axis.extent for axis in tile.rows)
+        loops = [*self.batch, *self.terms, tile.column]
+        return Panel(self.frame, self.stage, load, loops, tile.width, is_shared)
 
-    shares_source = False
-
-    def _copied(self, load: Load) -> Tensor:
-        copy = self.s.cache_read(load.source, "global", [self.stage.origin_op])
-        loops = [axis.symbol for axis in (*self.batch, *self.terms, self.tile.column)]
-        places = [
-            max((loops.index(v) for v in i.vars if v in loops), default=0) for i in load.indices
-        ]
-        order = sorted(range(copy.ndim), key=places.__getitem__)
-        self.copy_indices = [load.indices[d] for d in order]
-        if order == sorted(order):
-            return copy
-        self.s[copy].reorder(*(self.s[copy].op.axis[d] for d in order))
-        reordered: Tensor = self.s.cache_write(copy, "global")
-        self.s[copy].compute_inline()
-        return reordered
-
-    def _schedule_packing(self, packed: Tensor, site: tuple[Stage, IterVar], block: int) -> None:
-        stage = self.s[packed]
-        sizes = {}
-        if not self.shares_source:  # otherwise both operands read the copy, so it is made whole
-            stage.compute_at(*site)
-            within = {r.symbol: self.size(r) for r in self.terms}
-            within[self.tile.column.symbol] = self.tile.width
-            for axis, index in zip(stage.op.axis, self.copy_indices, strict=True):
-                sizes[axis] = math.prod(within.get(var, 1) for var in index.vars)  # type: ignore[call-overload]
-        accesses = Accesses(self.frame.run.expanded(stage), sizes)
-        schedule_elementwise(
-            Frame(self.frame.run, stage, accesses, self.shares_source and self.frame.may_fork)
+    def _panels_per_task(self) -> int:
+        """An operand that is read once, where it lies, is best read in long runs."""
+        return (
+            min(ceildiv(self.panels, 2 * self.frame.machine.threads), 32) if self._is_far() else 1
         )
 
     def _block_of_terms(self, is_copied: bool) -> int:
@@ -169,7 +144,7 @@ class _Contraction:
             return 0
         size, limit = self.size(outermost), self.target.l2_bytes * 3 // 10
         parts = ceildiv(self.panel_bytes, limit) if self.row_tiles > 1 else 1
-        if not self.is_packed and not is_copied and self._is_far():
+        if not is_copied and self._is_far():
             parts = ceildiv(self.depth, 16)  # few enough rows at once for the hardware to follow
         parts = min(self.frame.choose("blocks", [parts, 2 * parts, 4 * parts, 1]), size)
         if isinstance(outermost.extent, Const):
@@ -227,7 +202,7 @@ class _Contraction:
         total.compute_at(root, task)
         return partial, (total, blocks), (total, tiles[0] if tiles else panel)
 
-    def _registers(self, work: Stage, is_partial: bool) -> None:
+    def _registers(self, work: Stage) -> None:
         *batch, column = work.op.axis
         rows = [work.split(batch.pop(), self.tile.height)] if self.tile.rows else []
         one_panel, lane = work.split(column, self.tile.width)

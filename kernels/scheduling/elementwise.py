@@ -1,6 +1,7 @@
 """Schedules a stage with no reduction: vectors along its last axis, threads over its first."""
 
-from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.ir.traversal import loads
+from refcomp.kernels.scheduling.accesses import Accesses, slope
 from refcomp.kernels.scheduling.frames import Frame, ceildiv
 from refcomp.kernels.scheduling.inlining import selectors
 from refcomp.lowering.passes.vectorize import MOST_LANES
@@ -43,17 +44,40 @@ def schedule_elementwise(frame: Frame) -> None:
     inner = [frame.loops[axis] for axis in unrolled]
     stage.reorder(*(loop for loop, _ in loops.values()), *inner, *(frame.loops[a] for a in run))
     strips, lane = stage.split(stage.fuse(*(frame.loops[axis] for axis in run)), width)
-    if across is not None:  # a transpose: square tiles use whole cache lines on both sides
-        side = frame.choose("side", [16, 32, 8])
+    if across is not None:  # a transpose: tiles use whole cache lines on both sides
+        side = frame.choose("side", [64, 16, 32, 128])
         tiles, row = stage.split(frame.loops[across], side)
         loops[across] = tiles, ceildiv(frame.size(across), side)
-        inner.insert(0, row)
+        inner[:0] = stage.split(row, _SMALL_STRIDE)
     nest = [*loops.values(), (strips, ceildiv(size, width))]
     stage.reorder(*(loop for loop, _ in nest), *inner, lane)
     stage.vectorize(lane)
     for axis in unrolled:
         stage.unroll(frame.loops[axis])
     frame.fork(nest, accesses.work)
+    if across is not None and not unrolled:
+        _stage_transposed(frame, across, last, width, *inner)
+
+
+def _stage_transposed(
+    frame: Frame, across: IterVar, last: IterVar, width: int, site: IterVar, row: IterVar
+) -> None:
+    """Read a few columns at a time into registers, where shuffles do the work of a gather."""
+    s, stage = frame.run.schedule, frame.stage
+    pair, reads = [last.symbol, across.symbol], loads(*stage.op.values)
+    for load in reads:
+        dimensions = [n for n, index in enumerate(load.indices) if index.vars & set(pair)]
+        steps = [slope(load.indices[n], var) for n, var in zip(dimensions, pair, strict=False)]
+        is_only = sum(other.source is load.source for other in reads) == 1
+        if len(dimensions) == 2 and steps == [1, 1] and is_only:
+            if any(index.reads or set(pair) <= index.vars for index in load.indices):
+                continue
+            tile = s[s.cache_read(load.source, "local", [stage.origin_op])]
+            tile.compute_at(stage, site)
+            rows, columns = (tile.op.axis[n] for n in dimensions)
+            tile.unroll(tile.split(rows, width)[1])
+            tile.vectorize(tile.split(columns, _SMALL_STRIDE)[1])
+            stage.unroll(row)
 
 
 def _contiguous_axis(accesses: Accesses, axes: list[IterVar]) -> IterVar | None:

@@ -14,7 +14,7 @@ from refcomp.ir.nodes import Call, Const, Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.frames import Machine
-from refcomp.kernels.scheduling.inlining import is_contraction
+from refcomp.kernels.scheduling.inlining import is_contraction, selectors
 from refcomp.kernels.scheduling.reductions import vector_axis
 from refcomp.kernels.scheduling.tiles import Tile, tiles
 from refcomp.te import ComputeOp, IterVar, Operation
@@ -154,7 +154,8 @@ def _vector_axis(unit: Unit, stages: Mapping[Operation, Accesses]) -> IterVar | 
 def _coordinates(unit: Unit, stages: Mapping[Operation, Accesses]) -> dict[Node, int]:
     accesses, vector = stages[unit.root], _vector_axis(unit, stages)
     found: dict[Node, int] = {}
-    for axis in (axis for axis in accesses.spatial if axis is not vector):
+    whole = {vector, *selectors(accesses.op)}
+    for axis in (axis for axis in accesses.spatial if axis not in whole):
         blocks = [] if unit.anchor or accesses.op.reduction else accesses.periods(axis)[:1]
         coordinate = Call("floordiv", axis.symbol, Const(blocks[0])) if blocks else axis.symbol
         found[coordinate] = -(-accesses.sizes[axis] // (blocks[0] if blocks else 1))
@@ -187,6 +188,8 @@ def _join(
     is_scalar = len(unit.places) == len(accesses.spatial) and not unit.tile
     if not (is_scalar and (not accesses.op.reduction and not unit.anchor)):
         unit.places = {c: axis for c, axis in unit.places.items() if axis is not vector}
+    unrolled = set(selectors(accesses.op))
+    unit.places = {c: axis for c, axis in unit.places.items() if axis not in unrolled}
     coordinates = {c: count for c, count in group.coordinates.items() if c in unit.places}
 
     units = [*group.units, unit]

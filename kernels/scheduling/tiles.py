@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refcomp.ir.nodes import Const, Load
-from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.frames import Machine, ceildiv
 from refcomp.te import IterVar
 from refcomp.te.tensor import ConstantOp
@@ -81,9 +81,11 @@ def _along(
         if accesses.stride(scalar, column, width) != 0:
             continue
         is_contiguous = accesses.stride(vector, column, width) == 1
-        moved = 0 if is_contiguous or is_free else accesses.elements(vector)
+        moved: float = 0 if is_contiguous or is_free else accesses.elements(vector)
         if moved and not can_pack(vector, column):
             moved *= length / 6  # gathered again for every tile
+        else:
+            moved *= length / max(volume(a.extent for a in rows), 1)  # all the rows share a copy
         if column is not accesses.spatial[-1] and not is_free:
             moved += results
         vectors = ceildiv(width, lanes)
