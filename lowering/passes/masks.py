@@ -6,9 +6,8 @@ A load that is proved in range is harmless, and stays as it is. An `if` becomes 
 it differs between the lanes of a vector.
 """
 
-from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from refcomp.ir.algebra import Facts
 from refcomp.ir.nodes import TRUE, Checked, Const, Load, Node, Select, Var, conjunction, negation
@@ -28,6 +27,8 @@ from refcomp.ir.traversal import rewrite, walk
 from refcomp.lowering.context import descend, transform, transform_function
 from refcomp.lowering.subscripts import unproved
 
+_MASKABLE = (For, If, Let, Allocate, Store)
+
 
 def mask_conditionals(function: Function) -> Function:
     return transform_function(function, partial(_rule, lane=None, mask=TRUE))
@@ -35,24 +36,16 @@ def mask_conditionals(function: Function) -> Function:
 
 def _rule(statement: Statement, facts: Facts, lane: Var | None, mask: Node) -> Body:
     """`lane` is the variable of the vectorized loop around, and `mask` says which lanes run."""
-    is_risky = cache(partial(_is_risky, facts=facts))
-    statement = with_expressions(statement, lambda node: _eager(node, mask, is_risky))
+    risks = _Risks(facts)
+    statement = with_expressions(statement, lambda node: _eager(node, mask, risks))
     if mask is not TRUE and not isinstance(statement, Store):
         statement = with_expressions(statement, partial(_zero_outside, mask))
     match statement:
         case For(var, kind="vectorized"):
-            if not all(
-                isinstance(s, For | If | Let | Allocate | Store)
-                for s in walk_statements(statement.body)
-            ):
-                return (
-                    descend(
-                        replace(statement, kind="serial"),
-                        facts,
-                        partial(_rule, lane=None, mask=mask),
-                    ),
-                )
-            lane = var
+            if all(isinstance(inner, _MASKABLE) for inner in walk_statements(statement.body)):
+                lane = var
+            else:
+                statement, lane = replace(statement, kind="serial"), None
         case If(condition, body, orelse) if lane and _may_vary(condition, lane):
             held: Body = ()
             if condition.reads:  # the body may change what it reads
@@ -77,32 +70,41 @@ def _may_vary(condition: Node, lane: Var) -> bool:
     return condition.reads or any(var is lane or var.dtype != lane.dtype for var in condition.vars)
 
 
-def _is_risky(node: Node, facts: Facts) -> bool:
-    if isinstance(node, Load):
-        return node.checks or bool(unproved(node, facts))
-    return isinstance(node, Checked)
-
-
 def _touches_memory(node: Node) -> bool:
     return node.reads or node.checks
 
 
-def _masked(root: Node, mask: Node, chosen: Collection[Node]) -> Node:
-    done: dict[Node, Node] = {}
-    for node in walk(root, enter=_touches_memory) if chosen else ():
-        args = [done.get(arg, arg) for arg in node.args]
-        if node in chosen:
-            args[-1] = conjunction(mask, args[-1])
-        done[node] = node.with_args(args)
-    return done.get(root, root)
+class _Risks:
+    """The risky loads and checks beneath each node, worked out once however many arms hold it."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._beneath: dict[Node, frozenset[Node]] = {}
+
+    def _is_risky(self, node: Node) -> bool:
+        if isinstance(node, Load):
+            return node.checks or bool(unproved(node, self._facts))
+        return isinstance(node, Checked)
+
+    def __call__(self, root: Node) -> frozenset[Node]:
+        beneath, none = self._beneath, frozenset[Node]()
+        for node in walk(root, enter=lambda n: _touches_memory(n) and n not in beneath):
+            own = frozenset([node]) if self._is_risky(node) else none
+            beneath[node] = own.union(*(beneath.get(arg, none) for arg in node.args))
+        return beneath.get(root, none)
+
+    def masked(self, root: Node, mask: Node, chosen: frozenset[Node]) -> Node:
+        done: dict[Node, Node] = {}
+        for node in walk(root, enter=lambda n: not chosen.isdisjoint(self(n))):
+            args = [done.get(arg, arg) for arg in node.args]
+            if node in chosen:
+                args[-1] = conjunction(mask, args[-1])
+            done[node] = node.with_args(args)
+        return done.get(root, root)
 
 
-def _eager(root: Node, mask: Node, is_risky: Callable[[Node], bool]) -> Node:
+def _eager(root: Node, mask: Node, risks: _Risks) -> Node:
     """`root` such that evaluating all of it is safe, and reads nothing risky outside `mask`."""
-
-    def risky(node: Node) -> set[Node]:
-        return set(filter(is_risky, walk(node, enter=_touches_memory)))
-
     certain, pending = set(), [root]  # what is evaluated whichever way the conditionals go
     while pending:
         if (node := pending.pop()) not in certain and _touches_memory(node):
@@ -112,13 +114,17 @@ def _eager(root: Node, mask: Node, is_risky: Callable[[Node], bool]) -> Node:
     def rule(node: Node) -> Node:
         if not isinstance(node, Select):
             return node
-        test, if_true, if_false = map(risky, node.args)
+        test, if_true, if_false = map(risks, node.args)
         return Select(
             node.condition,
-            _masked(node.if_true, node.condition, if_true - if_false - test - certain),
-            _masked(node.if_false, negation(node.condition), if_false - if_true - test - certain),
+            risks.masked(node.if_true, node.condition, if_true - if_false - test - certain),
+            risks.masked(
+                node.if_false, negation(node.condition), if_false - if_true - test - certain
+            ),
         )
 
-    if any(is_risky(node) for node in walk(root, enter=_touches_memory) if node not in certain):
+    if any(
+        risks(node.if_true) or risks(node.if_false) for node in certain if isinstance(node, Select)
+    ):
         root = rewrite(root, rule, enter=_touches_memory)
-    return root if mask is TRUE else _masked(root, mask, risky(root))
+    return root if mask is TRUE else risks.masked(root, mask, risks(root))

@@ -90,7 +90,8 @@ def prepare_trials(
     given = {arg: arg.op.value for arg in args if isinstance(getattr(arg, "op", None), ConstantOp)}
     sampler = Sampler(args, given, seed)
     sources = [arg for arg in args if arg not in set(outputs)]
-    given |= _resolved("sizes", sizes, sampler.variables) | _resolved("inputs", inputs, sources)
+    given |= _resolved("sizes", sizes, sampler.variables)
+    given |= _resolved("inputs", inputs, list(dict.fromkeys([*sources, *sampler.variables])))
 
     def trial(label: str, styles: Sequence[Style], chosen: Feeds) -> Trial:
         """The first of `styles` that says enough, or else the one that says most."""
