@@ -109,8 +109,7 @@ def _step(machine: Machine, site: Site, launched: bool) -> _Step:
             body = _steps(machine, statement.body, (*loops, var), launched or on_gpu)
             step = _compound(_loop(machine, statement, code, body), body)
             if on_gpu and not launched:
-                thread = step.run if step.waits else lambda: iter(step.run() or ())
-                return _Step(partial(launch, machine, site, thread))
+                return _Step(partial(launch, machine, site, partial(_as_thread, step)))
             return step
         case If():
             body = _steps(machine, statement.body, loops, launched)
@@ -131,6 +130,11 @@ def _step(machine: Machine, site: Site, launched: bool) -> _Step:
             return _Step(lambda: iter((site,)), waits=True)
         case Barrier() | Prefetch():
             return _Step(lambda: None)
+
+
+def _as_thread(step: _Step) -> Iterator[Site]:
+    """Runs `step` when the launch gives this thread its turn, and not before."""
+    yield from step.run() or ()
 
 
 def _compound(control: _Control, inside: _Steps) -> _Step:
