@@ -65,7 +65,8 @@ def with_whole_copies(
     def placed_inputs(key: Operation) -> list[Tensor]:
         return [tensor for tensor in plans[key].op.input_tensors if tensor.op in placed]
 
-    result, copies = dict(plans), {}
+    result = dict(plans)
+    copies: dict[Tensor, Tensor] = {}
     for key in dependency_order([t.op for t in outputs if t.op in placed], placed_inputs):
         op = plans[key].op
         assert isinstance(op, ComputeOp)

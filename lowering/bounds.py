@@ -162,10 +162,9 @@ def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts) -> S
         extent = Const(max(constant, 0))
     elif all(isinstance(var, ScalarVar) for var in width.node().vars):
         extent = simplify(Call("max", width.node(), ZERO), facts)
+    start = low
     if extent is None or (facts.le(size, extent) and extent is not size):
         start, extent = ZERO, size
-    else:
-        start = low
     end = polynomial(start) + extent - 1
     lows = [bound for bound in dict.fromkeys((low, ZERO)) if not facts.le(bound, start)]
     highs = [bound for bound in dict.fromkeys((high, last)) if not facts.le(end, bound)]

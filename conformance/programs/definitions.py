@@ -25,7 +25,7 @@ _MOST_ELEMENTS = 72
 _MOST_TERMS = 300  # of a reduction, over all its elements
 
 # Each with the dtype of its terms, or None for that of the stage.
-_REDUCERS = (
+_REDUCERS: Sequence[tuple[str, Sequence[str | None]]] = (
     *[("te.sum", [None])] * 5,
     ("te.max", [None]),
     ("te.min", [None]),
@@ -273,7 +273,7 @@ class _Writer:
         names = self.program.define("T", f"te.scan({', '.join(groups)}, name=NAME)", len(states))
         return [Source(name, shape, dtype, SMALL) for name in names]
 
-    def _extern(self, main: Source, _: Shape) -> list[Source]:
+    def _extern(self, main: Source, shape: Shape) -> list[Source]:
         axes, function = _axes(main.shape), f"flip{len(self.program.lines)}"
         loops = [f"te.loops.for_range(0, {axis.extent}) as {axis}" for axis in axes]
         mirrored = [f"{axis.extent} - 1 - {axis}" for axis in axes]
@@ -284,8 +284,7 @@ class _Writer:
             self.program.run(f"rc.register_func('programs.flip', {flip}, override=True)")
             header, store = "", "te.loops.call_packed('programs.flip', ins[0], outs[0])"
         self.program.run(f"def {function}(ins, outs):\n    {header}{store}")
-        shape = parenthesised(main.shape)
-        call = f"te.extern([{shape}], [{main.name}], {function}, NAME, reference=np.flip)"
+        call = f"te.extern([{parenthesised(main.shape)}], [{main.name}], {function}, NAME, reference=np.flip)"
         return [Source(self.program.define("T", call)[0], main.shape, main.dtype, main.bound)]
 
     def finish(self) -> Program:

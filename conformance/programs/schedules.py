@@ -15,7 +15,7 @@ _FACTORS = (2, 3, 4, 2, 3, 4, 5, 8, 1, 16)
 
 def random_schedule(random: Random, program: Program) -> Program:
     """A copy of `program` under a new schedule. Now and then `rc.lower` will refuse that."""
-    scheduler = _Scheduler(Dice(random), program)
+    scheduler = Scheduler(Dice(random), program)
     dice = scheduler.dice
     for _ in range(dice.pick([0, 0, 1, 1, 2, 3])):
         scheduler.add_stage(dice.pick(scheduler.stages()))
@@ -36,7 +36,7 @@ def random_schedule(random: Random, program: Program) -> Program:
     return scheduler.program
 
 
-class _Scheduler:
+class Scheduler:
     """Each method takes the script's name for a tensor, and schedules its stage."""
 
     def __init__(self, dice: Dice, basis: Program) -> None:

@@ -99,7 +99,8 @@ def _run_block(
     rival = "another thread of the block, with no barrier in between"
     while True:
         barriers = []
-        for machine.thread, own, steps in machine.clock.concurrently(threads, rival):
+        for place, own, steps in machine.clock.concurrently(threads, rival):
+            machine.thread = place
             machine.bindings.update(own)
             barriers.append(next(steps, None))
             own.update(machine.bindings)

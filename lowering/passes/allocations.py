@@ -11,7 +11,7 @@ import math
 from dataclasses import replace
 from functools import partial, reduce
 
-from refcomp.ir.nodes import ZERO, Call, Cast, Const, conjunction
+from refcomp.ir.nodes import ZERO, Call, Const, cast, conjunction
 from refcomp.ir.statements import (
     Allocate,
     Assert,
@@ -64,7 +64,7 @@ def _elements(buffer: Buffer) -> int | None:
 def _size_check(buffer: Buffer) -> Body:
     if (elements := _elements(buffer)) is not None and elements < _MOST_ELEMENTS:
         return ()
-    size = reduce(partial(Call, "mul"), [Cast(extent, "float64") for extent in buffer.extents])
+    size = reduce(partial(Call, "mul"), [cast(extent, "float64") for extent in buffer.extents])
     possible = conjunction(
         *(Call("le", ZERO, extent) for extent in buffer.extents if extent.vars),
         Call("lt", size, Const(_MOST_ELEMENTS, "float64")),

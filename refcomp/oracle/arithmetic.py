@@ -76,7 +76,8 @@ class Arithmetic:
         wide = np.float64 if dtypes.is_float(dtype) else np.uint64
         terms = scalars.carried(terms, dtype)
         carrier = wide if op in ("add", "mul") else terms.dtype
-        return scalars.FUNCTIONS[op].reduce(terms, axes, carrier, keepdims=True)
+        ufunc: Any = scalars.FUNCTIONS[op]
+        return ufunc.reduce(terms, axes, carrier, keepdims=True)
 
     def products(
         self, dtype: str, a: Value, b: Value, shape: tuple[int, ...], kept: int

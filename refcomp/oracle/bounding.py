@@ -139,7 +139,8 @@ class Bounding(Arithmetic):
             return _settled(integer_ranges.converted(x, source, target), target)
         if not dtypes.is_float(source):
             first = np.float32 if target == "float32" else np.float64
-            x = Enclosure(*(f.astype(first).astype(np.float64) for f in x[:3]), NOWHERE, x.jumps)
+            value, low, high = (field.astype(first).astype(np.float64) for field in x[:3])
+            x = Enclosure(value, low, high, NOWHERE, x.jumps)
         return rounded(x, target) if target == "float32" else self._narrowed(x, target)
 
     def reinterpret(self, value: Value, source: str, target: str) -> Value:

@@ -35,7 +35,7 @@ class Computation:
 
     def __init__(self, op: ComputeOp, scope: Scope) -> None:
         self.op, self.scope, self.arithmetic = op, scope, scope.arithmetic
-        self.where = f"{op.name} ({op.origin})"
+        self.where = op.attrs.get("node") or f"{op.name} ({op.origin})"
         self.rank = len(op.axis)
 
     @cached_property
@@ -228,7 +228,8 @@ class Reducing(Computation):
 def _operations(op: ComputeOp) -> list[str]:
     """The operation that reduces each value, if each is reduced on its own by a single one."""
     assert op.reduction is not None
-    combiner, operations = op.reduction.combiner, []
+    combiner = op.reduction.combiner
+    operations: list[str] = []
     for left, right, result in zip(combiner.left, combiner.right, combiner.results, strict=True):
         match result:
             case Call("add" | "mul" | "min" | "max" as name, args) if set(args) == {left, right}:

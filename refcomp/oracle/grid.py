@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -75,7 +75,8 @@ def view(array: Array, indices: Sequence[Progression], shape: Sequence[int]) -> 
             if shape[dimension] > 1:
                 sizes[dimension] = shape[dimension]
                 strides[dimension] += step * stride
-    corner = array[(*[slice(index.base, None) for index in indices], ...)]
+    starts: tuple[Any, ...] = (*[slice(index.base, None) for index in indices], ...)
+    corner = array[starts]
     # The array interface that as_strided goes through cannot name the narrow dtypes.
     bits = as_strided(corner.view(f"u{array.itemsize}"), sizes, strides, writeable=False)
     return bits.view(array.dtype)

@@ -245,7 +245,7 @@ class IterVar(Expr):
     ) -> None:
         self.name, self.kind, self.thread_tag = name, kind, thread_tag
         self.start, self.extent = start, extent
-        self.symbol = AxisVar(name)
+        self.symbol: Var = AxisVar(name)
         super().__init__(Cast(self.symbol, "int32"))
 
     @property

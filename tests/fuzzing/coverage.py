@@ -1,4 +1,4 @@
-"""What a case really exercises. A call that a later one undoes, or that has no effect, is not counted."""
+"""What a case really exercises. A call that is undone later, or has no effect, does not count."""
 
 import re
 

@@ -125,7 +125,8 @@ def test_a_product_may_be_taken_in_any_order(seed, terms, special):
 def test_a_random_program_is_within_its_own_bounds(seed, dtype):
     random, X = np.random.default_rng(seed), te.placeholder((30, 5), dtype)
     names = sorted(operations.ON_FLOATS - {*operations.PREDICATES, "fma"})
-    k, tensors = te.reduce_axis((0, 5)), [X]
+    k, tensors, strict = te.reduce_axis((0, 5)), [X], seed % 2
+    term = "div" if strict else "mul"  # `evaluate` sums products unrounded, which is not strict
 
     def body(i, j):
         a, b = (tensors[n] for n in random.integers(len(tensors), size=2))
@@ -134,7 +135,7 @@ def test_a_random_program_is_within_its_own_bounds(seed, dtype):
             lambda: call(op, *(a[i, j], b[i, 4 - j])[: 1 + (op in BINARY)]),
             lambda: te.if_then_else(a[i, j] < b[i, 0], a[i, j] * 3, b[i, j]),
             lambda: a[i, a[i, j].astype("int32") % 5] + (b[i, j] * 9).astype("int8"),
-            lambda: te.sum(a[i, k] * b[j, k], axis=k),
+            lambda: te.sum(call(term, a[i, k], b[j, k]), axis=k),
             lambda: te.max(a[i, k], axis=k),
             lambda: te.sum(a[i, k], axis=k, where=b[i, k] > a[i, j]),
         ][random.choice([0, 0, 0, 0, 1, 2, 3, 4, 5])]()
@@ -142,7 +143,7 @@ def test_a_random_program_is_within_its_own_bounds(seed, dtype):
     for _ in range(8):
         tensors.append(te.compute((30, 5), body))
     feeds = {X: floats(random, dtype, 30, 5, special=0.03)}
-    expectations = tightened(tensors, feeds, expect(tensors, feeds, strict=seed % 2))
+    expectations = tightened(tensors, feeds, expect(tensors, feeds, strict=strict))
     for result, expectation in zip(evaluate(tensors, feeds), expectations, strict=True):
         compare(result, expectation).require()
 

@@ -97,7 +97,8 @@ def pass_values_up(
     Each split that may not divide has a guard of its own. One on the root axis is not enough:
     an inner loop that overshoots would repeat the elements of the next tile.
     """
-    values, guards = dict(known), {}
+    values = dict(known)
+    guards: ByAxis = {}
     for r in reversed(relations):
         if not all(result in values for result in r.results):
             continue
