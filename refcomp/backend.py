@@ -18,6 +18,7 @@ from refcomp.graph.importing import ModelSource
 from refcomp.graph.schemas import newest_opset
 from refcomp.graph.session import Session
 from refcomp.graph.support import check_support
+from refcomp.kernels.scheduling.records import RecordFiles
 
 __all__ = [
     "Backend",
@@ -75,20 +76,24 @@ class Backend(base.Backend):
         target: str = "numba",
         strict: bool = False,
         shape_dict: ShapeDict | None = None,
+        tuning_records: RecordFiles | None = None,
         **kwargs: Any,
     ) -> BackendRep:
         """Make a ModelProto, the path of one, or a Model ready to run.
 
         It is compiled now if its shapes are fixed, by the model or by `shape_dict`, and otherwise
         for each shape on first use. `strict` forbids approximations and reordered float sums.
+        `tuning_records` is what `refcomp.tune` returned, or a list of such paths.
         """
         if unknown := sorted(kwargs.keys() - _RUNNER_OPTIONS):
             raise ArgumentError(
-                f"there is no option {unknown[0]}; the options are target, strict and shape_dict"
+                f"there is no option {unknown[0]}; "
+                "the options are target, strict, shape_dict and tuning_records"
             )
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device {device!r} is not supported; use 'CPU'")
-        return BackendRep(Session(load(model, shape_dict).network, target, strict))
+        network = load(model, shape_dict).network
+        return BackendRep(Session(network, target, strict, tuning_records=tuning_records))
 
     @classmethod
     def run_model(

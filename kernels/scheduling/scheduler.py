@@ -12,6 +12,8 @@ from refcomp.kernels.scheduling.elementwise import schedule_elementwise
 from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, Machine, Scheduling, ceildiv
 from refcomp.kernels.scheduling.groups import Group, Unit, best_tiles, form_groups
 from refcomp.kernels.scheduling.inlining import choose_inlined
+from refcomp.kernels.scheduling.keys import definition_key
+from refcomp.kernels.scheduling.records import Picks, RecordFiles, Records
 from refcomp.kernels.scheduling.reductions import chunk_terms, schedule_reduction
 from refcomp.lowering.inlining import Inliner
 from refcomp.lowering.target import Target
@@ -28,12 +30,17 @@ def auto_schedule(
     target: str | Target = "numba",
     strict: bool = False,
     choices: Choices | None = None,
+    tuning_records: RecordFiles | None = None,
 ) -> Schedule:
     """A fast schedule for a tensor or a list of them, which can be changed further by hand.
 
-    With `strict`, it keeps the order of float reductions. `choices` is for the tuner.
+    With `strict`, it keeps the order of float reductions. `tuning_records` is what `tune`
+    returned, or a list of such paths. `choices` is for the tuner.
     """
     schedule = create_schedule(outputs)
+    if tuning_records is not None:
+        key, records = definition_key(schedule.outputs), Records(tuning_records)
+        choices = Choices(tuned_picks(key, outputs, Target.parse(target), strict, records))
     order = list(schedule.plans)
     inlined = choose_inlined(order, schedule.outputs)
     inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})
@@ -50,6 +57,13 @@ def auto_schedule(
     for group in groups:
         _schedule_group(run, group, stages)
     return schedule
+
+
+def tuned_picks(key: str, outputs: Any, target: Target, strict: bool, records: Records) -> Picks:
+    """What the tuner chose for `outputs`, which it knew by `key`."""
+    return records.best_picks(
+        key, target, strict, lambda picks: auto_schedule(outputs, target, strict, Choices(picks))
+    )
 
 
 def plan_groups(

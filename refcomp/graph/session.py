@@ -12,6 +12,8 @@ from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
 from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
+from refcomp.lowering.target import Target
+from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.te.tensor import Tensor
 
 _SECONDS_BEFORE_PROGRESS = 1.0
@@ -43,12 +45,20 @@ class Session:
     """Runs a network. It compiles on first use, or `ahead` if the inputs' shapes are fixed."""
 
     def __init__(
-        self, network: Network, target: str = "numba", strict: bool = False, ahead: bool = True
+        self,
+        network: Network,
+        target: str = "numba",
+        strict: bool = False,
+        ahead: bool = True,
+        tuning_records: RecordFiles | None = None,
     ) -> None:
+        records = None if tuning_records is None else Records(tuning_records)
+
         def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
             with _progress_bar() as progress:
-                return compiler.compile_program(inputs, outputs, target, strict, progress)
+                return compiler.compile_program(inputs, outputs, target, strict, progress, records)
 
+        Target.parse(target)  # a wrong one should not wait for the first run
         check_support(network)
         self.graph = network.graph
         self._executor = Executor(self.graph, network.functions, compile_program)

@@ -77,6 +77,11 @@ class Blueprint:
     arena_bytes: int
 
     @property
+    def workloads(self) -> dict[str, Workload]:
+        """One for each key."""
+        return {step.workload.key: step.workload for step in self.steps}
+
+    @property
     def constants(self) -> list[Tensor]:
         """In the order of first use. Each has its array in `op.value`."""
         used = (*(tensor for step in self.steps for tensor in step.inputs), *self.results)

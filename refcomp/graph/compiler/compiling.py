@@ -1,7 +1,6 @@
 """From a blueprint's workloads to loop functions and to native kernels."""
 
 import hashlib
-from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +9,8 @@ from refcomp.graph.compiler.blueprint import Blueprint
 from refcomp.graph.compiler.workloads import Workload
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling import Choices, auto_schedule
+from refcomp.kernels.scheduling.records import Picks, Records
+from refcomp.kernels.scheduling.scheduler import tuned_picks
 from refcomp.lowering import pipeline
 from refcomp.lowering.codegen.compiling import Progress, cache_key, compile_functions
 from refcomp.lowering.target import Target
@@ -17,11 +18,9 @@ from refcomp.runtime import cache as kernel_cache
 from refcomp.runtime.host import thread_count
 from refcomp.runtime.kernel import Kernel
 
-Picks = Mapping[str, Mapping[str, int]]  # for a workload's key, what a tuner chose
-
 
 def lower_workload(
-    workload: Workload, target: Target, strict: bool, picks: Mapping[str, int] | None = None
+    workload: Workload, target: Target, strict: bool, picks: Picks | None = None
 ) -> Function:
     """Its parameters are the inputs and then the outputs."""
     inputs, outputs = workload.definition
@@ -29,22 +28,33 @@ def lower_workload(
     return pipeline.lower(schedule, [*inputs, *outputs], "kernel", strict)
 
 
-def lower_steps(blueprint: Blueprint, picks: Picks | None = None) -> list[Function]:
+def _picks(blueprint: Blueprint, records: Records | None) -> dict[str, Picks]:
+    """What the tuner chose, by the key of each workload."""
+    if records is None:
+        return {}
+    target, strict = blueprint.target, blueprint.strict
+    return {
+        key: tuned_picks(key, workload.definition[1], target, strict, records)
+        for key, workload in blueprint.workloads.items()
+    }
+
+
+def lower_steps(blueprint: Blueprint, records: Records | None = None) -> list[Function]:
     """A function for each step. Equal workloads get the same object."""
-    distinct = {step.workload.key: step.workload for step in blueprint.steps}
+    picks = _picks(blueprint, records)
     functions = {
-        key: lower_workload(workload, blueprint.target, blueprint.strict, (picks or {}).get(key))
-        for key, workload in distinct.items()
+        key: lower_workload(workload, blueprint.target, blueprint.strict, picks.get(key))
+        for key, workload in blueprint.workloads.items()
     }
     return [functions[step.workload.key] for step in blueprint.steps]
 
 
 def compile_steps(
-    blueprint: Blueprint, picks: Picks | None = None, progress: Progress | None = None
+    blueprint: Blueprint, records: Records | None = None, progress: Progress | None = None
 ) -> list[Kernel]:
     """A kernel for each step. One that the cache knows by its workload is not even lowered."""
-    target, strict, picks = blueprint.target, blueprint.strict, picks or {}
-    distinct = {step.workload.key: step.workload for step in blueprint.steps}
+    target, strict, picks = blueprint.target, blueprint.strict, _picks(blueprint, records)
+    distinct = blueprint.workloads
     settings = f"{_fingerprint()} {thread_count()} {strict}"
     entries = {
         key: cache_key(target, settings, key, str(sorted(picks.get(key, {}).items())))

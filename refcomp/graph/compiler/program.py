@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from refcomp import oracle
 from refcomp.graph.compiler.blueprint import Blueprint, Step, plan_program, shape_of
-from refcomp.graph.compiler.compiling import Picks, compile_steps, lower_steps
+from refcomp.graph.compiler.compiling import compile_steps, lower_steps
 from refcomp.ir.dtypes import to_numpy
+from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.backends import build_function
 from refcomp.lowering.codegen.compiling import Progress
 from refcomp.lowering.target import Target
@@ -159,7 +160,7 @@ def compile_program(
     target: str | Target = "numba",
     strict: bool = False,
     progress: Progress | None = None,
-    picks: Picks | None = None,
+    records: Records | None = None,
 ) -> Program | OracleProgram:
     """A function from arrays for the placeholders `inputs` to new arrays for `outputs`."""
     target = Target.parse(target)
@@ -167,9 +168,9 @@ def compile_program(
         return OracleProgram(inputs, outputs)
     if target.kind in ("numba", "c"):
         blueprint = plan_program(inputs, outputs, target.for_host(), strict)
-        return NativeProgram(blueprint, compile_steps(blueprint, picks, progress))
+        return NativeProgram(blueprint, compile_steps(blueprint, records, progress))
     blueprint = plan_program(inputs, outputs, target, strict)
-    functions = lower_steps(blueprint, picks)
+    functions = lower_steps(blueprint, records)
     distinct = {id(function): function for function in functions}
     modules = {key: build_function(f, target, strict) for key, f in distinct.items()}
     return Program(blueprint, [modules[id(function)] for function in functions])
