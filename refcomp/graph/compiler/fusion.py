@@ -32,7 +32,13 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
     def rule(old: Operation, op: Operation) -> Operation:
         return dissolving(op) if old in inlined and isinstance(op, ComputeOp) else op
 
-    return rebuild(outputs, rule)
+    return rebuild(outputs, rule, deferred=set(filter(_has_bare_subscripts, inlined)))
+
+
+def _has_bare_subscripts(op: Operation) -> bool:
+    """Then expanding its inputs gives the simplifier nothing new to work on."""
+    values = op.values if isinstance(op, ComputeOp) else ()
+    return not any(index.args for load in loads(*values) for index in load.indices)
 
 
 def fuse_if_changed(before: Sequence[Tensor], after: list[Tensor]) -> list[Tensor]:

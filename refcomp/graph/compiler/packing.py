@@ -5,6 +5,7 @@ For a tile 64 columns wide,   W[o, c, y, x]   becomes   P[o // 64, y, x, c, o % 
 
 from collections.abc import Hashable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -22,6 +23,9 @@ from refcomp.kernels.scheduling.groups import best_tiles
 from refcomp.runtime.memory import aligned_empty
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
+
+# Layers that share weights share the copy too, and so do a model's programs for different shapes.
+_packed: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
 
 def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDArray[Any] | None:
@@ -42,8 +46,6 @@ def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDAr
 
 
 def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) -> list[Tensor]:
-    packed: dict[Hashable, Tensor] = {}  # layers that share weights share the copy too
-
     def repacked(load: Load, accesses: Accesses, axes: Sequence[IterVar], width: int) -> Node:
         """`axes` are the batch, the column and the terms; the column is cut into panels."""
         axes = [axis for axis in axes if axis.symbol in load.vars]
@@ -51,11 +53,12 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
             return load
         position = sum(axis.kind == "spatial" for axis in axes) - 1
         key = load.source, elements.ctypes.data, elements.shape, elements.strides, position, width
-        if key not in packed:
-            packed[key] = te.constant(_in_panels(elements, position, width), load.source.name)
+        if (packed := _packed.get(key)) is None:
+            panels = _in_panels(elements, position, width)
+            packed = _packed[key] = te.constant(panels, load.source.name)
         indices: list[Node] = [axis.symbol for axis in axes]
         panel, lane = (Call(op, indices[position], Const(width)) for op in ("floordiv", "floormod"))
-        return Load(packed[key], [*indices[:position], panel, *indices[position + 1 :], lane])
+        return Load(packed, [*indices[:position], panel, *indices[position + 1 :], lane])
 
     def rule(_: Operation, op: Operation) -> Operation:
         if not isinstance(op, ComputeOp) or not any(_is_matrix(t) for t in op.input_tensors):

@@ -5,7 +5,7 @@ new form, it gives a `dissolving` view of that form: the view is expanded into i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from refcomp.ir.algebra import simplify
 from refcomp.ir.nodes import Const, Load, Node
@@ -89,8 +89,14 @@ def reading(op: Operation, sources: Mapping[Tensor, Tensor]) -> Operation:
     return ScanOp(op.name, init, update, states, op.tag, op.attrs)
 
 
-def rebuild(outputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
-    """The graph with each operation passed through `rule`, producers first."""
+def rebuild(
+    outputs: Sequence[Tensor], rule: Rule, deferred: Collection[Operation] = ()
+) -> list[Tensor]:
+    """The graph with each operation passed through `rule`, producers first.
+
+    `deferred` operations will dissolve, and what they read is expanded only in their last reader.
+    Otherwise each link of a chain would copy all the links before it.
+    """
     new: dict[Tensor, Tensor] = {}
     dissolved: dict[Operation, ComputeOp] = {}
     inliner = Inliner(dissolved)
@@ -104,7 +110,7 @@ def rebuild(outputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
         absorbed = [tensor.op for tensor in op.input_tensors if tensor.op in dissolved]
         if absorbed and isinstance(op, ComputeOp):
             nodes = [node for part in (*absorbed, op) for node in nodes_of(part)]
-            op = simplified(op, expanded)
+            op = op.rewritten(lambda node: node) if old in deferred else simplified(op, expanded)
             op.attrs["nodes"] = tuple(dict.fromkeys(nodes))
         op = rule(old, op)
         if isinstance(op, ComputeOp) and op.tag == _DISSOLVING:
