@@ -5,6 +5,7 @@ from typing import Any
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
+from refcomp.ir.nodes import Const
 from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.operands import check_choice, check_rank
 from refcomp.kernels.registry import operator
@@ -36,12 +37,19 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = normal_axis(axis, data.ndim)
     after = axis + indices.ndim
 
+    op = indices.op
+    single = op.value.item() if isinstance(op, ConstantOp) and op.value.size == 1 else None
+    extent = data.extents[axis]
+    if (
+        single is not None
+        and isinstance(extent, Const)
+        and not -extent.value <= single < extent.value
+    ):
+        raise ExprError(f"the index {single} is out of range for an axis of {extent.value}")
+
     def element(*at: Expr) -> Expr:
         # A single known index, as in x[:, 0], becomes a plain subscript that needs no check.
-        if isinstance(op := indices.op, ConstantOp) and op.value.size == 1:
-            index = te.const(op.value.item(), indices.dtype)
-        else:
-            index = indices(*at[axis:after])
+        index = indices(*at[axis:after]) if single is None else te.const(single, indices.dtype)
         return data(*at[:axis], from_start(index, data.shape[axis]), *at[after:])
 
     return te.compute(replaced(data.shape, axis, *indices.shape), element, name="gather")

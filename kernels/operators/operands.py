@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.errors import ExprError
+from refcomp.errors import ExprError, UnsupportedError
 from refcomp.ir import dtypes
 from refcomp.kernels.static import shape_of, value_of
 from refcomp.te import Expr, Tensor, const
@@ -59,9 +59,12 @@ def element_type(code: int) -> str:
     from onnx.helper import tensor_dtype_to_np_dtype  # DSL users need not wait for onnx to load
 
     try:
-        return dtypes.canonical(tensor_dtype_to_np_dtype(code))
+        dtype = tensor_dtype_to_np_dtype(code)
     except KeyError:
         raise ExprError(f"{code} is not the number of an ONNX element type") from None
+    if dtype.name not in dtypes.ALL:
+        raise UnsupportedError("strings and complex numbers are not supported")
+    return dtypes.canonical(dtype)
 
 
 def check_shape(tensor: Tensor | None, what: str, shape: tuple[int, ...]) -> None:

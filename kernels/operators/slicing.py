@@ -7,10 +7,12 @@ from typing import Any
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.kernels.operators.axes import normal_axes, normal_axis, replaced
+from refcomp.kernels.operators.gathering import from_start
 from refcomp.kernels.operators.operands import integers
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import shape_of, value_of
 from refcomp.te import Expr, Tensor
+from refcomp.te.tensor import ConstantOp
 
 
 def sliced(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
@@ -35,11 +37,42 @@ def sliced(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
     )
 
 
-def _clamped_range(start: int, end: int, step: int, size: int) -> range:
-    """Unlike in Python, a backward slice that starts before the first element starts at it."""
-    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+def _clamped(start: Any, end: Any, step: int, size: int) -> list[Any]:
+    """The bounds, as numbers or as expressions, moved into an axis of `size` elements.
+
+    Unlike in Python, a backward slice that starts before the first element starts at it.
+    """
     least_end, last = (0, size) if step > 0 else (-1, size - 1)
-    return range(min(max(start, 0), last), min(max(end, least_end), last), step)
+
+    def clamped(bound: Any, least: int) -> Any:
+        if isinstance(bound, Expr):
+            return te.min(te.max(from_start(bound, size), least), last)
+        return min(max(bound + size if bound < 0 else bound, least), last)
+
+    return [clamped(start, 0), clamped(end, least_end)]
+
+
+def _length(first: Expr, end: Expr, step: int) -> int:
+    return int(value_of(te.compute((), lambda: te.max(-((first - end) // step), 0), "length")))
+
+
+def _moving_slice(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Sequence[int], steps: Sequence[int]
+) -> Tensor:
+    """A slice whose start comes from data, as in a loop's `x[i : i + 1]`.
+
+    Only its lengths are asked for, so one kernel serves wherever it starts.
+    """
+    sizes, firsts = list(shape_of(x)), {}
+    for n, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        step = max(-sizes[axis] - 1, min(step, sizes[axis] + 1))  # no longer step can overflow
+        first, end = _clamped(starts[n], ends[n], step, sizes[axis])
+        sizes[axis], firsts[axis] = _length(first, end, step), (first, step)
+
+    def position(axis: int, index: Expr) -> Expr:
+        return firsts[axis][0] + index * firsts[axis][1] if axis in firsts else index
+
+    return te.compute(sizes, lambda *at: x(*map(position, range(x.ndim), at)), name="slice")
 
 
 @operator("Slice")
@@ -51,19 +84,26 @@ def slice_1(
 
 @operator("Slice", since=10, unspecified=("An axis that is listed twice is an error.",))
 def slice_(data: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
-    starts, ends = integers(starts, "starts"), integers(ends, "ends")
-    axes = range(len(starts)) if axes is None else integers(axes, "axes")
-    steps = [1] * len(starts) if steps is None else integers(steps, "steps")
-    if not len(starts) == len(ends) == len(axes) == len(steps):
+    are_vectors = all(isinstance(bound, Tensor) and bound.ndim == 1 for bound in (starts, ends))
+    if is_moving := are_vectors and not isinstance(starts.op, ConstantOp):
+        counts = [*shape_of(starts), *shape_of(ends)]
+    else:
+        starts, ends = integers(starts, "starts"), integers(ends, "ends")
+        counts = [len(starts), len(ends)]
+    axes = range(counts[0]) if axes is None else integers(axes, "axes")
+    steps = [1] * counts[0] if steps is None else integers(steps, "steps")
+    if len({*counts, len(axes), len(steps)}) > 1:
         raise ExprError(
-            f"starts {starts}, ends {ends}, axes {list(axes)} and steps {steps} differ in length"
+            f"starts, ends, axes and steps differ in length: {[*counts, len(axes), len(steps)]}"
         )
     if 0 in steps:
         raise ExprError(f"steps is {steps}, but a step cannot be 0")
-    cuts = zip(normal_axes(axes, data.ndim), starts, ends, steps, strict=True)
-    sizes = shape_of(data)
+    axes, sizes = normal_axes(axes, data.ndim), shape_of(data)
+    if is_moving:
+        return _moving_slice(data, starts, ends, axes, steps)
+    cuts = zip(axes, starts, ends, steps, strict=True)
     return sliced(
-        data, {axis: _clamped_range(a, b, step, sizes[axis]) for axis, a, b, step in cuts}
+        data, {axis: range(*_clamped(a, b, step, sizes[axis]), step) for axis, a, b, step in cuts}
     )
 
 

@@ -12,8 +12,8 @@ from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
 from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
-from refcomp.lowering.target import Target
 from refcomp.kernels.scheduling.records import RecordFiles, Records
+from refcomp.lowering.target import Target
 from refcomp.te.tensor import Tensor
 
 _SECONDS_BEFORE_PROGRESS = 1.0

@@ -93,6 +93,8 @@ def _node_obstacle(node: Node) -> str | None:
         return "ONNX has no such operator at that opset"
     if definition is None:
         usable = node.op_type in CONTROL_FLOW or has_usable_body(schema)
+        if not usable and registry.find(node.op_type):
+            return "so old a version is not implemented; onnx.version_converter can update it"
         return None if usable else "the operator is not implemented"
     if unread := sorted(node.attributes.keys() - _parameters(definition.function)[1]):
         return f"the attribute {', '.join(unread)} is not implemented"

@@ -1,0 +1,27 @@
+"""All of ONNX's node cases on the oracle, and a fixed sample compiled."""
+
+import pytest
+
+from tests.onnx_cases import store
+from tests.onnx_cases.expected_failures import expected_verdict
+from tests.onnx_cases.run import run_case
+
+
+def surprises(names, target):
+    outcomes = [run_case(name, target) for name in names]
+    assert outcomes
+    return [outcome for outcome in outcomes if outcome.verdict != expected_verdict(outcome.name)]
+
+
+def test_every_case_on_the_oracle():
+    assert surprises(store.operators_by_case(), "numpy") == []
+
+
+@pytest.mark.parametrize("first", [0, 20])
+def test_every_fortieth_case_compiled(first):
+    assert surprises(list(store.operators_by_case())[first::40], "numba") == []
+
+
+def test_at_most_one_case_in_twenty_is_expected_to_fail():
+    verdicts = list(map(expected_verdict, store.operators_by_case()))
+    assert verdicts.count("pass") >= 0.95 * len(verdicts)
