@@ -1,13 +1,12 @@
 """The arguments that several commands share, and how each is read."""
 
 import re
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from refcomp.errors import ArgumentError, FormatError
+from refcomp.errors import ArgumentError
 
 if TYPE_CHECKING:
     from refcomp.driver.model import Model
@@ -72,12 +71,6 @@ def load_model(file: str | Path, input_shapes: str | None = None) -> "Model":
 
 def load_inputs(path: Path | None) -> dict[str, Any]:
     """The arrays that --inputs stands for."""
-    import numpy as np
+    from refcomp.runtime.tensor_files import load_npz
 
-    if path is None:
-        return {}
-    try:
-        with np.lib.npyio.NpzFile(path) as arrays:  # type: ignore[arg-type]
-            return dict(arrays)
-    except (zipfile.BadZipFile, ValueError, EOFError) as error:
-        raise FormatError(f"{path} is not a whole .npz file of numbers: {error}") from error
+    return {} if path is None else load_npz(path)

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from refcomp.cli.check import check
+from refcomp.cli.params import params
 from refcomp.cli.summary import summary
 from refcomp.errors import MismatchError, RefcompError
 
@@ -16,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(check)
 app.command()(summary)
+app.add_typer(params, name="params")
 
 
 def main() -> None:

@@ -70,7 +70,7 @@ def load_param_dict_from_file(path: str | os.PathLike[str], dialect: str = "curr
     with open(path, "rb") as file:
         if not file.seekable():
             return _load(_as_bytes(file.read()), dialect, source, copy=True)
-        entries = read_entries(file, dialect, source)
+        entries = _read_entries(file, dialect, source)
         return _assemble(((e, _read_data(file, e, source)) for e in entries), dialect, source)
 
 
@@ -82,7 +82,7 @@ def view_params(buffer: Any, source: str, dialect: str = "current") -> Params:
     return _load(_as_bytes(buffer), dialect, source, copy=False)
 
 
-def read_entries(file: IO[bytes], dialect: str, source: str) -> list[Entry]:
+def _read_entries(file: IO[bytes], dialect: str, source: str) -> list[Entry]:
     """The tensors of an open file, without their data."""
 
     def read_at(offset: int, length: int) -> bytes:
