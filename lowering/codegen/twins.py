@@ -16,7 +16,7 @@ from refcomp.runtime import callbacks
 inf, nan, isinf, isnan = np.inf, np.nan, np.isinf, np.isnan
 min, max, abs, copysign, invert = np.minimum, np.maximum, np.abs, np.copysign, np.invert
 floor, ceil, trunc, round = np.floor, np.ceil, np.trunc, np.rint
-sqrt, pow, fmod, hypot = np.sqrt, np.pow, np.fmod, np.hypot
+sqrt, fmod, hypot = np.sqrt, np.fmod, np.hypot
 exp, exp2, expm1 = np.exp, np.exp2, np.expm1
 log, log2, log10, log1p = np.log, np.log2, np.log10, np.log1p
 sin, cos, tan, sinh, cosh, tanh = np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh
@@ -57,6 +57,10 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 def fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
+
+
+def pow(a: Any, b: Any) -> Any:
+    return np.float_power(a, b).astype(a.dtype)  # np.pow takes x ** 0.5 as sqrt, unlike C at -inf
 
 
 def truncdiv(a: Any, b: Any) -> Any:
