@@ -17,6 +17,7 @@ from refcomp.ir.dtypes import itemsize, to_numpy
 from refcomp.ir.statements import Buffer, CallPacked
 from refcomp.runtime.registry import get_global_func
 
+INTERRUPTED = -2  # the status of a call that a signal ended before it began: see pool.ll
 _MOST_WAITING = 1024  # Several threads of one loop may fail, and only one failure is collected.
 _exceptions: dict[int, BaseException] = {}
 _serials = itertools.count()
@@ -63,17 +64,17 @@ def _read_slots(description: str, slots: int) -> Iterator[Any]:
         slots += 8 * (1 + (rank or 0))
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)
-def call_python(description: bytes, slots: int) -> int:
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32))
+def call_python(description: bytes, slots: int, status: Any) -> None:
     """The service that native code calls."""
     try:
-        return invoke(description.decode(), _read_slots(description.decode(), slots))
+        status[0] = invoke(description.decode(), _read_slots(description.decode(), slots))
     except BaseException as error:
-        status = -2 - next(_serials) % _MOST_WAITING
-        _exceptions[status] = error
-        return status
+        failure = INTERRUPTED - 1 - next(_serials) % _MOST_WAITING
+        _exceptions[failure] = error
+        status[0] = failure
 
 
 def take_exception(status: int) -> BaseException:
-    """The exception for which `call_python` returned `status`."""
-    return _exceptions.pop(status)
+    """The exception for which `call_python` gave `status`."""
+    return KeyboardInterrupt() if status == INTERRUPTED else _exceptions.pop(status)

@@ -11,13 +11,14 @@
 ; What a kernel gets as `runtime`.
 %Services = type {
   ptr,  ; int32 launch(task, closure, start, stop)
-  ptr   ; int32 call_python(description, slots), or null
+  ptr   ; int32 call_python(description, slots)
 }
 ; What is left of one thread's range. It is padded so that no two share a cache line.
 %Share = type { i64, i64, [14 x i64] }  ; next, end
 %Step = type { ptr, ptr }               ; entry, slots
 
-@services = internal global %Services { ptr @launch, ptr null }
+@services = internal global %Services { ptr @launch, ptr @call_python }
+@python = internal global ptr null      ; void python(description, slots, int32 *status)
 @threads = internal global i64 1        ; how many a launch may use, the caller included
 @started = internal global i64 0        ; how many workers exist
 @busy = internal global i64 0           ; 1 while a caller owns the pool
@@ -48,11 +49,21 @@ declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
 
 ; Sets the number of threads, from 1 to 256, and returns the table of services.
-define ptr @refcomp_runtime(i64 %threads, ptr %call_python) nounwind {
+define ptr @refcomp_runtime(i64 %threads, ptr %python) nounwind {
   store atomic i64 %threads, ptr @threads monotonic, align 8
-  %service = getelementptr %Services, ptr @services, i64 0, i32 1
-  store ptr %call_python, ptr %service
+  store ptr %python, ptr @python
   ret ptr @services
+}
+
+; A signal's exception is raised as soon as Python code starts, before any `try`, and then ctypes
+; returns rubbish. So the status goes through a cell, which starts as callbacks.INTERRUPTED.
+define internal i32 @call_python(ptr %description, ptr %slots) nounwind {
+  %cell = alloca i32
+  store i32 -2, ptr %cell
+  %python = load ptr, ptr @python
+  call void %python(ptr %description, ptr %slots, ptr %cell)
+  %status = load i32, ptr %cell
+  ret i32 %status
 }
 
 ; For the child of a fork, which has none of the workers: the next launch starts new ones.
