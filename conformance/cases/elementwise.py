@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from refcomp.conformance.cases.registry import NodeCase, generates
 from refcomp.conformance.cases.schemas import allowed_dtypes, type_code
 from refcomp.conformance.cases.values import (
+    FLAG,
     arrays,
     broadcastable_to,
     broadcasting_shapes,
+    one_in,
     optional_attributes,
     shapes,
 )
 from refcomp.ir import dtypes
 
-_FLAG = st.integers(0, 1)
 _FACTOR = st.sampled_from((0.5, 1.0, 2.0, 0.125, 1.75))
 _SIGNED_FACTOR = st.sampled_from((0.5, 1.0, 2.0, 0.125, 0.0, -0.5))
 _APPROXIMATE = st.sampled_from(("none", "tanh"))
@@ -40,7 +41,7 @@ _ATTRIBUTES: dict[str, Mapping[str, st.SearchStrategy[Any]]] = {
     "Elu": {"alpha": _SIGNED_FACTOR},
     "Gelu": {"approximate": _APPROXIMATE},
     "HardSigmoid": {"alpha": _SIGNED_FACTOR, "beta": _SIGNED_FACTOR},
-    "IsInf": {"detect_negative": _FLAG, "detect_positive": _FLAG},
+    "IsInf": {"detect_negative": FLAG, "detect_positive": FLAG},
     "LeakyRelu": {"alpha": _SIGNED_FACTOR},
     "Selu": {"alpha": _FACTOR, "gamma": _FACTOR},
     "Swish": {"alpha": _SIGNED_FACTOR},
@@ -52,7 +53,7 @@ def _generate_unary(name: str) -> None:
     @generates(name)
     def unary(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
         # Mostly within the function's domain, or most results would be NaN.
-        outside = name not in _DOMAINS or draw(st.integers(0, 3)) == 3
+        outside = name not in _DOMAINS or draw(one_in(4))
         low, high = (None, None) if outside else _DOMAINS[name]
         x = draw(arrays(dtype, draw(shapes()), low, high, special=True))
         return NodeCase([x], draw(optional_attributes(**_ATTRIBUTES.get(name, {}))))
@@ -85,7 +86,7 @@ def division(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("Mod")
 def remainder(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     only_fmod = dtypes.is_float(dtype) and opset < 28
-    attributes = {"fmod": 1} if only_fmod else draw(optional_attributes(fmod=_FLAG))
+    attributes = {"fmod": 1} if only_fmod else draw(optional_attributes(fmod=FLAG))
     return NodeCase(division(draw, opset, dtype).inputs, attributes)
 
 
@@ -101,7 +102,7 @@ def power(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     else:
         base = draw(arrays(dtype, base_shape, draw(st.sampled_from((0, None))), special=True))
         exponent = draw(arrays(exponent_dtype, exponent_shape, -3, 4, special=True))
-    return NodeCase([base, exponent], constant=draw(st.sampled_from(((), (1,)))))
+    return NodeCase([base, exponent])
 
 
 @generates("BitShift")
@@ -180,7 +181,7 @@ def _castable(draw: DrawFn, name: str, opset: int, dtype: str) -> tuple[Any, str
     target = draw(st.sampled_from(allowed_dtypes(name, opset, "T2")))
     shape, attributes = draw(shapes()), {}
     if target.startswith("float8"):
-        attributes = draw(optional_attributes(saturate=_FLAG))
+        attributes = draw(optional_attributes(saturate=FLAG))
     if target == "float8_e8m0fnu":
         modes = st.sampled_from(("up", "down", "nearest"))
         attributes |= draw(optional_attributes(round_mode=modes))

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from refcomp.conformance.cases import values
 from refcomp.conformance.cases.registry import NodeCase, generates
-from refcomp.conformance.cases.shaping import INDEX_TYPES, any_axis, moved_data
+from refcomp.conformance.cases.shaping import any_axis, moved_data
+from refcomp.conformance.cases.values import FLAG, INDEX_TYPES
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import replaced
 
-_FLAG = st.integers(0, 1)
 _RANDOM = st.integers(0, 2**16).map(np.random.default_rng)
 # The opset that brought each reduction of a scatter.
 _REDUCTIONS = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
@@ -130,12 +130,12 @@ def _tensor_scatter(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     if draw(st.booleans()):
         last = size - length if mode == "linear" else 2 * size
         inputs.append(draw(values.arrays("int64", cache.shape[:1], 0, last)))
-    return NodeCase(inputs, {"axis": axis - cache.ndim * draw(_FLAG), "mode": mode})
+    return NodeCase(inputs, {"axis": axis - cache.ndim * draw(FLAG), "mode": mode})
 
 
 @generates("ReverseSequence")
 def _reverse_sequence(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    data, time = moved_data(draw, dtype, min_rank=2, min_size=1), draw(_FLAG)
+    data, time = moved_data(draw, dtype, min_rank=2, min_size=1), draw(FLAG)
     lengths = draw(values.arrays("int64", (data.shape[1 - time],), 0, data.shape[time]))
     return NodeCase([data, lengths], {"time_axis": time, "batch_axis": 1 - time})
 
@@ -145,7 +145,7 @@ def _top_k(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     data = draw(values.arrays(dtype, draw(values.shapes(min_rank=1, min_size=1))))
     axes = {"axis": values.axis(data.ndim, negative=opset >= 11)}
     attributes = draw(
-        values.optional_attributes(**axes, **({"largest": _FLAG} if opset >= 11 else {}))
+        values.optional_attributes(**axes, **({"largest": FLAG} if opset >= 11 else {}))
     )
     k = draw(st.integers(1, data.shape[attributes.get("axis", -1)]))
     if opset < 10:
@@ -172,7 +172,7 @@ def _compress(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("Unique")
 def _unique(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     shape = draw(values.shapes(1, 3, min_size=1, max_elements=256))
-    attributes = draw(values.optional_attributes(axis=values.axis(len(shape)), sorted=_FLAG))
+    attributes = draw(values.optional_attributes(axis=values.axis(len(shape)), sorted=FLAG))
     data = draw(values.arrays(dtype, shape))
     axis = attributes.get("axis", 0)
     repeated = data.take(_indices(draw, (shape[axis],), shape[axis], opset), axis)
@@ -182,7 +182,7 @@ def _unique(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("NonMaxSuppression")
 def _non_max_suppression(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     images, classes, count = (draw(values.sizes(1, most)) for most in (2, 3, 33))
-    random, attributes = draw(_RANDOM), draw(values.optional_attributes(center_point_box=_FLAG))
+    random, attributes = draw(_RANDOM), draw(values.optional_attributes(center_point_box=FLAG))
     # Whole coordinates and distinct scores keep every comparison clear of its threshold.
     boxes = random.integers(0, 7, (images, count, 4)).astype("float32")
     scores = random.random((images, classes, count)).argsort().astype("float32") - 2

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from refcomp.conformance.cases.registry import NodeCase, generates
 from refcomp.conformance.cases.values import (
+    FLAG,
     Shape,
     arrays,
     broadcastable_to,
@@ -17,10 +18,9 @@ from refcomp.conformance.cases.values import (
     optional_attributes,
     shapes,
     sizes,
+    with_outlier,
 )
 from refcomp.ir import dtypes
-
-_FLAG = st.integers(0, 1)
 
 
 def _factor(draw: DrawFn, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
@@ -30,7 +30,7 @@ def _factor(draw: DrawFn, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
 @st.composite
 def product_shapes(draw: DrawFn, min_size: int = 0) -> tuple[Shape, Shape]:
     """The shapes of two operands of `numpy.matmul`: vectors, matrices or batches of them."""
-    rows, depth, columns = (draw(sizes(min_size, most)) for most in (33, 129, 65))
+    rows, depth, columns = (draw(sizes(min_size, most)) for most in (33, 257, 65))
     batch_a, batch_b = draw(broadcasting_shapes(2, max_rank=2, min_size=min_size, max_size=3))
     vector_a, vector_b = (draw(st.integers(0, 7)) == 7 for _ in range(2))
     return (
@@ -42,15 +42,15 @@ def product_shapes(draw: DrawFn, min_size: int = 0) -> tuple[Shape, Shape]:
 @generates("MatMul")
 def matmul(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     inputs = [_factor(draw, dtype, shape) for shape in draw(product_shapes())]
-    return NodeCase(inputs, constant=draw(st.sampled_from(((), (1,)))))  # weights get packed
+    return NodeCase([with_outlier(draw, inputs[0]), inputs[1]])
 
 
 @generates("Gemm")
 def gemm(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     factors = (2.0, 1.0, 0.0, 0.5, -1.25) if dtypes.is_float(dtype) else (2.0, 1.0, 0.0)
     scale = st.sampled_from(factors)
-    attributes = draw(optional_attributes(alpha=scale, beta=scale, transA=_FLAG, transB=_FLAG))
-    rows, depth, columns = (draw(sizes(0, most)) for most in (33, 129, 65))
+    attributes = draw(optional_attributes(alpha=scale, beta=scale, transA=FLAG, transB=FLAG))
+    rows, depth, columns = (draw(sizes(0, most)) for most in (33, 257, 65))
     batch = draw(shapes(max_rank=2, max_size=3)) if opset >= 29 else ()
     a = (*batch, *((depth, rows) if attributes.get("transA") else (rows, depth)))
     b = (columns, depth) if attributes.get("transB") else (depth, columns)
@@ -63,7 +63,7 @@ def gemm(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("GroupedMatMul")
 def grouped_matmul(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     tokens, selections, depth, columns = (draw(sizes(0, most)) for most in (9, 3, 65, 33))
-    groups, attributes = draw(st.integers(1, 4)), draw(optional_attributes(transB=_FLAG))
+    groups, attributes = draw(st.integers(1, 4)), draw(optional_attributes(transB=FLAG))
     matrix = (columns, depth) if attributes.get("transB") else (depth, columns)
     index_dtype = draw(st.sampled_from(("int64", "int32")))
     inputs = [

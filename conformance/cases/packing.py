@@ -8,7 +8,7 @@ from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.cases import values
 from refcomp.conformance.cases.registry import NodeCase, generates
-from refcomp.conformance.cases.shaping import type_number
+from refcomp.conformance.cases.schemas import type_code
 from refcomp.kernels.operators.axes import replaced
 from refcomp.kernels.operators.block_formats import FORMATS
 
@@ -16,7 +16,7 @@ from refcomp.kernels.operators.block_formats import FORMATS
 @generates("Pack", varies="TStorage")
 def _pack(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     shape, radix = draw(values.shapes(1, 3, max_elements=512)), draw(st.integers(2, 256))
-    attributes = {"axis": draw(values.axis(len(shape))), "output_type": type_number(dtype)}
+    attributes = {"axis": draw(values.axis(len(shape))), "output_type": type_code(dtype)}
     if draw(st.booleans()):
         attributes |= {"radix": radix, "group_size": draw(st.integers(1, 7))}
     else:
@@ -45,6 +45,6 @@ def _dequantize_packed(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     attributes: dict[str, Any] = {
         "format": name,
         "shape": [rows, blocks * elements],
-        "output_dtype": type_number(dtype),
+        "output_dtype": type_code(dtype),
     }
     return NodeCase([draw(values.arrays("uint8", (rows * blocks * size,), 0, 255))], attributes)

@@ -13,7 +13,7 @@ from refcomp.conformance.cases.schemas import allowed_dtypes, type_code
 from refcomp.conformance.cases.values import Shape, arrays, axis, optional_attributes, shapes
 from refcomp.ir import dtypes
 
-_BYTE = st.sampled_from(("uint8", "int8"))
+BYTE = st.sampled_from(("uint8", "int8"))
 
 
 def _granularity(draw: DrawFn, opset: int, shape: Shape) -> tuple[Shape, dict[str, Any]]:
@@ -30,7 +30,7 @@ def _granularity(draw: DrawFn, opset: int, shape: Shape) -> tuple[Shape, dict[st
     return tuple(blocks), {"axis": along, "block_size": size}
 
 
-def _scales(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
+def scales(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
     """Often powers of two: dividing by those is exact, so ties show how a back end rounds."""
     if draw(st.booleans()):
         return draw(arrays(dtype, shape, 0.05, 1))
@@ -46,11 +46,11 @@ def _zero_points(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
 def quantize(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     shape = draw(shapes())
     scale_shape, attributes = _granularity(draw, opset, shape)
-    scale = _scales(draw, dtype if dtypes.is_float(dtype) else "float32", scale_shape)
+    scale = scales(draw, dtype if dtypes.is_float(dtype) else "float32", scale_shape)
     if dtype == "int32" and 19 <= opset < 23:  # there the scale shares the input's type
         scale = draw(arrays(dtype, scale_shape, 1, 4))
     codes = allowed_dtypes("QuantizeLinear", opset, "T3" if opset >= 23 else "T2")
-    code = draw(_BYTE | st.sampled_from(codes))
+    code = draw(BYTE | st.sampled_from(codes))
     if code.startswith("float8"):
         attributes |= draw(optional_attributes(saturate=st.integers(0, 1)))
     x = draw(arrays(dtype, shape))
@@ -66,7 +66,7 @@ def dequantize(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     scale_shape, attributes = _granularity(draw, opset, shape)
     real = draw(st.sampled_from(("float32", "float16", "bfloat16"))) if opset >= 19 else "float32"
     zero_point = _zero_points(draw, dtype, scale_shape) if draw(st.booleans()) else None
-    scale = _scales(draw, real, scale_shape)
+    scale = scales(draw, real, scale_shape)
     return NodeCase([draw(arrays(dtype, shape)), scale, zero_point], attributes)
 
 
@@ -83,7 +83,7 @@ def _column_shape(draw: DrawFn, b: Shape) -> Shape:
 
 @generates("MatMulInteger")
 def matmul_integer(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    (a, b), other = draw(product_shapes(min_size=1)), draw(_BYTE)
+    (a, b), other = draw(product_shapes(min_size=1)), draw(BYTE)
     zero_points = [arrays(dtype, ()), arrays(other, _column_shape(draw, b))]
     operands = [draw(arrays(dtype, a)), draw(arrays(other, b))]
     return NodeCase([*operands, *(draw(zero_point | st.none()) for zero_point in zero_points)])
@@ -92,10 +92,10 @@ def matmul_integer(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("QLinearMatMul", varies="T1")
 def qlinear_matmul(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     a, b = draw(product_shapes(min_size=1))
-    other = dtype if dtypes.is_float(dtype) else draw(st.just(dtype) | _BYTE)
+    other = dtype if dtypes.is_float(dtype) else draw(st.just(dtype) | BYTE)
     inputs = []
     for code, shape, per in ((dtype, a, ()), (other, b, _column_shape(draw, b))):
-        scale = _scales(draw, "float32", per)
+        scale = scales(draw, "float32", per)
         inputs += [draw(arrays(code, shape)), scale, _zero_points(draw, code, per)]
     # Coarse enough that not every result saturates.
     step = np.array(draw(st.sampled_from((2.0, 64.0, 300.0, 4096.0))), np.float32)

@@ -8,19 +8,23 @@ from hypothesis.strategies import DrawFn
 from numpy.typing import NDArray
 
 from refcomp.conformance.cases.registry import NodeCase, generates
-from refcomp.conformance.cases.values import Shape, arrays, axes, axis, optional_attributes, shapes
+from refcomp.conformance.cases.values import (
+    FLAG,
+    INDEX_TYPES,
+    Shape,
+    arrays,
+    axes,
+    axis,
+    optional_attributes,
+    shapes,
+    with_outlier,
+)
 from refcomp.ir import dtypes
-
-_FLAG = st.integers(0, 1)
-_INDEX_DTYPE = st.sampled_from(("int64", "int32"))
 
 
 def _terms(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
-    """Terms whose sum is in range in any order, with now and then a NaN or an infinity."""
-    x = draw(arrays(dtype, shape, *(-8, 8) if dtype == "float16" else ()))
-    if dtypes.is_float(dtype) and x.size and draw(st.integers(0, 4)) == 4:
-        x.flat[draw(st.integers(0, x.size - 1))] = draw(st.sampled_from((np.inf, -np.inf, np.nan)))
-    return x
+    """Terms whose sum is in range in any order."""
+    return with_outlier(draw, draw(arrays(dtype, shape, *(-8, 8) if dtype == "float16" else ())))
 
 
 def _factors(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
@@ -43,8 +47,9 @@ def _positive(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
 def _exponents(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
     """Values to exponentiate. An offset shows whether the maximum is subtracted first."""
     x = draw(arrays(dtype, shape))
-    offset = draw(st.sampled_from((0, 0, 200, -200))) if dtypes.is_float(dtype) else 0
-    return np.array(x + offset, dtype)
+    if not dtypes.is_float(dtype):
+        return x
+    return with_outlier(draw, np.array(x + draw(st.sampled_from((0, 0, 200, -200))), dtype))
 
 
 _REDUCTIONS = {
@@ -62,11 +67,11 @@ def _generate_reduction(name: str) -> None:
         undefined_if_empty = name == "ReduceMean" or ("Log" in name and dtypes.is_integer(dtype))
         shape = draw(shapes(min_size=int(undefined_if_empty)))
         x = _REDUCTIONS[name](draw, dtype, shape)
-        attributes = draw(optional_attributes(keepdims=_FLAG))
+        attributes = draw(optional_attributes(keepdims=FLAG))
         if opset < (13 if name == "ReduceSum" else 18):
             listed = draw(axes(len(shape), negative=opset >= 11) | st.none())
             return NodeCase([x], {**attributes, "axes": listed} if listed else attributes)
-        attributes |= draw(optional_attributes(noop_with_empty_axes=_FLAG))
+        attributes |= draw(optional_attributes(noop_with_empty_axes=FLAG))
         listed = draw(axes(len(shape), min_count=0) | st.none())
         if listed is None:
             return NodeCase([x], attributes)
@@ -80,9 +85,9 @@ for _name in _REDUCTIONS:
 @generates("ArgMax", "ArgMin")
 def position(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     shape = draw(shapes(min_rank=1, min_size=1))
-    options = {"axis": axis(len(shape), negative=opset >= 11), "keepdims": _FLAG}
+    options = {"axis": axis(len(shape), negative=opset >= 11), "keepdims": FLAG}
     if opset >= 12:
-        options["select_last_index"] = _FLAG
+        options["select_last_index"] = FLAG
     return NodeCase([_any_values(draw, dtype, shape)], draw(optional_attributes(**options)))
 
 
@@ -96,16 +101,18 @@ def softmax(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 
 
 def _running(draw: DrawFn, x: NDArray[Any]) -> NodeCase:
-    along = np.array(draw(axis(x.ndim)), draw(_INDEX_DTYPE))
-    attributes = draw(optional_attributes(exclusive=_FLAG, reverse=_FLAG))
+    along = np.array(draw(axis(x.ndim)), draw(INDEX_TYPES))
+    attributes = draw(optional_attributes(exclusive=FLAG, reverse=FLAG))
     return NodeCase([x, along], attributes, constant=(1,))
 
 
 @generates("CumSum")
 def running_sum(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    # Small whole numbers: every partial sum is exact, however a back end groups the terms.
     shape = draw(shapes(min_rank=1))
-    whole = draw(arrays("int32", shape, 0 if dtypes.is_unsigned(dtype) else -1, 1))
+    if dtype not in dtypes.NARROW_FLOATS:
+        return _running(draw, _terms(draw, dtype, shape))
+    # Small whole numbers: every partial sum is exact, even if it is kept in the output's dtype.
+    whole = draw(arrays("int32", shape, -1, 1))
     return _running(draw, (whole * draw(st.sampled_from((1, 2)))).astype(dtype))
 
 
@@ -125,7 +132,7 @@ def _generate_loss(name: str, most_outputs: int) -> None:
     @generates(name)
     def loss(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
         batch, classes, *rest = shape = draw(shapes(min_rank=2, min_size=1, max_elements=1024))
-        labels = draw(arrays(draw(_INDEX_DTYPE), (batch, *rest), 0, classes - 1))
+        labels = draw(arrays(draw(INDEX_TYPES), (batch, *rest), 0, classes - 1))
         reductions = st.sampled_from(("mean", "sum", "none"))
         ignored = st.sampled_from((-100, -1, classes, *range(1, min(classes, 3))))
         attributes = draw(optional_attributes(reduction=reductions, ignore_index=ignored))

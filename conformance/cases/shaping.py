@@ -7,14 +7,14 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 from numpy.typing import NDArray
-from onnx.helper import np_dtype_to_tensor_dtype
 
 from refcomp.conformance.cases import values
 from refcomp.conformance.cases.registry import NodeCase, generates
+from refcomp.conformance.cases.schemas import type_code
+from refcomp.conformance.cases.values import INDEX_TYPES
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import replaced
 
-INDEX_TYPES = st.sampled_from(("int64", "int32"))
 _SMALL = {"max_size": 17, "max_elements": 256}
 
 
@@ -22,11 +22,6 @@ def moved_data(draw: DrawFn, dtype: str, shape: Any = None, **limits: int) -> ND
     """An array for an operator that only moves elements, so any value will do."""
     shape = draw(values.shapes(**limits)) if shape is None else shape
     return draw(values.arrays(dtype, shape, special=True))
-
-
-def type_number(dtype: str) -> int:
-    """The number by which an attribute names a dtype."""
-    return np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype))
 
 
 def any_axis(draw: DrawFn, rank: int, opset: int) -> int:
@@ -90,7 +85,7 @@ def _range(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 
 @generates("EyeLike")
 def _eye_like(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    results = st.sampled_from(("float32", "float64", "int32", "int64")).map(type_number)
+    results = st.sampled_from(("float32", "float64", "int32", "int64")).map(type_code)
     attributes = draw(values.optional_attributes(k=st.integers(-7, 7), dtype=results))
     return NodeCase([moved_data(draw, dtype, min_rank=2, max_rank=2)], attributes)
 

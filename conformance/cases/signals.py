@@ -6,21 +6,20 @@ from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.cases import values
 from refcomp.conformance.cases.registry import NodeCase, generates
-from refcomp.conformance.cases.shaping import INDEX_TYPES, type_number
-
-_FLAG = st.integers(0, 1)
+from refcomp.conformance.cases.schemas import type_code
+from refcomp.conformance.cases.values import FLAG, INDEX_TYPES
 
 
 @generates("DFT")
 def _dft(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    inverse, onesided = draw(_FLAG), draw(_FLAG)
-    parts = 1 + (inverse if onesided else draw(_FLAG))
+    inverse, onesided = draw(FLAG), draw(FLAG)
+    parts = 1 + (inverse if onesided else draw(FLAG))
     shape = list(draw(values.shapes(2, 3, min_size=1, max_elements=256)))
     axis = draw(st.integers(0, len(shape) - 1))
     shape[axis] = max(shape[axis], 1 + inverse * onesided)
-    axis -= draw(_FLAG) * (len(shape) + 1)
+    axis -= draw(FLAG) * (len(shape) + 1)
     data = draw(values.arrays(dtype, (*shape, parts), -4, 4))
-    length = np.array(draw(values.sizes(1, 65)), draw(INDEX_TYPES)) if draw(_FLAG) else None
+    length = np.array(draw(values.sizes(1, 65)), draw(INDEX_TYPES)) if draw(FLAG) else None
     attributes, constant = (
         {"inverse": inverse, "onesided": onesided},
         () if length is None else (1,),
@@ -32,11 +31,11 @@ def _dft(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 
 @generates("STFT")
 def _stft(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    length, step, onesided = draw(values.sizes(1, 33)), draw(st.integers(1, 9)), draw(_FLAG)
+    length, step, onesided = draw(values.sizes(1, 33)), draw(st.integers(1, 9)), draw(FLAG)
     shape = (
         draw(st.integers(1, 3)),
         length + draw(values.sizes(0, 33)),
-        1 if onesided else 1 + draw(_FLAG),
+        1 if onesided else 1 + draw(FLAG),
     )
     index_type, given = draw(INDEX_TYPES), draw(st.sampled_from(("both", "window", "length")))
     inputs = [
@@ -51,6 +50,6 @@ def _stft(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("HannWindow", "HammingWindow", "BlackmanWindow")
 def _window(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     # An integer window would truncate values that lie within rounding of 0 or 1.
-    results = st.sampled_from(("float32", "float64")).map(type_number)
-    attributes = draw(values.optional_attributes(periodic=_FLAG, output_datatype=results))
+    results = st.sampled_from(("float32", "float64")).map(type_code)
+    attributes = draw(values.optional_attributes(periodic=FLAG, output_datatype=results))
     return NodeCase([np.array(draw(values.sizes(2)), dtype)], attributes, constant=(0,))

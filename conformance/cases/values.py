@@ -19,11 +19,19 @@ from refcomp.ir import dtypes
 Shape = tuple[int, ...]
 
 # On both sides of the vector widths, where a back end's main loop hands over to its tail.
-AROUND_VECTORS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129)
+AROUND_VECTORS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 257, 1025)
 MAX_ELEMENTS = 4096
 
+FLAG = st.integers(0, 1)
+INDEX_TYPES = st.sampled_from(("int64", "int32"))
 
-def sizes(min_size: int = 0, max_size: int = 129) -> st.SearchStrategy[int]:
+
+def one_in(count: int) -> st.SearchStrategy[bool]:
+    """True one time in `count`. It shrinks to False."""
+    return st.integers(1, count).map(lambda n: n == count)
+
+
+def sizes(min_size: int = 0, max_size: int = 1025) -> st.SearchStrategy[int]:
     """One extent: mostly small, often near a vector width, and now and then zero."""
     small = [*range(max(min_size, 1), min(max(min_size, 6), max_size) + 1)]
     rare = [size for size in (*AROUND_VECTORS, 0, 0) if min_size <= size <= max_size]
@@ -36,7 +44,7 @@ def shapes(
     min_rank: int = 0,
     max_rank: int = 4,
     min_size: int = 0,
-    max_size: int = 129,
+    max_size: int = 1025,
     max_elements: int = MAX_ELEMENTS,
 ) -> Shape:
     """A shape. Its nonzero extents multiply to at most `max_elements`, if `min_size` allows."""
@@ -159,3 +167,14 @@ def arrays(
             count = int(rng.integers(1, min(array.size, 24), endpoint=True))
             array.flat[rng.integers(0, array.size, count)] = rng.choice(pool, count)
     return array
+
+
+def with_outlier(draw: DrawFn, x: NDArray[Any]) -> NDArray[Any]:
+    """`x`, now and then with one NaN or infinity, or an integer that a float cannot hold."""
+    dtype = x.dtype.name
+    outliers: Any = {"32": [2**24 + 1], "64": [2**24 + 1, 2**53 + 1]}.get(dtype[-2:])
+    if dtypes.is_float(dtype):
+        outliers = [np.nan, -np.inf, np.inf]
+    if outliers and x.size and draw(one_in(5)):
+        x.flat[draw(st.integers(0, x.size - 1))] = draw(st.sampled_from(outliers))
+    return x

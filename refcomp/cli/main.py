@@ -5,7 +5,10 @@ import sys
 import typer
 
 from refcomp.cli.check import check
+from refcomp.cli.compile import compile
+from refcomp.cli.conform import conform
 from refcomp.cli.params import params
+from refcomp.cli.run import run
 from refcomp.cli.summary import summary
 from refcomp.errors import MismatchError, RefcompError
 
@@ -17,6 +20,9 @@ app = typer.Typer(
 )
 app.command()(check)
 app.command()(summary)
+app.command()(conform)
+app.command()(compile)
+app.command()(run)
 app.add_typer(params, name="params")
 
 

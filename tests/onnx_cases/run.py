@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from refcomp import UnsupportedError, backend
+from refcomp.conformance import standard
 from refcomp.ir import dtypes
-from tests.onnx_cases import store
 from tests.onnx_cases.expected_failures import expected_verdict
 
 
@@ -50,7 +50,7 @@ def assert_similar(actual, expected, rtol, atol):
 
 
 def run_case(name, target, tracebacks=False):
-    case, start = store.load(name), time.process_time()
+    case, start = standard.load(name), time.process_time()
     verdict, detail = "pass", ""
     try:
         prepared = backend.prepare(case.model, target=target)
@@ -80,7 +80,7 @@ def main():
     arguments = _arguments()
     names = [
         name
-        for name, operators in store.operators_by_case().items()
+        for name, operators in standard.operators_by_case().items()
         if re.search(arguments.match, name)
         and (not arguments.ops or operators.intersection(arguments.ops.split(",")))
     ]

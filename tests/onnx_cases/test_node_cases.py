@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.onnx_cases import store
+from refcomp.conformance import standard
 from tests.onnx_cases.expected_failures import expected_verdict
 from tests.onnx_cases.run import run_case
 
@@ -14,14 +14,14 @@ def surprises(names, target):
 
 
 def test_every_case_on_the_oracle():
-    assert surprises(store.operators_by_case(), "numpy") == []
+    assert surprises(standard.operators_by_case(), "numpy") == []
 
 
 @pytest.mark.parametrize("first", [0, 20])
 def test_every_fortieth_case_compiled(first):
-    assert surprises(list(store.operators_by_case())[first::40], "numba") == []
+    assert surprises(list(standard.operators_by_case())[first::40], "numba") == []
 
 
 def test_at_most_one_case_in_twenty_is_expected_to_fail():
-    verdicts = list(map(expected_verdict, store.operators_by_case()))
+    verdicts = list(map(expected_verdict, standard.operators_by_case()))
     assert verdicts.count("pass") >= 0.95 * len(verdicts)

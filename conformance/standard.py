@@ -1,28 +1,37 @@
-"""ONNX's node cases, kept in an SQLite file in the user's cache: generating them takes minutes."""
+"""ONNX's own node cases, kept in an SQLite file in the user's cache: generating them is slow."""
 
 import os
 import sqlite3
 import warnings
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import platformdirs
 from onnx import numpy_helper
 
+from refcomp.conformance.adapters.tensor_files import fed_inputs
+from refcomp.conformance.case import Case, Published
+from refcomp.graph.weights import dtype_name
+
 
 @dataclass(frozen=True)
-class Case:
+class Stored:
+    """A case as ONNX gives it. A data set is a list of inputs and a list of outputs."""
+
     name: str
     model: onnx.ModelProto
-    data_sets: list
+    data_sets: list[Any]
     rtol: float
     atol: float
 
 
-def _encode(value):
+def _encode(value: Any) -> onnx.OptionalProto:
     """An array, a list of values or None, as an OptionalProto."""
     proto = onnx.OptionalProto()
     if isinstance(value, list | tuple):
@@ -35,13 +44,13 @@ def _encode(value):
     return proto
 
 
-def _decode(proto):
+def _decode(proto: onnx.OptionalProto) -> Any:
     if proto.HasField("sequence_value"):
         return [_decode(item) for item in proto.sequence_value.optional_values]
     return numpy_helper.to_array(proto.tensor_value) if proto.HasField("tensor_value") else None
 
 
-def _rows():
+def _rows() -> Iterator[tuple[Any, ...]]:
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings():
@@ -56,8 +65,8 @@ def _rows():
 
 
 @cache
-def _path():
-    folder = platformdirs.user_cache_path("refcomp-tests", ensure_exists=True)
+def _path() -> Path:
+    folder = platformdirs.user_cache_path("refcomp", ensure_exists=True)
     path = folder / f"node-cases-{onnx.__version__}.sqlite"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
@@ -68,21 +77,44 @@ def _path():
     return path
 
 
-def _query(statement, *arguments):
+def _query(statement: str, *arguments: Any) -> list[Any]:
     with closing(sqlite3.connect(_path())) as database:
         return database.execute(statement, arguments).fetchall()
 
 
-def operators_by_case():
+def operators_by_case() -> dict[str, set[str]]:
     """The name of every case, with the operators that it tests."""
     rows = _query("select name, ops from cases order by name")
     return {name: set(operators.split(",")) for name, operators in rows}
 
 
-def load(name):
+def load(name: str) -> Stored:
     """The case of this name."""
     [(rtol, atol, model, data)] = _query(
         "select rtol,atol,model,data from cases where name=?", name
     )
     data_sets = _decode(onnx.OptionalProto.FromString(data))
-    return Case(name, onnx.ModelProto.FromString(model), data_sets, rtol, atol)
+    return Stored(name, onnx.ModelProto.FromString(model), data_sets, rtol, atol)
+
+
+def outlines() -> dict[str, Case]:
+    """Every case by name, without its data."""
+    rows = _query("select name, model from cases order by name")
+    models = {name: onnx.ModelProto.FromString(model) for name, model in rows}
+    return {name: Case(model, {}, _leading_dtype(model)) for name, model in models.items()}
+
+
+def standard_case(name: str) -> Case:
+    """The case of this name, as the kit runs it."""
+    stored = load(name)
+    [(inputs, outputs), *_] = stored.data_sets
+    named = dict(zip((port.name for port in fed_inputs(stored.model)), inputs, strict=True))
+    published = Published(outputs, stored.rtol, stored.atol)
+    return Case(stored.model, named, _leading_dtype(stored.model), published)
+
+
+def _leading_dtype(model: onnx.ModelProto) -> str:
+    declared = (*model.graph.input, *model.graph.output)[0].type
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    return dtype_name(declared.tensor_type.elem_type) if kind == "tensor_type" else str(kind)

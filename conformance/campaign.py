@@ -1,0 +1,157 @@
+"""`conform`: run a suite on a back end, shrink what fails, and write the reports."""
+
+import math
+import os
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from refcomp import __version__
+from refcomp.conformance.findings import Finding, investigate, merged
+from refcomp.conformance.folders import save_case
+from refcomp.conformance.journal import Journal
+from refcomp.conformance.judging.slack import Tolerances
+from refcomp.conformance.judging.verdicts import reference_for
+from refcomp.conformance.reports.baseline import Baseline
+from refcomp.conformance.reports.report import Report
+from refcomp.conformance.reports.saving import save_report
+from refcomp.conformance.results import Result, case_id, run_case
+from refcomp.conformance.shrinking import DEFAULT_SECONDS
+from refcomp.conformance.suite import Address, Suite
+from refcomp.conformance.trials import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, ONE_THREAD, Subject
+from refcomp.driver.executors import Cluster, open_cluster
+from refcomp.errors import ArgumentError
+
+# Takes the name of a stage, how much of it is done, and how much there is if that is known.
+Progress = Callable[[str, int, int | None], None]
+PathLike = str | os.PathLike[str]
+
+_BATCH = 16
+_BATCH_SECONDS = 2.0  # then a task hands back the rest, so that an interruption loses little
+
+
+def conform(
+    backend: Any,
+    out: PathLike,
+    *,
+    ops: Any = None,
+    opset: int | None = None,
+    dtypes: Any = None,
+    sources: Any = None,
+    seed: int = 0,
+    cases: int | None = None,
+    minutes: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    allowances: Mapping[str, float] | None = None,
+    shrink_seconds: float = DEFAULT_SECONDS,
+    baseline: PathLike | None = None,
+    resume: bool | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = lambda stage, done, total: None,
+) -> Report:
+    """Test a back end, and write reports and reproducers into the folder `out`.
+
+    `backend` is a name, or a module or a class with ONNX's Backend interface. The keywords are
+    the options of `refcomp conform`. An interrupted campaign goes on from where it stopped.
+    """
+    if minutes is not None and (cases is not None or not 0 < minutes < math.inf):
+        raise ArgumentError("give a number of cases, or a number of minutes above 0, but not both")
+    suite = Suite.of(ops, opset, dtypes, sources, seed)
+    subject = Subject.of(backend, timeout, memory_gb, allowances)
+    known = Baseline.load(baseline)
+    planned = suite.addresses() if minutes else suite.first(cases)
+    total = len(planned) if isinstance(planned, list) else None
+    with open_cluster(scheduler, jobs, ONE_THREAD) as cluster:
+        settings = {
+            "backend": subject.adapter.name,
+            "backend_version": cluster.executor.submit(subject.version).result(),
+            **asdict(suite),
+            **{"allowances": subject.allowances, "onnx": onnx.__version__, "refcomp": __version__},
+        }
+        Path(out).mkdir(parents=True, exist_ok=True)
+        journal = Journal(Path(out, "journal.jsonl"), settings, resume)
+        done = {result.address for result in journal.results}
+        waiting = (address for address in planned if address not in done)
+        deadline = time.monotonic() + 60 * (minutes or math.inf)
+        task = partial(_run_batch, subject, suite, shrink_seconds)
+        for results in _run_all(cluster, task, waiting, deadline):
+            journal.add(results)
+            progress("Running cases", len(journal.results), total)
+        results = sorted(journal.results, key=lambda result: result.address)
+        task_of_kind = partial(investigate, subject, suite, shrink_seconds)
+        findings = _find_causes(cluster, task_of_kind, results, progress)
+    report = Report(settings, results, findings, known.accepted(results))
+    save_report(Path(out), report, subject.adapter)
+    journal.finish()
+    return report
+
+
+def _run_batch(
+    subject: Subject, suite: Suite, shrink_seconds: float, batch: list[Address]
+) -> tuple[list[Result], list[Address]]:
+    """The results of the first cases, and the addresses that are left."""
+    results, deadline = [], time.monotonic() + _BATCH_SECONDS
+    for address in batch:
+        results.append(run_case(subject, suite, address, shrink_seconds))
+        if time.monotonic() > deadline:
+            break
+    return results, batch[len(results) :]
+
+
+def _run_all(
+    cluster: Cluster, task: Any, waiting: Iterator[Address], deadline: float
+) -> Iterator[list[Result]]:
+    returned: deque[list[Address]] = deque([list(islice(waiting, _BATCH))])
+
+    def batches() -> Iterator[list[Address]]:
+        while time.monotonic() < deadline:
+            if not (batch := returned.popleft() if returned else list(islice(waiting, _BATCH))):
+                return
+            yield batch
+
+    while returned and time.monotonic() < deadline:
+        for results, rest in cluster.completed(task, batches()):
+            returned.extend([rest] if rest else [])
+            yield results
+
+
+def _find_causes(
+    cluster: Cluster, task: Any, results: Iterable[Result], progress: Progress
+) -> list[Finding]:
+    kinds = defaultdict(list)
+    for result in results:
+        if result.cause:
+            kinds[result.cause.kind].append(result)
+    findings: list[Finding] = []
+    for number, found in enumerate(cluster.completed(task, kinds.values()), 1):
+        findings += found
+        progress("Shrinking failures", number, len(kinds))
+    return merged(findings)
+
+
+def export(
+    folder: PathLike,
+    *,
+    cases: int | None = None,
+    allowances: Mapping[str, float] | None = None,
+    **selection: Any,
+) -> list[Path]:
+    """Write a suite as files, and give the folder of each case.
+
+    `selection` is any of `ops`, `opset`, `dtypes`, `sources` and `seed`, as for `conform`.
+    """
+    suite, tolerances, folders = Suite.of(**selection), Tolerances(allowances), []
+    for address in suite.first(cases):
+        case = suite.case(address)
+        folders.append(Path(folder, case_id(address, case)))
+        save_case(folders[-1], case, reference_for(case, tolerances))
+    return folders

@@ -1,0 +1,71 @@
+"""One example of a Hypothesis strategy from a seed, and the simplest one that still fails.
+
+Hypothesis's own search depends on what it drew before, and on which modules are imported. Its
+interface for fuzzers turns bytes into an example and nothing else, so any case of a campaign can
+be drawn again by itself, on any machine.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from random import Random
+from typing import Any, TypeVar
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import strategies as st
+from hypothesis.database import InMemoryExampleDatabase
+from hypothesis.errors import Flaky
+
+Example = TypeVar("Example")
+
+_BYTES = 4096
+_SETTINGS = settings(
+    settings.get_profile("default"),
+    database=None,
+    derandomize=False,
+    deadline=None,
+    phases=(Phase.reuse, Phase.shrink),
+    report_multiple_bugs=False,
+    suppress_health_check=list(HealthCheck),
+    verbosity=Verbosity.quiet,
+)
+
+
+class _StillFails(Exception):
+    """Tells Hypothesis that an example is worth shrinking."""
+
+
+def _feed(test: Any, seed: str) -> None:
+    random = Random(seed)
+    while test.hypothesis.fuzz_one_input(random.randbytes(_BYTES)) is None:  # it was rejected
+        pass
+
+
+def draw(strategy: st.SearchStrategy[Example], seed: str) -> Example:
+    """The example that `seed` stands for."""
+    drawn: list[Example] = []
+
+    @_SETTINGS
+    @given(strategy)
+    def record(example: Example) -> None:
+        drawn.append(example)
+
+    _feed(record, seed)
+    return drawn[-1]
+
+
+def simplify(
+    strategy: st.SearchStrategy[Example], seed: str, fails: Callable[[Example], bool]
+) -> None:
+    """Call `fails` on the example of `seed`, and then on ever simpler ones while some fail."""
+
+    @settings(_SETTINGS, database=InMemoryExampleDatabase())
+    @given(strategy)
+    def test(example: Example) -> None:
+        if fails(example):
+            raise _StillFails
+
+    try:
+        _feed(test, seed)
+    except _StillFails:
+        with suppress(_StillFails, Flaky):
+            test()

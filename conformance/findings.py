@@ -1,0 +1,85 @@
+"""Findings: for each cause of failure, the smallest case, and the cases that it explains."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from refcomp.conformance.case import Case
+from refcomp.conformance.causes import Cause
+from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.judging.verdicts import Outcome
+from refcomp.conformance.results import Result
+from refcomp.conformance.shrinking import Shrinker
+from refcomp.conformance.suite import Address, Suite
+from refcomp.conformance.trials import Subject
+from refcomp.errors import RefcompError
+
+_MOST_SHRINKS = 6  # for one kind of failure; the last stands for all that remain
+
+
+@dataclass
+class Finding:
+    """The smallest `case` of a `cause`, and the ids of the `cases` that have it."""
+
+    cause: Cause
+    case: Case
+    outcome: Outcome
+    reference: Reference | None
+    cases: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, subject: Subject, shrinker: Shrinker) -> "Finding":
+        try:
+            reference = subject.reference(shrinker.case)
+        except RefcompError:  # a crash is a crash all the same
+            reference = None
+        case, outcome = shrinker.case, shrinker.outcome
+        return cls(Cause.of(case, outcome), case, outcome, reference)
+
+    @property
+    def id(self) -> str:
+        """The name of its folder."""
+        operators = re.sub(r"[^A-Za-z0-9-]", "_", "-".join(self.cause.ops[:4]))[:100]
+        return f"{operators}-{self.outcome.verdict}-{self.case.digest}"
+
+
+def shrunk(
+    subject: Subject, suite: Suite, address: Address, outcome: Outcome, seconds: float
+) -> Finding:
+    """The finding of one failing case."""
+    shrinker = Shrinker(subject, suite.case(address), outcome, seconds)
+    shrinker.fewest_nodes()
+    drawn_whole = address.source == "nodes" or len(shrinker.case.model.graph.node) > 1
+    if address.source != "standard" and drawn_whole and outcome.verdict != "timeout":
+        shrinker.redraw(*suite.recipe(address))
+    shrinker.minimize()
+    return Finding.of(subject, shrinker)
+
+
+def investigate(
+    subject: Subject, suite: Suite, seconds: float, failures: Sequence[Result]
+) -> list[Finding]:
+    """The findings behind failures of one kind. Only those that none explains are shrunk."""
+    findings: list[Finding] = []
+    shrinks = 0
+    causes = {failure.id: failure.cause for failure in failures if failure.cause}
+    for failure in sorted(failures, key=lambda f: (len(causes[f.id].traits), f.size, f.id)):
+        cause = causes[failure.id]
+        finding = next((f for f in findings if f.cause.explains(cause)), None)
+        if finding is None and shrinks < (_MOST_SHRINKS if seconds else 1):
+            shrinks += 1
+            outcome = Outcome(failure.verdict, failure.message, cause.symptom)
+            findings.append(shrunk(subject, suite, failure.address, outcome, seconds))
+        (finding or findings[-1]).cases.append(failure.id)
+    return findings
+
+
+def merged(findings: Sequence[Finding]) -> list[Finding]:
+    """Without the findings that a simpler one explains, in the order of their operators."""
+    kept: list[Finding] = []
+    for finding in sorted(findings, key=lambda f: (f.cause.kind, len(f.cause.traits), f.id)):
+        if simpler := next((f for f in kept if f.cause.explains(finding.cause)), None):
+            simpler.cases += finding.cases
+        else:
+            kept.append(finding)
+    return kept

@@ -1,0 +1,257 @@
+"""The elements of a result about which the standard is silent.
+
+Each definition lists refcomp's choices as `unspecified`. Another back end may choose otherwise,
+so the rules here find the elements that such a choice reaches.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from refcomp import te
+from refcomp.graph.ir import Node
+from refcomp.ir import dtypes
+from refcomp.kernels.registry import onnx_operator
+from refcomp.oracle import evaluate
+from refcomp.oracle.enclosure import format_of
+from refcomp.oracle.scalars import Array
+
+
+@dataclass(frozen=True)
+class Use:
+    """A node, with its inputs and refcomp's outputs."""
+
+    node: Node
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+
+    @property
+    def x(self) -> Array:
+        """The first input, as real numbers."""
+        return _real(self.inputs[0])
+
+    @property
+    def y(self) -> Array:
+        """The first output, as real numbers."""
+        return _real(self.outputs[0])
+
+    @property
+    def dtype(self) -> str:
+        """The dtype of the first output."""
+        return str(self.outputs[0].dtype.name)
+
+    def given(self, position: int) -> bool:
+        """Whether the node has an optional input."""
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def any_input(self, test: Callable[[Array], Any]) -> bool:
+        """Whether any element of any input passes a test."""
+        return any(test(_real(x)).any() for x in self.inputs if x is not None)
+
+    def rerun(self, *inputs: Any, operator: str = "", **attributes: Any) -> Any:
+        """The outputs for other inputs, and perhaps more attributes or another operator."""
+        function = onnx_operator(operator) if operator else onnx_operator(*self._identity)
+        operands = [None if x is None else te.constant(np.asarray(x)) for x in inputs]
+        return evaluate(function(*operands, **{**self.node.attributes, **attributes}))
+
+    @property
+    def _identity(self) -> tuple[str, int]:
+        return self.node.op_type, self.node.opset
+
+
+# Gives a mask for all outputs, or a list with one for each. A mask may be a single bool.
+Rule = Callable[[Use], Any]
+_RULES: dict[str, list[tuple[str, Rule]]] = {}
+
+
+def _real(x: Array) -> Array:
+    return x.astype(np.float64)
+
+
+def _silent(reason: str, operators: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for operator in operators.split():
+            _RULES.setdefault(operator, []).append((reason, rule))
+        return rule
+
+    return register
+
+
+def silences(use: Use) -> Iterator[tuple[str, list[Any]]]:
+    """Each matter that the standard leaves open here, with a mask for each output."""
+    for reason, rule in _RULES.get(use.node.op_type, ()):
+        found = rule(use)
+        masks = found if isinstance(found, list) else [found] * len(use.outputs)
+        if any(map(np.any, masks)):
+            yield reason, masks
+
+
+@_silent("NaN in a maximum or a minimum", "Relu Clip HardSigmoid Celu Max Min ReduceMax ReduceMin")
+@_silent("NaN in a maximum or a minimum", "MaxPool GlobalMaxPool MaxRoiPool")
+@_silent("the sign of NaN", "Sign")
+@_silent("a window of one sample", "HannWindow HammingWindow BlackmanWindow")
+def _nan_result(use: Use) -> Any:
+    return np.isnan(use.y)
+
+
+@_silent("NaN in a comparison", "ThresholdedRelu Shrink QuantizeLinear")
+def _nan_operand(use: Use) -> Any:
+    return np.isnan(use.x)
+
+
+@_silent("NaN in an ordering", "ArgMax ArgMin Hardmax TopK Unique NonMaxSuppression")
+def _any_nan(use: Use) -> Any:
+    return use.any_input(np.isnan)
+
+
+@_silent("how far NaN or an infinity spreads", "Conv ConvTranspose Resize Det DFT STFT")
+@_silent("a range that is not finite", "DynamicQuantizeLinear")
+def _any_non_finite(use: Use) -> Any:
+    return use.any_input(lambda x: ~np.isfinite(x))
+
+
+@_silent("an infinite maximum", "Softmax LogSoftmax SoftmaxCrossEntropyLoss")
+def _infinite_peak(use: Use) -> Any:
+    return np.isnan(use.y) & np.isinf(use.x).any()
+
+
+@_silent("an infinity at a bound that is left out", "Clip")
+def _unbounded(use: Use) -> Any:
+    return np.isinf(use.y)
+
+
+@_silent("overflow within a formula", "Softsign Mish HardSwish Gelu Swish GeGLU SwiGLU Sum Mean")
+def _huge_operand(use: Use) -> Any:
+    limit = format_of(use.dtype).largest ** (1 / 3 if "Ge" in use.node.op_type else 1) / 4
+    return sum(np.abs(_real(x)) for x in use.inputs) > limit
+
+
+@_silent("integer overflow, or how an integer rounds", "Abs Neg Add Sub Mul Pow PRelu Erf Shrink")
+@_silent("integer overflow, or how an integer rounds", "MatMul Gemm Einsum CumSum CumProd")
+@_silent("integer overflow, or how an integer rounds", "ReduceSum ReduceProd ReduceMean ReduceL1")
+@_silent("integer overflow, or how an integer rounds", "ReduceSumSquare ReduceLogSum")
+def _unrepresentable(use: Use) -> Any:
+    if not dtypes.is_integer(use.dtype):
+        return False
+    numbers = 1 if use.node.op_type.startswith(("Reduce", "Cum")) else len(use.inputs)
+    widened = [x if x is None or n >= numbers else _real(x) for n, x in enumerate(use.inputs)]
+    exact, (least, greatest) = use.rerun(*widened), dtypes.integer_range(use.dtype)
+    # Near the ends of 64 bits, float64 cannot tell; there a wrapped result differs in size.
+    return (exact < least) | (exact > greatest) | (exact % 1 != 0) | (np.abs(exact - use.y) > 2**32)
+
+
+@_silent("a function of real numbers on integers", "ReduceL2 ReduceLogSumExp")
+def _on_integers(use: Use) -> Any:
+    return dtypes.is_integer(use.dtype)
+
+
+@_silent("an integer division by zero, or one that overflows", "Div Mod")
+def _undefined_division(use: Use) -> Any:
+    if not dtypes.is_integer(use.dtype):
+        return False
+    divisor = _real(use.inputs[1])
+    return (divisor == 0) | ((divisor == -1) & (use.x == dtypes.integer_range(use.dtype)[0]))
+
+
+@_silent("a cast out of range", "Cast CastLike")
+def _out_of_range(use: Use) -> Any:
+    x, target = use.x, use.dtype
+    if dtypes.is_integer(target) and dtypes.is_float(use.inputs[0].dtype.name):
+        least, greatest = dtypes.integer_range(target)
+        # Into the standard widths, every implementation truncates as C does.
+        return ~((x > least - 1) & (x < greatest + 1)) | ((x % 1 != 0) & (dtypes.bits(target) < 8))
+    if target == "float8_e8m0fnu":
+        return x <= 0
+    return dtypes.is_float(target) and dtypes.bits(target) < 8 and ~np.isfinite(x)
+
+
+@_silent("the mean of no elements", "ReduceMean GlobalAveragePool GlobalMaxPool")
+def _empty(use: Use) -> Any:
+    return not use.x.size
+
+
+@_silent("a range of zero", "DynamicQuantizeLinear")
+def _all_zero(use: Use) -> Any:
+    return not use.x.any()
+
+
+@_silent("a window that holds only padding", "MaxPool AveragePool")
+def _only_padding(use: Use) -> Any:
+    if not any(use.node.attributes.get("pads", ())):
+        return False
+    covered = use.rerun(np.ones(use.x.shape, np.float32))
+    return ~((covered[0] if isinstance(covered, list) else covered) > 0)
+
+
+@_silent("which of equal maxima is reported", "MaxPool")
+def _tied_maxima(use: Use) -> Any:
+    if len(use.outputs) < 2:
+        return False
+    # Ranks in which, of equal elements, the last is the greatest.
+    ranks = use.x.argsort(None, kind="stable").argsort().reshape(use.x.shape)
+    return [False, use.rerun(_real(ranks))[1] != use.outputs[1]]
+
+
+@_silent("updates that meet", "Scatter ScatterElements ScatterND")
+def _colliding(use: Use) -> Any:
+    if use.node.attributes.get("reduction", "none") != "none":
+        return np.isnan(use.y)
+    data, indices, updates = use.inputs
+    operator = "ScatterND" if use.node.op_type == "ScatterND" else "ScatterElements"
+    counts = np.zeros(data.shape), indices, np.ones(updates.shape)
+    return use.rerun(*counts, operator=operator, reduction="add") > 1
+
+
+@_silent("a reflection wider than its axis", "Pad")
+def _wide_reflection(use: Use) -> Any:
+    if use.node.attributes.get("mode") != "reflect":
+        return False
+    pads = use.inputs[1] if use.given(1) else use.node.attributes["pads"]
+    sizes = np.take(use.x.shape, use.inputs[3]) if use.given(3) else use.x.shape
+    return bool((np.reshape(pads, (2, -1)) >= sizes).any())
+
+
+@_silent("where the samples of this resize lie", "Resize Upsample")
+def _inexact_scales(use: Use) -> Any:
+    attributes, sizes = use.node.attributes, list(zip(use.x.shape, use.y.shape, strict=True))
+    ratios = [Fraction(new, old) for old, new in sizes if old]
+    nearest = attributes.get("mode", "nearest") == "nearest"
+    if not nearest and dtypes.is_integer(use.dtype):
+        return True
+    if use.node.opset < 11:
+        return not nearest or any(ratio.denominator > 1 for ratio in ratios)
+    transformation = attributes.get("coordinate_transformation_mode", "half_pixel")
+    stretches = attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if use.given(2) and use.inputs[2].size:
+        scales = _real(use.inputs[2])
+        olds = np.take(use.x.shape, attributes.get("axes", range(use.x.ndim)))
+        exact, whole = (scales * 256 % 1 == 0).all(), (olds * scales % 1 == 0).all()
+    else:
+        exact, whole = stretches and all(256 % r.denominator == 0 for r in ratios), stretches
+    # These divide by the output's length, which the text does not say is rounded first.
+    uses_length = transformation in ("align_corners", "tf_crop_and_resize", "pytorch_half_pixel")
+    return (nearest and not exact) or (uses_length and not whole)
+
+
+@_silent("the outputs past the end of a sequence", "RNN GRU LSTM")
+def _past_the_end(use: Use) -> Any:
+    first = use.given(4) and bool(use.node.outputs[0]) and use.y == 0
+    return [first, *[False] * (len(use.outputs) - 1)]
+
+
+@_silent("an order that is not asked for", "TopK")
+def _unsorted(use: Use) -> Any:
+    return not use.node.attributes.get("sorted", 1)
+
+
+@_silent("whether the maximum is over samples or taps", "RoiAlign")
+def _largest_sample(use: Use) -> Any:
+    return use.node.attributes.get("mode") == "max"
+
+
+@_silent("the mask at inference", "Dropout")
+def _inference_mask(use: Use) -> Any:
+    return [False, use.node.opset < 12][: len(use.outputs)]

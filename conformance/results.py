@@ -1,0 +1,66 @@
+"""Running one case of a suite, and the record of how it went."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from refcomp.conformance.case import Case
+from refcomp.conformance.causes import Cause
+from refcomp.conformance.judging.verdicts import VERDICTS, Outcome, Verdict
+from refcomp.conformance.shrinking import Shrinker, size_of
+from refcomp.conformance.suite import Address, Suite
+from refcomp.conformance.trials import Subject
+from refcomp.runtime.documents import listed, typed
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict on a case. A failure has a `cause`, which names only the operators to blame."""
+
+    id: str
+    address: Address
+    ops: tuple[str, ...]
+    opset: int
+    dtype: str
+    size: int
+    verdict: Verdict
+    message: str = ""
+    cause: Cause | None = None
+
+    @classmethod
+    def of(cls, address: Address, case: Case, outcome: Outcome, culprit: Case) -> "Result":
+        return cls(
+            case_id(address, case),
+            *(address, case.ops, case.opset, case.dtype, size_of(culprit)[1]),
+            *(outcome.verdict, outcome.message),
+            Cause.of(culprit, outcome) if outcome.failed else None,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, entry: Any) -> "Result":
+        return cls(
+            typed(entry["id"], str),
+            Address(*entry["address"]),
+            listed(entry["ops"], str),
+            *(typed(entry["opset"], int), typed(entry["dtype"], str), typed(entry["size"], int)),
+            VERDICTS[VERDICTS.index(entry["verdict"])],
+            typed(entry["message"], str),
+            entry["cause"] and Cause.from_json(entry["cause"]),
+        )
+
+
+def case_id(address: Address, case: Case) -> str:
+    """A name that stands for the same model and inputs in any campaign."""
+    return f"{address}-{case.digest}" if address.source in ("nodes", "graphs") else str(address)
+
+
+def run_case(subject: Subject, suite: Suite, address: Address, shrink_seconds: float) -> Result:
+    """Run a case. If a graph fails, find the nodes to blame, so that it can be grouped."""
+    case = suite.case(address)
+    outcome = subject.trial(case)
+    shrinker = Shrinker(subject, case, outcome, shrink_seconds)
+    if outcome.failed:
+        shrinker.fewest_nodes()
+    return Result.of(address, case, outcome, shrinker.case)
