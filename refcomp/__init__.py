@@ -17,13 +17,16 @@ from refcomp.errors import (
 )
 
 if TYPE_CHECKING:
-    from refcomp import backend, kernels, te
+    from refcomp import backend, ir, kernels, lowering, te
     from refcomp.driver.building import build, lower
     from refcomp.driver.checking import check
+    from refcomp.driver.compiling import compile
     from refcomp.driver.model import Model, load
+    from refcomp.driver.verifying import verify
     from refcomp.kernels.scheduling import auto_schedule
     from refcomp.oracle import evaluate
     from refcomp.runtime.libraries import load_module, system_lib
+    from refcomp.runtime.package import Package
     from refcomp.runtime.params import (
         load_param_dict,
         load_param_dict_from_file,
@@ -31,16 +34,20 @@ if TYPE_CHECKING:
         save_param_dict_to_file,
     )
     from refcomp.runtime.registry import get_global_func, register_func
+    from refcomp.runtime.running import Result, run
     from refcomp.runtime.toolchain import create_shared
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("backend", "kernels", "te")
+_SUBMODULES = ("backend", "ir", "kernels", "lowering", "te")
 _HOMES = {
     "Model": "driver.model",
+    "Package": "runtime.package",
+    "Result": "runtime.running",
     "auto_schedule": "kernels.scheduling",
     "build": "driver.building",
     "check": "driver.checking",
+    "compile": "driver.compiling",
     "create_shared": "runtime.toolchain",
     "evaluate": "oracle",
     "get_global_func": "runtime.registry",
@@ -50,6 +57,7 @@ _HOMES = {
     "load_param_dict_from_file": "runtime.params",
     "lower": "driver.building",
     "register_func": "runtime.registry",
+    "run": "runtime.running",
     "save_param_dict": "runtime.params",
     "save_param_dict_to_file": "runtime.params",
     "system_lib": "runtime.libraries",
@@ -61,27 +69,34 @@ __all__ = [
     "FormatError",
     "MismatchError",
     "Model",
+    "Package",
     "RefcompError",
+    "Result",
     "ScheduleError",
     "UnsupportedError",
     "auto_schedule",
     "backend",
     "build",
     "check",
+    "compile",
     "create_shared",
     "evaluate",
     "get_global_func",
+    "ir",
     "kernels",
     "load",
     "load_module",
     "load_param_dict",
     "load_param_dict_from_file",
     "lower",
+    "lowering",
     "register_func",
+    "run",
     "save_param_dict",
     "save_param_dict_to_file",
     "system_lib",
     "te",
+    "verify",
 ]
 
 

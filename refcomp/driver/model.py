@@ -1,14 +1,20 @@
 """`load`, and the Model that it gives."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from refcomp.driver.model_checking import ModelReport, check_model
-from refcomp.graph.feeds import ShapeDict, with_shapes
+from refcomp.driver import saved_models
+from refcomp.driver.model_checking import ModelReport, check_model, check_outputs
+from refcomp.errors import ArgumentError
+from refcomp.graph.feeds import ShapeDict, checked_feeds, with_shapes
 from refcomp.graph.importing import ModelSource, import_model
 from refcomp.graph.ir import Network
 from refcomp.graph.summary import summarize
+from refcomp.kernels.scheduling.records import RecordFiles, Records
+from refcomp.runtime.archives import FilePath, is_archive
+from refcomp.runtime.running import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +22,17 @@ class Model:
     """An imported ONNX model. It need not be one that refcomp can run."""
 
     network: Network
+    tuning_records: Records | None = None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Its weights, under its own names."""
+        return dict(self.network.graph.initializers)
+
+    def save(self, path: FilePath, tuning_records: RecordFiles | None = None) -> None:
+        """Write a tar that `load` opens, with the records at a path or else with its own."""
+        records = self.tuning_records if tuning_records is None else Records(tuning_records)
+        saved_models.save(path, self.network, records)
 
     def summary(self) -> str:
         """Its inputs, outputs, operators, parameters and FLOPs, and anything that cannot run."""
@@ -35,13 +52,30 @@ class Model:
         """
         return check_model(self.network, inputs or {}, target, seed, strict)
 
+    def validate(self, result: Result) -> dict[str, float]:
+        """Compare a package's result with the oracle's for this model, on the same inputs.
+
+        It gives each output's error as a share of its norm, or raises `MismatchError`.
+        """
+        graph = self.network.graph
+        if result.outputs.keys() != {port.name for port in graph.outputs}:
+            raise ArgumentError(
+                f"the package's outputs, {', '.join(result.outputs)}, are not this model's"
+            )
+        outputs = [result.outputs[port.name] for port in graph.outputs]
+        return check_outputs(self.network, checked_feeds(graph, result.inputs), outputs)
+
 
 def load(model: ModelSource | Model, shape_dict: ShapeDict | None = None) -> Model:
-    """Import an ONNX model, from its path or its ModelProto.
+    """Import an ONNX model, from its path or its ModelProto, or open a saved Model.
 
     `shape_dict` fixes the shapes of inputs, by name, where the model leaves sizes open.
     """
-    network = model.network if isinstance(model, Model) else import_model(model)
-    if shape_dict is not None:
-        network = replace(network, graph=with_shapes(network.graph, shape_dict))
-    return Model(network)
+    if isinstance(model, str | os.PathLike) and is_archive(model):
+        model = Model(*saved_models.load(model))
+    elif not isinstance(model, Model):
+        model = Model(import_model(model))
+    if shape_dict is None:
+        return model
+    network = replace(model.network, graph=with_shapes(model.network.graph, shape_dict))
+    return replace(model, network=network)

@@ -67,7 +67,8 @@ def check_model(
             kernels += 1
         return program(arrays)
 
-    errors = _check_outputs(network, feeds, session.run(feeds, launch_checked))
+    outputs = session.run(feeds, launch_checked)
+    errors = check_outputs(network, feeds, outputs, "each kernel is right on its own inputs, but ")
     shapes = {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
     return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds))
 
@@ -84,24 +85,32 @@ def _check_kernel(record: Any, strict: bool) -> None:
             )
 
 
-def _check_outputs(
-    network: Network, feeds: Mapping[str, Value], outputs: list[Value]
+def check_outputs(
+    network: Network, feeds: Mapping[str, Value], outputs: list[Value], preface: str = ""
 ) -> dict[str, float]:
+    """The relative error of each output, or a MismatchError that starts with `preface`."""
     expected = Session(network, "numpy", ahead=False).run(feeds)
     errors = list(map(_relative_error, outputs, expected))
+    names = [port.name for port in network.graph.outputs]
+    if max(errors) > _TOLERANCE:
+        limits = allowed_errors(network, feeds, expected)
+        for name, error, allowed in zip(names, errors, limits, strict=True):
+            if error > allowed:
+                raise MismatchError(
+                    f"{preface}the output {name!r} differs from the oracle's by {error:.2g} of "
+                    f"its norm, where {allowed:.2g} is allowed"
+                )
+    return dict(zip(names, errors, strict=True))
+
+
+def allowed_errors(
+    network: Network, feeds: Mapping[str, Value], expected: list[Value]
+) -> list[float]:
+    """How far each output may be from the oracle's `expected`, as a share of its norm."""
     # Narrow floats, quantisation and choices such as ArgMax make much of one rounding error. How
     # much, the oracle shows when it is given random errors of that size.
-    noise = [0.0] * len(errors)
-    if max(errors) > _TOLERANCE:
-        noise = list(map(_relative_error, _run_perturbed(network, feeds), expected))
-    names = [port.name for port in network.graph.outputs]
-    for name, error, spread in zip(names, errors, noise, strict=True):
-        if error > (allowed := max(_TOLERANCE, _NOISE_MARGIN * spread)):
-            raise MismatchError(
-                f"each kernel is right on its own inputs, but the output {name!r} differs from "
-                f"the oracle's by {error:.2g} of its norm, where {allowed:.2g} is allowed"
-            )
-    return dict(zip(names, errors, strict=True))
+    noise = map(_relative_error, _run_perturbed(network, feeds), expected)
+    return [max(_TOLERANCE, _NOISE_MARGIN * spread) for spread in noise]
 
 
 def _run_perturbed(network: Network, feeds: Mapping[str, Value]) -> list[Value]:

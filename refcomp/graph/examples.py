@@ -9,7 +9,7 @@ from refcomp.errors import ArgumentError
 from refcomp.graph.feeds import with_shapes
 from refcomp.graph.ir import Graph, Port, Size
 from refcomp.graph.values import Value
-from refcomp.ir import dtypes
+from refcomp.runtime.samples import random_tensor
 
 # Long enough for a sentence, and an image of this side survives five halvings.
 _ASSUMED_SIZE = 32
@@ -48,11 +48,6 @@ def _drawn(port: Port, random: np.random.Generator) -> Value:
             "give its shape, or its value"
         )
     try:
-        if dtypes.is_float(declared.dtype):
-            return random.standard_normal(shape, np.float32).astype(declared.dtype)
-        # 0 and 1 are valid as tokens, as indices and in a mask. A count or a mask needs a 1.
-        values = random.integers(0, 2, shape, np.uint8)
-        values.reshape(-1)[:1] = 1
-        return values.astype(declared.dtype)
+        return random_tensor(shape, declared.dtype, random)
     except (MemoryError, ValueError) as error:
         raise ArgumentError(f"the input {port.name!r}, {declared}, is too large") from error

@@ -203,6 +203,15 @@ def _in_running_order(nodes: Sequence[Node], given: set[str]) -> tuple[Node, ...
     return tuple(order)
 
 
+def check_structure(network: Network) -> None:
+    """Hold a network that was not imported to what the import makes sure of."""
+    for outermost in (network.graph, *(function.body for function in network.functions.values())):
+        for graph in _closed(outermost).walk():
+            given = _distinct(port.name for port in graph.inputs) | graph.initializers.keys()
+            if _in_running_order(graph.nodes, given) != graph.nodes:
+                raise FormatError("the nodes are not in an order in which they can run")
+
+
 def _closed(graph: Graph) -> Graph:
     """`graph`, which has none around it, and so must define all that it reads."""
     for name in graph.captures:

@@ -20,7 +20,7 @@ _SECONDS_BEFORE_PROGRESS = 1.0
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     """A callback that shows a bar once a compile has become long, if there is a terminal."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield None
@@ -55,7 +55,7 @@ class Session:
         records = None if tuning_records is None else Records(tuning_records)
 
         def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
-            with _progress_bar() as progress:
+            with progress_bar() as progress:
                 return compiler.compile_program(inputs, outputs, target, strict, progress, records)
 
         Target.parse(target)  # a wrong one should not wait for the first run

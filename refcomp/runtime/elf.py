@@ -20,6 +20,10 @@ class _Section(NamedTuple):
     size: int
 
 
+def is_elf(image: bytes) -> bool:
+    return image[: len(_MAGIC)] == _MAGIC
+
+
 def is_shared_library(image: bytes) -> bool:
     """Whether a file that `section` has accepted is for the system's loader."""
     return bool(_FILE_HEADER.unpack_from(image)[0] == _SHARED_LIBRARY)
@@ -27,7 +31,7 @@ def is_shared_library(image: bytes) -> bool:
 
 def section(image: bytes, name: str) -> bytes:
     """The contents of a section, or nothing. A file that is cut would crash a loader, so raises."""
-    if image[: len(_MAGIC)] != _MAGIC:
+    if not is_elf(image):
         raise FormatError("this is not a 64-bit ELF object file or shared library")
     try:
         _, start, count, names = _FILE_HEADER.unpack_from(image)

@@ -1,9 +1,10 @@
 """Exported functions back in Python: `load_module`, and the functions that the process holds."""
 
 import ctypes
+import math
 import mmap
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from refcomp.ir.nodes import Var
 from refcomp.runtime import elf, toolchain
 from refcomp.runtime.archives import FilePath, is_archive, opening, read_archive
 from refcomp.runtime.arguments import Bound
+from refcomp.runtime.callbacks import array_at
 from refcomp.runtime.descriptions import Description, descriptions_in, entry_parameters
+from refcomp.runtime.executor import GraphExecutor
 from refcomp.runtime.kernel import OUT_OF_MEMORY, raise_failure
-from refcomp.runtime.loading import resident, target_machine
+from refcomp.runtime.loading import Addresses, resident, target_machine
+from refcomp.runtime.memory import pack
 from refcomp.runtime.module import Module
-
-Addresses = Callable[[str], int]
+from refcomp.runtime.plans import Plan
 
 _FLOAT_TYPES = {"float32": ctypes.c_float, "float64": ctypes.c_double}
 _files_opened: dict[Path, list[tuple[int, int]]] = {}  # the files that each path has stood for
@@ -34,7 +37,8 @@ class LoadedModule:
     """
 
     def __init__(self, descriptions: Sequence[Description], address: Addresses) -> None:
-        self.descriptions, self.address = descriptions, address
+        self.graph = next((d.graph for d in descriptions if d.graph), "")  # a model's JSON
+        self._address = address
         self._functions = {d.function.name: _bound(d, address) for d in descriptions}
         self.entry_name = "main" if "main" in self else next(iter(self))
 
@@ -51,6 +55,20 @@ class LoadedModule:
 
     def __repr__(self) -> str:
         return f"<LoadedModule of {', '.join(self)}>"
+
+    def executor(self, params: Any = None) -> GraphExecutor:
+        """As `Package.executor`, for a library that a model was compiled to."""
+        if not self.graph:
+            raise ArgumentError(f"this library holds no model, only {', '.join(self)}")
+        plan, start = Plan.from_json(self.graph), self._address(f"{self.entry_name}_weights")
+        offsets, _ = pack(entry.size for entry in plan.params)
+        weights = {
+            entry.name: array_at(start + at, entry.dtype, math.prod(entry.shape))
+            for entry, at in zip(plan.params, offsets, strict=True)
+        }
+        executor = GraphExecutor(plan, self._address, weights)
+        executor.load_params(params)
+        return executor
 
     def time_evaluator(self, func_name: str | None = None, *args: Any, **options: Any) -> Any:
         """As `Module.time_evaluator`, for the function of that name or the entry."""
@@ -157,11 +175,7 @@ def _addresses(library: ctypes.CDLL) -> Addresses:
 
 def _link(objects: Sequence[bytes], descriptions: Sequence[Description]) -> LoadedModule:
     symbols = tuple(f"{d.function.name}_{end}" for d in descriptions for end in ("run", "error"))
-    try:
-        library = resident(tuple(objects), symbols)
-    except RuntimeError as error:
-        raise FormatError(f"its code cannot be linked: {error}") from error
-    loaded = LoadedModule(descriptions, library.address)
+    loaded = LoadedModule(descriptions, resident(tuple(objects), symbols).address)
     _linked_here.update({name: loaded[name] for name in loaded})
     return loaded
 

@@ -1,14 +1,16 @@
 """Object code into this process, through LLVM's own loader: no linker and no file."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from refcomp.errors import ArgumentError
+from refcomp.errors import ArgumentError, FormatError
 from refcomp.runtime import host
+
+Addresses = Callable[[str], int]  # finds a symbol in loaded code, and keeps that code alive
 
 
 def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
@@ -38,7 +40,10 @@ class Library:
             builder.add_object_img(code)
         for symbol in symbols:
             builder.export_symbol(symbol)
-        self._loaded = builder.link(self._linker, "library")
+        try:
+            self._loaded = builder.link(self._linker, "library")
+        except RuntimeError as error:
+            raise FormatError(f"the object code cannot be linked: {error}") from error
 
     def address(self, symbol: str) -> int:
         """Where a function starts."""

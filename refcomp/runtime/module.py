@@ -1,11 +1,9 @@
 """What `build` returns: a function that checks its arguments and then runs on some target."""
 
 import ctypes
-import statistics
 import struct
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,25 +17,9 @@ from refcomp.runtime.archives import FilePath
 from refcomp.runtime.arguments import Bound, Signature
 from refcomp.runtime.kernel import Kernel, raise_failure
 from refcomp.runtime.loading import Library
+from refcomp.runtime.timing import Timing, check_counts, measure
 
 Sources = Mapping[str, Callable[[], str]]
-
-
-@dataclass(frozen=True)
-class Timing:
-    """Seconds for one call: the average within each repeat."""
-
-    results: tuple[float, ...]
-
-    mean = property(lambda self: statistics.fmean(self.results))
-    median = property(lambda self: statistics.median(self.results))
-    std = property(lambda self: statistics.pstdev(self.results))
-    min = property(lambda self: min(self.results))
-    max = property(lambda self: max(self.results))
-
-    def __str__(self) -> str:
-        names = ("mean", "median", "min", "max", "std")
-        return ", ".join(f"{name} {1e3 * getattr(self, name):.4g} ms" for name in names)
 
 
 class Module:
@@ -119,25 +101,10 @@ class Module:
         `min_repeat_ms`. Arguments are checked once. `dev` is accepted for classic scripts.
         """
         run = self[func_name or self.entry_name]._run
-        if number < 1 or repeat < 1:
-            raise ArgumentError(f"number and repeat must be at least 1, not {number} and {repeat}")
-
-        def measure(*arguments: Any) -> Timing:
-            bound, calls = self._bind(arguments), number
-            run(bound)
-            results: list[float] = []
-            while len(results) < repeat:
-                start = time.perf_counter()
-                for _ in range(calls):
-                    run(bound)
-                elapsed = time.perf_counter() - start
-                if 1e3 * elapsed < min_repeat_ms:
-                    calls *= 2
-                else:
-                    results.append(elapsed / calls)
-            return Timing(tuple(results))
-
-        return measure
+        check_counts(number, repeat)
+        return lambda *arguments: measure(
+            partial(run, self._bind(arguments)), number, repeat, min_repeat_ms
+        )
 
 
 class NativeModule(Module):

@@ -3,13 +3,14 @@
 import ctypes
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
 import llvmlite.binding as llvm
 
 from refcomp.runtime import callbacks, host
-from refcomp.runtime.loading import Library, resident, target_machine
+from refcomp.runtime.loading import Addresses, Library, resident, target_machine
 
 STANDALONE_ENTRY = "refcomp_run_v1"
 _SYMBOLS = ("refcomp_runtime", "refcomp_after_fork", "refcomp_run_steps")
@@ -51,3 +52,15 @@ def runtime() -> int:
     pointer = ctypes.c_void_p
     configure = library().function("refcomp_runtime", pointer, ctypes.c_int64, pointer)
     return int(configure(host.thread_count(), ctypes.cast(callbacks.call_python, pointer)))
+
+
+def step_runner(standalone: Addresses | None = None) -> Callable[..., int]:
+    """`refcomp_run_steps` of the process's pool, or its like in loaded code that has its own."""
+    pointer, int32, int64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
+    parameters = pointer, int64, pointer, pointer, int32
+    if standalone is None:
+        runtime()
+        return library().function("refcomp_run_steps", int32, *parameters)
+    entry = ctypes.CFUNCTYPE(int32, *parameters, int64)(standalone(STANDALONE_ENTRY))
+    threads = host.thread_count()
+    return lambda *arguments: entry(*arguments, threads)

@@ -9,35 +9,37 @@ import numpy as np
 from refcomp.errors import ArgumentError
 from refcomp.runtime import pool
 from refcomp.runtime.kernel import Kernel, raise_failure
-from refcomp.runtime.loading import Library
+from refcomp.runtime.loading import Addresses, Library
 
 
 class Steps:
     """Kernels, each with the contents of its slots. `names` label the steps in errors.
+
+    With `address`, the code is loaded already, with a standalone pool: that finds its symbols.
 
     Nothing is checked: the owner keeps the memory alive, lets no output overlap another buffer of
     its step, and runs one `Steps` in one thread at a time.
     """
 
     def __init__(
-        self, steps: Sequence[tuple[Kernel, Sequence[int]]], names: Sequence[str] = ()
+        self,
+        steps: Sequence[tuple[Kernel, Sequence[int]]],
+        names: Sequence[str] = (),
+        address: Addresses | None = None,
     ) -> None:
         self.kernels = [kernel for kernel, _ in steps]
         self.names = list(names) or [f"step {number}" for number in range(len(steps))]
         self.failed: int | None = None  # the step at which the last run stopped
+        self._run_steps = pool.step_runner(address)
         objects = {kernel.symbol: kernel.code for kernel in self.kernels}
-        self._library = Library(objects.values(), objects)
+        self._address = address or Library(objects.values(), objects).address
         self._slots = [np.array(slots, np.int64) for _, slots in steps]
         rows = []
         for kernel, slots in zip(self.kernels, self._slots, strict=True):
             if len(slots) != len(kernel.signature):
                 raise ArgumentError(f"{kernel} was given {len(slots)} slots")
-            rows += [self._library.address(kernel.symbol), slots.ctypes.data]
+            rows += [self._address(kernel.symbol), slots.ctypes.data]
         self._table = (ctypes.c_void_p * len(rows))(*rows)
-        pool.runtime()
-        pointer, int32, int64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
-        parameters = pointer, int64, pointer, pointer, int32
-        self._run_steps = pool.library().function("refcomp_run_steps", int32, *parameters)
 
     def point(self, step: int, slot: int, value: int) -> None:
         """Put another address, or another size, in one slot."""

@@ -30,7 +30,7 @@ def header(function: Function, declarations: str = "") -> str:
     """The whole header, with any other `declarations` at its end."""
     guard = f"REFCOMP_{function.name}_H"
     return f"""\
-{HEADER_MARK} */
+{HEADER_MARK}
 #ifndef {guard}
 #define {guard}
 

@@ -1,0 +1,32 @@
+"""A saved model: a tar of its graph as JSON, its params, and any tuning records."""
+
+import json
+
+from refcomp.graph import storing
+from refcomp.graph.ir import Network
+from refcomp.kernels.scheduling.records import Records
+from refcomp.runtime.archives import FilePath, opening, read_archive, write_archive
+from refcomp.runtime.params import save_param_dict, view_params
+from refcomp.runtime.toolchain import workspace
+
+_GRAPH, _PARAMS, _RECORDS = "model.json", "model.params", "tuning_records"
+
+
+def save(path: FilePath, network: Network, records: Records | None) -> None:
+    text, arrays = storing.encode(network)
+    members = {_GRAPH: text, _PARAMS: save_param_dict(arrays)}
+    if records is not None:
+        members[_RECORDS] = "".join(f"{json.dumps(r.to_document())}\n" for r in records).encode()
+    write_archive(path, "model", members)
+
+
+def load(path: FilePath) -> tuple[Network, Records | None]:
+    with opening(path):
+        archive = read_archive(path, "model")
+        arrays = {name: x.copy() for name, x in view_params(archive[_PARAMS], _PARAMS).items()}
+        network = storing.decode(bytes(archive[_GRAPH]), arrays)
+        if _RECORDS not in archive.members:
+            return network, None
+        with workspace() as folder:
+            (folder / _RECORDS).write_bytes(archive[_RECORDS])
+            return network, Records(folder / _RECORDS)

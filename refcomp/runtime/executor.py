@@ -1,0 +1,251 @@
+"""The graph executor: memory for one compiled model, and the calls of its kernels."""
+
+import operator
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refcomp.errors import ArgumentError
+from refcomp.ir.dtypes import is_float, to_numpy
+from refcomp.runtime import params as params_files
+from refcomp.runtime.archives import FilePath, opening
+from refcomp.runtime.dlpack import as_array
+from refcomp.runtime.kernel import Kernel
+from refcomp.runtime.loading import Addresses
+from refcomp.runtime.memory import aligned_empty
+from refcomp.runtime.plans import Entry, KernelCall, Plan
+from refcomp.runtime.steps import Steps
+from refcomp.runtime.timing import Timing, measure
+
+Array = NDArray[Any]
+
+
+class KernelTime(NamedTuple):
+    """How long one call of a kernel took. `nodes` are those of the model that it computes."""
+
+    name: str
+    nodes: str
+    seconds: float
+
+
+class GraphExecutor:
+    """Runs a compiled model. Get one from `Package.executor`, and give each thread its own.
+
+    It owns its inputs, outputs and intermediate tensors. Params are never written to, so any
+    number of executors hold one copy of them.
+    """
+
+    def __init__(self, plan: Plan, address: Addresses, params: Mapping[str, Array]) -> None:
+        self.plan, self._address = plan, address
+        self._arena = aligned_empty((plan.arena_bytes,), np.uint8)
+        self._arrays = {entry: self._memory_for(entry) for entry in plan.made}
+        self._hold({entry: params[entry.name] for entry in plan.params if entry.name in params})
+        self._has_outputs = False
+
+    def set_input(self, key: Any = None, value: Any = None, /, **named: Any) -> None:
+        """Copy in an input, given by name or position, or several as keywords or in a dict."""
+        given = {} if key is None else key if isinstance(key, Mapping) else {key: value}
+        entries = (*self.plan.inputs, *self.plan.params)
+        for name, array in {**given, **named}.items():
+            entry = entries[_position(name, entries, "input", self.plan.inputs)]
+            if entry in self._arrays and entry in self.plan.inputs:
+                self._arrays[entry][...] = _checked(entry, array, "input")
+            else:
+                self._hold({entry: private_copy(_checked(entry, array, "input"))})
+
+    def get_input(self, key: str | int) -> Array:
+        """A copy of an input that has been set."""
+        entry = self.plan.inputs[_position(key, self.plan.inputs, "input")]
+        self._require([entry], "input")
+        return self._arrays[entry].copy()
+
+    def load_params(self, params: Any) -> None:
+        """Take params from a dict, from the bytes of a params file, or from its path.
+
+        Other executors keep theirs. If any tensor does not fit, none is taken.
+        """
+        if params is None:
+            return
+        if isinstance(params, str | os.PathLike):
+            with opening(params):
+                params = params_files.load_param_dict_from_file(params)
+        elif not isinstance(params, Mapping):
+            params = params_files.view_params(params, "the data")
+        wanted = {e: params[e.name] for e in self.plan.params if e.name in params}
+        if params and not wanted:
+            raise ArgumentError(
+                f"none of these params, such as {next(iter(params))!r}, is one of this package's "
+                f"({_listed(self.plan.params)}). Compiling folds and renames a model's weights; "
+                'to supply them under their own names, compile with params="omitted"'
+            )
+        self._hold({e: private_copy(_checked(e, array, "param")) for e, array in wanted.items()})
+
+    def share_params(self, other: "GraphExecutor") -> None:
+        """Use the params that `other` holds now, with no copy."""
+        theirs = {e.name: other._arrays[e] for e in other.plan.params if e in other._arrays}
+        if [(e.name, str(e)) for e in other.plan.params] != [
+            (e.name, str(e)) for e in self.plan.params
+        ]:
+            raise ArgumentError("params can be shared only between executors of one compiled model")
+        self._hold({e: theirs[e.name] for e in self.plan.params if e.name in theirs})
+
+    def run(self, /, **inputs: Any) -> None:
+        """Set any `inputs`, and run the model. Other Python threads go on meanwhile."""
+        self.set_input(inputs)
+        self._ready().run()
+        self._has_outputs = True
+
+    def get_num_inputs(self) -> int:
+        """How many inputs the model takes, params aside."""
+        return len(self.plan.inputs)
+
+    def get_num_outputs(self) -> int:
+        """How many outputs the model gives."""
+        return len(self.plan.outputs)
+
+    def get_output(self, key: str | int, out: Any = None) -> Any:
+        """A copy of an output of the last run, by name or position: a new array, or `out`."""
+        entries = [output.entry for output in self.plan.outputs]
+        entry, source = self.plan.outputs[_position(key, entries, "output")]
+        if not self._has_outputs:
+            raise ArgumentError("there is no output until a run has succeeded")
+        array = self._arrays[source].reshape(entry.shape)
+        if out is None:
+            return array.copy()
+        _checked(entry, as_array(out, "out"), "output")[...] = array
+        return out
+
+    def get_outputs(self) -> dict[str, Array]:
+        """A copy of every output, under the model's names."""
+        return {entry.name: self.get_output(n) for n, (entry, _) in enumerate(self.plan.outputs)}
+
+    def benchmark(
+        self,
+        dev: object = None,
+        *,
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float = 0,
+        end_to_end: bool = False,
+    ) -> Timing:
+        """Time runs on the inputs that are set. `dev` is accepted for classic scripts.
+
+        `end_to_end` includes copying the inputs in and the outputs out.
+        """
+        self.run()
+        inputs = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
+
+        def whole() -> None:
+            self.run(**inputs)
+            self.get_outputs()
+
+        return measure(whole if end_to_end else self.run, number, repeat, min_repeat_ms or 0)
+
+    def profile(self, repeat: int = 5) -> list[KernelTime]:
+        """The median time of each call, in running order."""
+        medians = np.median([self._ready().profile() for _ in range(max(repeat, 1))], axis=0)
+        self._has_outputs = True
+        pairs = zip(self.plan.calls, medians.tolist(), strict=True)
+        return [KernelTime(call.name, call.label, seconds) for call, seconds in pairs]
+
+    def debug_run(self, path: FilePath | None = None) -> dict[str, Array]:
+        """Run, and return the inputs, what each kernel wrote, and the outputs.
+
+        With `path` they also go to a params file, even if a kernel fails on the way.
+        """
+        self._ready()
+        tensors = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
+        try:
+            for call in self.plan.calls:
+                self._steps_for([call]).run()
+                tensors |= {entry.name: self._arrays[entry].copy() for entry in call.outputs}
+            self._has_outputs = True
+            tensors |= self.get_outputs()
+        finally:
+            if path is not None:
+                params_files.save_param_dict_to_file(tensors, path)
+        return tensors
+
+    def _memory_for(self, entry: Entry) -> Array:
+        if entry.offset is None:
+            return aligned_empty(entry.shape, entry.dtype)
+        return np.ndarray(entry.shape, entry.dtype, self._arena, entry.offset)
+
+    def _hold(self, arrays: Mapping[Entry, Array]) -> None:
+        self._arrays |= arrays
+        self._steps: Steps | None = None
+
+    def _require(self, entries: Sequence[Entry], role: str) -> None:
+        if missing := [entry for entry in entries if entry not in self._arrays]:
+            remedy = "; supply params with load_params or --params" if role == "param" else ""
+            raise ArgumentError(f"the model also needs the {role} {_listed(missing)}{remedy}")
+
+    def _ready(self) -> Steps:
+        self._has_outputs = False
+        if self._steps is None:
+            self._require(self.plan.params, "param")
+            self._require(self.plan.inputs, "input")
+            self._steps = self._steps_for(self.plan.calls)
+        return self._steps
+
+    def _steps_for(self, calls: Sequence[KernelCall]) -> Steps:
+        steps = []
+        for call in calls:
+            entries = (*call.inputs, *call.outputs)
+            kernel = Kernel(b"", call.symbol, tuple(f"{e.dtype}*" for e in entries), call.messages)
+            steps.append((kernel, [self._arrays[entry].ctypes.data for entry in entries]))
+        return Steps(steps, [call.label for call in calls], self._address)
+
+
+def private_copy(array: Array) -> Array:
+    """A copy that starts on a cache line."""
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def _listed(entries: Collection[Entry], most: int = 8) -> str:
+    shown = [f"{entry.name!r} ({entry})" for entry in list(entries)[:most]]
+    return ", ".join(shown) + f" and {len(entries) - most} more" * (len(entries) > most) or "none"
+
+
+def _position(
+    key: Any, entries: Sequence[Entry], role: str, numbered: Sequence[Entry] | None = None
+) -> int:
+    """`numbered` are those of the first `entries` that a position may stand for."""
+    numbered = entries if numbered is None else numbered
+    if hasattr(key, "__index__") and 0 <= operator.index(key) < len(numbered):
+        return operator.index(key)
+    for position, entry in enumerate(entries):
+        if entry.name == key:
+            return position
+    raise ArgumentError(f"the model has no {role} {key!r}; it has {_listed(numbered)}")
+
+
+def _checked(entry: Entry, value: Any, role: str) -> Array:
+    what, dtype = f"the {role} {entry.name!r}", to_numpy(entry.dtype)
+    if isinstance(value, list | tuple | int | float):
+        array = _from_python(value, entry.dtype, what)
+    else:
+        array = as_array(value, what)
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        raise ArgumentError(
+            f"{what} must be {dtype}, but is {array.dtype}; "
+            f"convert it with .astype({entry.dtype!r})"
+        )
+    if array.shape != entry.shape:
+        raise ArgumentError(f"{what} must have the shape {entry.shape}, but has {array.shape}")
+    return array
+
+
+def _from_python(value: Any, dtype: str, what: str) -> Array:
+    """Python's numbers have no width, so they take the model's if they fit it."""
+    try:
+        array = np.asarray(value)
+        converted = array.astype(dtype, casting="unsafe" if array.dtype.kind in "biuf" else "no")
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{what} is not an array of numbers: {error}") from error
+    return converted if is_float(dtype) or (converted == array).all() else array

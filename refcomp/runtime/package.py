@@ -1,0 +1,100 @@
+"""A package: a compiled model in one tar file, which runs with neither Numba nor onnx."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from refcomp.errors import FormatError
+from refcomp.runtime import pool
+from refcomp.runtime.archives import FilePath, opening, read_archive, write_archive
+from refcomp.runtime.documents import reading
+from refcomp.runtime.executor import Array, GraphExecutor, private_copy
+from refcomp.runtime.files import atomic_write
+from refcomp.runtime.loading import Library, resident
+from refcomp.runtime.params import save_param_dict, view_params
+from refcomp.runtime.plans import Plan
+from refcomp.runtime.requirements import Requirements
+
+_GRAPH, _PARAMS, _RUNTIME = "mod.json", "mod.params", "runtime.o"
+
+
+def write_package(
+    path: FilePath,
+    plan: Plan,
+    kernels: Mapping[str, bytes],
+    params: Mapping[str, Array],
+    requirements: Requirements,
+) -> None:
+    """`kernels` has the object code of each symbol. `params` may be only some of the plan's."""
+    members = {
+        _GRAPH: plan.to_json().encode(),
+        _PARAMS: save_param_dict(params),
+        _RUNTIME: pool.object_code(requirements.triple, standalone=True),
+        **{_kernel_member(symbol): code for symbol, code in kernels.items()},
+    }
+    write_archive(path, "package", members, requirements=asdict(requirements))
+
+
+def _kernel_member(symbol: str) -> str:
+    return f"kernels/{symbol}.o"
+
+
+class Package:
+    """The compiled model at `path`. It is executable code: open only what you would run.
+
+    Opening verifies the checksums, on any machine. The code is loaded by the first `executor`.
+    `inputs` and `outputs` give each name's `dtype` and `shape`, and `params` the stored weights.
+    """
+
+    def __init__(self, path: FilePath) -> None:
+        with opening(path):
+            self.path = Path(path).absolute()
+            archive = read_archive(path, "package")
+            with reading("the manifest"):
+                self.requirements = Requirements.from_document(archive.manifest["requirements"])
+            self.plan = Plan.from_json(bytes(archive[_GRAPH]))
+            symbols = dict.fromkeys(call.symbol for call in self.plan.calls)
+            self._kernels = {symbol: bytes(archive[_kernel_member(symbol)]) for symbol in symbols}
+            self._runtime = bytes(archive[_RUNTIME])
+            self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan)
+        self.inputs = {entry.name: entry for entry in self.plan.inputs}
+        self.outputs = {entry.name: entry for entry, _ in self.plan.outputs}
+        self._library: Library | None = None
+
+    def executor(self, params: Any = None) -> GraphExecutor:
+        """A new executor, which shares the package's params, and is given any other `params`."""
+        self.requirements.check(str(self.path))
+        with opening(self.path):
+            # Packages from one release have equal runtimes, and so share one pool of threads.
+            runtime = resident((self._runtime,), (pool.STANDALONE_ENTRY,))
+            library = self._library = self._library or Library(
+                self._kernels.values(), self._kernels
+            )
+
+        def address(symbol: str) -> int:
+            return (runtime if symbol == pool.STANDALONE_ENTRY else library).address(symbol)
+
+        executor = GraphExecutor(self.plan, address, self.params)
+        executor.load_params(params)
+        return executor
+
+    def save(self, path: FilePath) -> None:
+        """Copy the package's file to `path`."""
+        with open(self.path, "rb") as source, atomic_write(path) as file:
+            shutil.copyfileobj(source, file)
+
+    def __repr__(self) -> str:
+        return f"<Package {self.path}: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
+
+
+def _fitting(stored: Mapping[str, Array], plan: Plan) -> dict[str, Array]:
+    expected = {entry.name: (entry.dtype, entry.shape) for entry in plan.params}
+    params = {}
+    for name, array in stored.items():
+        if expected.get(name) != (array.dtype.name, array.shape):
+            raise FormatError(f"the tensor {name!r} in {_PARAMS} is not as {_GRAPH} describes it")
+        params[name] = private_copy(array)
+        params[name].flags.writeable = False
+    return params

@@ -1,0 +1,120 @@
+"""`run`: a compiled model on some inputs, and the Result that it gives."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from refcomp.errors import ArgumentError
+from refcomp.runtime.archives import FilePath, opening
+from refcomp.runtime.elf import is_elf
+from refcomp.runtime.executor import Array, GraphExecutor, KernelTime
+from refcomp.runtime.package import Package
+from refcomp.runtime.samples import FILL_MODES
+from refcomp.runtime.timing import Timing
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What a run gave, under the model's own names, and what it was given.
+
+    `times` is that of the one run, unless a benchmark was asked for. `profile` has the time of each
+    kernel, if that was asked for.
+    """
+
+    outputs: dict[str, Array]
+    inputs: dict[str, Array]
+    times: Timing
+    profile: list[KernelTime]
+
+    def get_output(self, key: str | int) -> Array:
+        """An output by its name, by its position, or as tvmc names it: "output_0"."""
+        by_position = dict(enumerate(self.outputs.values()))
+        known: dict[Any, Array] = {**by_position, **self.numbered_outputs, **self.outputs}
+        if key not in known:
+            raise ArgumentError(f"there is no output {key!r}, only {', '.join(self.outputs)}")
+        return known[key]
+
+    @property
+    def numbered_outputs(self) -> dict[str, Array]:
+        """The outputs as tvmc names them: "output_0", "output_1" and so on."""
+        return {f"output_{number}": array for number, array in enumerate(self.outputs.values())}
+
+    def format_times(self) -> str:
+        """The statistics of `times`, in a line."""
+        return f"time: {self.times}"
+
+    def format_profile(self) -> str:
+        """A table of the kernels, the slowest first."""
+        total = sum(kernel.seconds for kernel in self.profile)
+        width = max((len(kernel.name) for kernel in self.profile), default=0)
+        rows = [
+            f"{1e3 * seconds:9.3f} {seconds / (total or 1):6.1%}  {name:{width}}  {nodes}"
+            for name, nodes, seconds in sorted(self.profile, key=lambda kernel: -kernel.seconds)
+        ]
+        heading = f"{'ms':>9} {'share':>6}  {'kernel':{width}}  nodes"
+        return "\n".join([heading, *rows, f"{1e3 * total:9.3f} in all"])
+
+    def format_top(self, count: int) -> str:
+        """The largest elements of the first output, each with its flat index."""
+        name, values = next((name, array.reshape(-1)) for name, array in self.outputs.items())
+        order = (-values.astype(float)).argsort(kind="stable")[:count]
+        return "\n".join(
+            [f"top {len(order)} of {name}:", *(f"{n:8}  {values[n]!s}" for n in order)]
+        )
+
+    def save(self, path: FilePath, numbered: bool = False) -> None:
+        """Write the outputs to an .npz file, under the model's names or `numbered` as by tvmc."""
+        from refcomp.runtime.tensor_files import save_npz
+
+        save_npz(self.numbered_outputs if numbered else self.outputs, path)
+
+
+def run(
+    package: Package | FilePath,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    fill_mode: str | None = None,
+    params: Any = None,
+    benchmark: bool = False,
+    repeat: int = 10,
+    number: int = 10,
+    profile: bool = False,
+    end_to_end: bool = False,
+) -> Result:
+    """Run a package, or the package or model library at a path.
+
+    `fill_mode` makes up the inputs that are not given: "zeros", "ones" or "random". Without it, a
+    missing input is an error, unless `inputs` is left out altogether: then all are random.
+    `params` are as for `GraphExecutor.load_params`, and the other options as for its `benchmark`.
+    """
+    if not isinstance(inputs, Mapping | None):
+        raise ArgumentError(f"inputs maps names to arrays, and is not a {type(inputs).__name__}")
+    fill_mode = "random" if inputs is None and fill_mode is None else fill_mode
+    if fill_mode is not None and fill_mode not in FILL_MODES:
+        raise ArgumentError(f"the fill modes are {', '.join(FILL_MODES)}, not {fill_mode!r}")
+    executor = _executor_of(package, params)
+    executor.set_input(inputs)
+    for seed, entry in enumerate(executor.plan.inputs):
+        if fill_mode and entry.name not in (inputs or ()):
+            executor.set_input(entry.name, FILL_MODES[fill_mode](entry.shape, entry.dtype, seed))
+    start = time.perf_counter()
+    executor.run()
+    times = Timing((time.perf_counter() - start,))
+    if benchmark:
+        times = executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end)
+    kernels = executor.profile(repeat * number if benchmark else 1) if profile else []
+    fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
+    return Result(executor.get_outputs(), fed, times, kernels)
+
+
+def _executor_of(package: Package | FilePath, params: Any) -> GraphExecutor:
+    if isinstance(package, Package):
+        return package.executor(params)
+    with opening(package), open(package, "rb") as file:
+        is_library = is_elf(file.read(16))
+    if is_library:
+        from refcomp.runtime.libraries import load_module
+
+        return load_module(package).executor(params)
+    return Package(package).executor(params)
