@@ -1,9 +1,13 @@
 """The property behind the fuzzing: every way of running a program gives the oracle's result."""
 
+from functools import cache
+
 import numpy as np
 
 import refcomp as rc
+from refcomp.ir.statements import Barrier, walk_statements
 from refcomp.lowering import pipeline
+from refcomp.lowering.backends import build_function
 from refcomp.lowering.interpreter import interpret
 from refcomp.lowering.target import Target
 
@@ -54,17 +58,26 @@ def interpreted(program, function):
     return call
 
 
-def assert_agrees(program, ways, expected=None):
-    """`ways` are some of "lowered", "prepared", "unjitted" and "numba". Returns the loop IR."""
+def needs_a_gpu(function):
+    """Whether threads wait for each other, so that only the interpreter can run `function`."""
+    return any(isinstance(s, Barrier) and s.shares for s in walk_statements(function.body))
+
+
+def assert_agrees(program, ways=("lowered", "prepared"), expected=None, function=None):
+    """Run in each of `ways`. "lowered" and "prepared" are interpreted, before and after the passes
+    for a CPU; "unjitted" and "numba" are the generated source, and "c" is the generated C.
+    """
     if expected is None:
         expected = rc.evaluate(program.outputs, program.inputs)
-    function = rc.lower(program.schedule, program.args)
-    calls = {"lowered": interpreted(program, function)}
-    if "prepared" in ways:
-        calls["prepared"] = interpreted(program, pipeline.prepare(function, Target.parse("numba")))
-    if "numba" in ways or "unjitted" in ways:
-        module = rc.build(program.schedule, program.args)
-        calls |= {"unjitted": module.unjitted, "numba": module}
-    for way in ways:
-        assert_computes(program, expected, calls[way], way)
-    return function
+    function = function or rc.lower(program.schedule, program.args)
+    target = Target.parse("numba")
+    module = cache(lambda: build_function(function, target, strict=False))
+    calls = {
+        "lowered": lambda: interpreted(program, function),
+        "prepared": lambda: interpreted(program, pipeline.prepare(function, target)),
+        "unjitted": lambda: module().unjitted,
+        "numba": module,
+        "c": lambda: build_function(function, Target.parse("c"), strict=False),
+    }
+    for way in ["lowered"] if needs_a_gpu(function) else ways:
+        assert_computes(program, expected, calls[way](), way)
