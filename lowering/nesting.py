@@ -26,7 +26,8 @@ def nest(
                 body = (If(guard, body),)
         if depth and not (loop := loops[depth - 1]).is_trivial:
             kind, origin = (loop.mark.kind, loop.mark.origin) if loop.mark else ("serial", None)
-            body = (For(loop.var, ZERO, loop.extent, body, kind, loop.thread, origin),)
+            axis = loop.axis.symbol
+            body = (For(loop.var, ZERO, loop.extent, body, kind, loop.thread, origin, axis),)
     return body
 
 

@@ -48,7 +48,7 @@ class Storage:
             if isinstance(skeleton.plan.op, ComputeOp):
                 extents = tuple(span.extent for span in skeleton.region)
                 self.starts[tensor] = [span.start for span in skeleton.region]
-            self.buffers[tensor] = Buffer(tensor.name, extents, tensor.dtype, scope)
+            self.buffers[tensor] = Buffer(tensor.name, extents, tensor.dtype, scope, tensor)
         return tuple(Allocate(self.buffers[tensor]) for tensor in new)
 
     def element(self, tensor: Tensor, indices: Sequence[Node]) -> Load:

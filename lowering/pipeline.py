@@ -1,6 +1,6 @@
 """The whole lowering, step by step. Each pass is a pure function from loop IR to loop IR."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from refcomp.ir.algebra import Facts
 from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering import arguments
 from refcomp.lowering.bounds import Bounds, infer_bounds
+from refcomp.lowering.custom import Pass, vetted
 from refcomp.lowering.gpu.barriers import merge_barriers
 from refcomp.lowering.gpu.unbinding import run_threads_as_loops
 from refcomp.lowering.gpu.virtual import interleave_virtual_threads
@@ -29,15 +30,13 @@ from refcomp.lowering.passes.vectorize import vectorize_loops
 from refcomp.lowering.prefetches import insert_prefetches
 from refcomp.lowering.ranges import check_ranges
 from refcomp.lowering.strictness import check_order
-from refcomp.lowering.subscripts import check_statements
+from refcomp.lowering.subscripts import check_subscripts
 from refcomp.lowering.target import Target
 from refcomp.te import Schedule, Tensor
 from refcomp.te.tensor import ConstantOp
 
-Pass = Callable[[Function], Function]
-
 # What `rc.lower` shows and the interpreter runs is the result of these.
-COMMON_PASSES: tuple[Pass, ...] = (
+DEFAULT_PASSES: tuple[Pass, ...] = (
     simplify_statements,
     separate_tails,
     trim_loops,
@@ -111,18 +110,26 @@ def run_passes(function: Function, passes: Sequence[Pass]) -> Function:
     return function
 
 
+def common_passes(passes: Sequence[Pass] | None) -> Sequence[Pass]:
+    """What runs when a user asks for `passes`, or for nothing in particular."""
+    return DEFAULT_PASSES if passes is None else vetted(passes, trusted=DEFAULT_PASSES)
+
+
 def lower(
-    schedule: Schedule, args: Sequence[Any], name: str = "main", strict: bool = False
+    schedule: Schedule,
+    args: Sequence[Any],
+    name: str = "main",
+    strict: bool = False,
+    passes: Sequence[Pass] | None = None,
 ) -> Function:
     """The loop IR of a schedule, the same for every target."""
-    return run_passes(to_loops(schedule, args, name, strict)[0], COMMON_PASSES)
+    return run_passes(to_loops(schedule, args, name, strict)[0], common_passes(passes))
 
 
-def admit(function: Function) -> Function:
+def admit(function: Function, passes: Sequence[Pass] | None = None) -> Function:
     """A hand-written function, made as safe to run as a lowered one."""
     arguments.check_variables(function)
-    body = check_statements(function.body, Facts(function.sizes), function.name)
-    return run_passes(replace(function, body=body), COMMON_PASSES)
+    return run_passes(check_subscripts(function), common_passes(passes))
 
 
 def prepare(function: Function, target: Target, strict: bool = False) -> Function:

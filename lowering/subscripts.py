@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.algebra.facts import opposite
 from refcomp.ir.nodes import FALSE, TRUE, Checked, Load, Node, Select
-from refcomp.ir.statements import Body, Statement, Store, with_expressions
+from refcomp.ir.statements import Body, Function, Statement, Store, with_expressions
 from refcomp.ir.traversal import loads, rewrite, walk
 from refcomp.lowering.context import descend, transform
 
@@ -99,3 +99,9 @@ def check_statements(body: Body, facts: Facts, name: str) -> Body:
         return [descend(statement, facts, rule)]
 
     return transform(body, facts, rule)
+
+
+def check_subscripts(function: Function) -> Function:
+    """The pass that keeps loops from outside the compiler within their buffers."""
+    body = check_statements(function.body, Facts(function.sizes), function.name)
+    return replace(function, body=body)

@@ -61,6 +61,7 @@ _HOMES = {
     "save_param_dict": "runtime.params",
     "save_param_dict_to_file": "runtime.params",
     "system_lib": "runtime.libraries",
+    "verify": "driver.verifying",
 }
 
 __all__ = [

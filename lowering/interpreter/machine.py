@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from refcomp.ir.statements import Buffer, Statement
 from refcomp.lowering.interpreter.encoding import decode, encode, same_bits
 from refcomp.lowering.interpreter.races import Clock, History
 
-# Called with "load" or "store", the buffer, the row-major position and the statement.
-Observer = Callable[[str, Buffer, int, Statement], object]
+# Called with "load" or "store", the buffer, the row-major position, the statement, and the value
+# of each variable at that moment.
+Observer = Callable[[str, Buffer, int, Statement, Mapping[Any, Any]], object]
 
 
 class Trap(RefcompError):
@@ -99,7 +100,7 @@ class Machine:
         ):
             raise self._fault(memory, position, site, f"is read in a race with {rival}")
         if self.observer:
-            self.observer("load", memory.buffer, position, site.statement)
+            self.observer("load", memory.buffer, position, site.statement, self.bindings)
         return value
 
     def store(self, memory: Memory, position: int, value: Any, site: Site) -> None:
@@ -112,7 +113,7 @@ class Machine:
                 raise self._fault(memory, position, site, f"is written in a race with {rival}")
         memory.cells[position] = value
         if self.observer:
-            self.observer("store", memory.buffer, position, site.statement)
+            self.observer("store", memory.buffer, position, site.statement, self.bindings)
 
     def absorb(self, memory: Memory, array: NDArray[Any], site: Site) -> None:
         """Take in what a Python function did to `array`.

@@ -23,6 +23,7 @@ from refcomp.lowering.context import descend, transform, transform_function
 
 
 def simplify_statements(function: Function) -> Function:
+    """The pass that simplifies indices, and drops proved guards and loops that do not repeat."""
     return transform_function(function, simplified)
 
 

@@ -53,6 +53,7 @@ class _Guard:
 
 
 def separate_tails(function: Function) -> Function:
+    """The pass that gives full tiles a version without guards."""
     return transform_function(function, partial(_rule, budget=_VERSIONINGS))
 
 

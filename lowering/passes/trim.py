@@ -18,6 +18,7 @@ from refcomp.lowering.context import descend, renamed, transform_function
 
 
 def trim_loops(function: Function) -> Function:
+    """The pass that turns guards into the bounds of loops."""
     return transform_function(function, partial(_rule, lanes=frozenset()))
 
 

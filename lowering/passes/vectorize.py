@@ -64,9 +64,8 @@ def vectorize_loops(function: Function, vector_bytes: int) -> Function:
                     else:
                         strip = Var(var.name)
                         first = (polynomial(strip) * lanes + start).node()
-                        whole = (
-                            For(strip, ZERO, Const(strips), _Lanes(var, first, lanes).body(body)),
-                        )
+                        each = _Lanes(var, first, lanes).body(body)
+                        whole = (For(strip, ZERO, Const(strips), each, axis=loop.axis),)
                     tail = _Lanes(var, Const(stop - rest), rest).body(renamed(body)) if rest else ()
                 except _Divergent:
                     return (replace(loop, kind="serial"),)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from refcomp.cli.arguments import File, Inputs, InputShapes, Target, load_file, load_inputs
+from refcomp.errors import ArgumentError
 
 
 def check(
@@ -16,13 +17,21 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", help="No approximations, and no reordered float sums.")
     ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check a script's loop IR after every pass too.")
+    ] = False,
 ) -> None:
     """Compile, run, compare with the oracle, and print the error and the time."""
+    from refcomp.driver import verifying
     from refcomp.driver.scripts import Scheduled, check_and_time
 
     arrays = load_inputs(inputs)
     subject = load_file(file, input_shapes)
     if isinstance(subject, Scheduled):
+        if verify:
+            print(verifying.verify(*subject, target, inputs=arrays, seed=seed, strict=strict))
         print(check_and_time(subject, arrays, target, seed, strict))
+    elif verify:
+        raise ArgumentError("--verify is for a script; a model is always checked kernel by kernel")
     else:
         print(subject.check(arrays, target, seed, strict))

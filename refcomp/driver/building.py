@@ -8,6 +8,7 @@ from refcomp.errors import ArgumentError
 from refcomp.ir.statements import Function
 from refcomp.lowering import pipeline
 from refcomp.lowering.backends import build_function
+from refcomp.lowering.custom import Pass
 from refcomp.lowering.target import Target
 from refcomp.runtime.module import Module
 
@@ -18,9 +19,13 @@ def lower(
     name: str = "main",
     strict: bool = False,
     simple_mode: bool = True,
+    passes: Sequence[Pass] | None = None,
 ) -> Function:
-    """The loops that `schedule` stands for. `simple_mode` is accepted for classic scripts."""
-    return pipeline.lower(schedule, args, name=name, strict=strict)
+    """The loops that `schedule` stands for. `simple_mode` is accepted for classic scripts.
+
+    `passes` run in place of `refcomp.lowering.DEFAULT_PASSES`.
+    """
+    return pipeline.lower(schedule, args, name, strict, passes)
 
 
 def build(
@@ -29,11 +34,12 @@ def build(
     target: str | Target = "numba",
     name: str = "main",
     strict: bool = False,
+    passes: Sequence[Pass] | None = None,
 ) -> Module:
     """Compile a schedule with its arguments, or a function from `lower` or `te.loops.function`.
 
     `strict` turns off fused multiply-adds and approximations, and refuses to reorder a float
-    reduction. A function keeps its own name unless another is given.
+    reduction. A function keeps its own name unless another is given. `passes` is as in `lower`.
     """
     target = Target.parse(target)
     if isinstance(schedule, Function):
@@ -41,9 +47,10 @@ def build(
             raise ArgumentError(
                 "a lowered function has its own arguments; call build(f, target=...)"
             )
-        function = pipeline.admit(schedule if name == "main" else replace(schedule, name=name))
+        named = schedule if name == "main" else replace(schedule, name=name)
+        function = pipeline.admit(named, passes)
     elif args is None:
         raise ArgumentError("build needs a schedule's inputs and outputs: build(s, [A, B, C])")
     else:
-        function = lower(schedule, args, name, strict)
+        function = lower(schedule, args, name, strict, passes=passes)
     return build_function(function, target, strict, args)

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.driver.sampling import REAL_NUMBERS, SMALL_INTEGERS, Feeds, Sampler, Style
+from refcomp.driver.sampling import MOST_POINTS, REAL_NUMBERS, SMALL_INTEGERS, Feeds, Sampler, Style
 from refcomp.errors import ArgumentError, ExprError, MismatchError
 from refcomp.ir import dtypes
 from refcomp.lowering.arguments import is_output
+from refcomp.lowering.custom import Pass
 from refcomp.oracle import Comparison, Expectation, compare, expect, tightened
 from refcomp.oracle.feeds import as_array
 from refcomp.oracle.scalars import Array, convert
@@ -62,16 +63,17 @@ def check(
     inputs: Mapping[Any, Any] | None = None,
     seed: int = 0,
     strict: bool = False,
+    passes: Sequence[Pass] | None = None,
 ) -> Report:
     """Build `schedule` and compare it with the oracle. Raises `MismatchError` if they differ.
 
     It runs on small integers, where most results must be exact, and then on real numbers.
     `sizes` fixes symbolic sizes and `inputs` fixes inputs, by object or by name. The rest are
-    drawn from `seed`.
+    drawn from `seed`. `passes` is as in `lower`.
     """
     from refcomp.driver.building import build
 
-    function = build(schedule, args, target=target, strict=strict)
+    function = build(schedule, args, target=target, strict=strict, passes=passes)
     return run_trials(function, prepare_trials(args, sizes, inputs, seed, strict))
 
 
@@ -82,16 +84,17 @@ def prepare_trials(
     seed: int = 0,
     strict: bool = False,
     allowances: Mapping[str, float] | None = None,
+    most_points: int = MOST_POINTS,
 ) -> list[Trial]:
     """Inputs for a function of `args`, with the oracle's results. The options are `check`'s."""
     outputs = [arg for arg in args if isinstance(arg, Tensor) and is_output(arg)]
     if not outputs:
         raise ArgumentError("there is nothing to check: the arguments must include an output")
     given = {arg: arg.op.value for arg in args if isinstance(getattr(arg, "op", None), ConstantOp)}
-    sampler = Sampler(args, given, seed)
+    sampler = Sampler(args, given, seed, most_points)
     sources = [arg for arg in args if arg not in set(outputs)]
-    given |= _resolved("sizes", sizes, sampler.variables)
-    given |= _resolved("inputs", inputs, list(dict.fromkeys([*sources, *sampler.variables])))
+    given |= resolved("sizes", sizes, sampler.variables)
+    given |= resolved("inputs", inputs, list(dict.fromkeys([*sources, *sampler.variables])))
 
     def trial(label: str, styles: Sequence[Style], chosen: Feeds) -> Trial:
         """The first of `styles` that says enough, or else the one that says most."""
@@ -131,19 +134,19 @@ def prepare_trials(
     raise ExprError(f"{refusals[0]}. No default size avoids this; pass sizes={{...}}")
 
 
-def _resolved(option: str, values: Mapping[Any, Any] | None, known: Sequence[Any]) -> Feeds:
+def resolved(option: str, values: Mapping[Any, Any] | None, known: Sequence[Any]) -> Feeds:
     """`values`, with each name replaced by the one of `known` that it names."""
     if not isinstance(values, Mapping | None):
         raise ArgumentError(f"{option} must be a dict, not a {type(values).__name__}")
-    resolved = {}
+    feeds = {}
     for key, value in (values or {}).items():
         found = [x for x in known if x is key or (isinstance(key, str) and x.name == key)]
         if len(found) != 1:
             names = ", ".join(x.name for x in known) or "there are none"
             raise ArgumentError(f"{key!r} must name exactly one of the {option}: {names}")
         (arg,) = found
-        resolved[arg] = as_array(arg.name, arg.dtype, value) if isinstance(arg, Tensor) else value
-    return resolved
+        feeds[arg] = as_array(arg.name, arg.dtype, value) if isinstance(arg, Tensor) else value
+    return feeds
 
 
 def _informative(trial: Trial) -> float:

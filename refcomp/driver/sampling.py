@@ -38,14 +38,17 @@ REAL_NUMBERS: tuple[Style, ...] = (
 
 # No split divides a prime, and sizes that differ show a mix-up between them.
 _PRIMES = (263, 131, 83, 71, 67, 43, 37, 29, 23, 19, 17, 13, 11, 7, 5, 3, 2)
-_MOST_POINTS = 2**19
+MOST_POINTS = 2**19  # of a stage, where the sizes are free
 _SMALL_SCALARS = (3, 1, 0)
 
 
 class Sampler:
     """Chooses whatever the caller has not `given`, for the program behind `args`."""
 
-    def __init__(self, args: Sequence[Any], given: Feeds, seed: int) -> None:
+    def __init__(
+        self, args: Sequence[Any], given: Feeds, seed: int, most_points: int = MOST_POINTS
+    ) -> None:
+        self._most_points = most_points
         self.args, self.given, self._random = args, given, np.random.default_rng(seed)
         self._tensors = [arg for arg in args if isinstance(arg, Tensor)]
         self._ops = dependency_order(tensor.op for tensor in self._tensors)
@@ -83,7 +86,7 @@ class Sampler:
             summed = [axis.extent for axis in getattr(op, "reduce_axis", ())]
             fixed = [e for e in summed if not e.reads and e.vars <= scope.variables.keys()]
             points = max(points, math.prod(map(scope.number, (*op.output(0).extents, *fixed))))
-        return any(0 in scope.shape(t) for t in self._tensors), max(points, _MOST_POINTS)
+        return any(0 in scope.shape(t) for t in self._tensors), max(points, self._most_points)
 
     def shapes(self, sizes: Feeds) -> dict[Tensor, Shape]:
         """The shape of each tensor argument."""

@@ -36,6 +36,7 @@ from refcomp.ir.statements import (
     If,
     Let,
     Prefetch,
+    Statement,
     Store,
     While,
 )
@@ -43,6 +44,7 @@ from refcomp.ir.traversal import walk
 
 # A piece of text, and how tightly its outermost operator binds, in Python's order.
 Text = tuple[str, int]
+Line = tuple[str, Statement | None]
 CONDITIONAL, NOT, COMPARISON, UNARY, ATOM = 0, 3, 4, 11, 12
 LOGICAL = {"or": ("or", 1), "and": ("and", 2)}
 INFIX = {
@@ -173,9 +175,9 @@ class _Printer:
         kind = "range" if loop.kind == "serial" else loop.kind
         return f"for {self.names[loop.var]} in {kind}({bounds}):"
 
-    def lines(self, body: Body, indent: str) -> Iterator[str]:
+    def lines(self, body: Body, indent: str) -> Iterator[Line]:
         if not body:
-            yield indent + "pass"
+            yield indent + "pass", None
         for statement in body:
             match statement:
                 case For():
@@ -199,11 +201,11 @@ class _Printer:
                     texts = [self.text(a) if isinstance(a, Node) else self.names[a] for a in args]
                     head = f"call_packed({', '.join([repr(name), *texts])})"
             own, self.pending = [*self.pending, head], []
-            yield from (indent + line for line in own)
+            yield from ((indent + line, statement) for line in own)
             if isinstance(statement, For | While | If):
                 yield from self.lines(statement.body, indent + "    ")
             if isinstance(statement, If) and statement.orelse:
-                yield indent + "else:"
+                yield indent + "else:", statement
                 yield from self.lines(statement.orelse, indent + "    ")
 
 
@@ -216,15 +218,20 @@ def format_node(node: Node) -> str:
 
 def format_body(body: Body) -> str:
     """Statements, one to a line."""
-    return "\n".join(_Printer().lines(body, ""))
+    return "\n".join(text for text, _ in _Printer().lines(body, ""))
 
 
 def format_function(function: Function) -> str:
     """A whole function, with its signature."""
+    return "\n".join(text for text, _ in function_lines(function))
+
+
+def function_lines(function: Function) -> list[Line]:
+    """The lines of `format_function`, each with the statement that it belongs to."""
     printer = _Printer()
     params = ", ".join(
         f"{printer.names[p]}: {printer.typed(p) if isinstance(p, Buffer) else p.declared}"
         for p in function.params
     )
     head = f"def {Names().fresh(function.name)}({params}):"
-    return "\n".join([head, *printer.lines(function.body, "    ")])
+    return [(head, None), *printer.lines(function.body, "    ")]

@@ -25,12 +25,16 @@ LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "thread"]
 
 @dataclass(frozen=True, eq=False)
 class Buffer(Source):
-    """Row-major memory. `scope` says who shares it on a GPU: "global", "shared" or "local"."""
+    """Row-major memory. `scope` says who shares it on a GPU: "global", "shared" or "local".
+
+    `tensor` is the intermediate tensor of which it holds a part, for the explorer.
+    """
 
     name: str
     extents: tuple[Node, ...]
     dtype: str
     scope: str = "global"
+    tensor: Source | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class For:
     """A loop over `range(start, stop)`, whose bounds are evaluated once.
 
     The iterations of a parallel or vectorized loop must not depend on each other. A "thread"
-    loop is spread over the GPU axis that `thread` names, such as "threadIdx.x".
+    loop is spread over the GPU axis that `thread` names, such as "threadIdx.x". `origin` is the
+    line that wrote or marked it, and `axis` the symbol of the schedule's axis that it runs over.
     """
 
     var: Var
@@ -48,6 +53,7 @@ class For:
     kind: LoopKind = "serial"
     thread: str = ""
     origin: Origin | None = field(default=None, compare=False)
+    axis: Var | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
