@@ -10,7 +10,6 @@ from ctypes import c_float
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.ir import dtypes
@@ -24,7 +23,7 @@ def _to_float32(value: float) -> float:
 
 
 def _narrow_rounding(dtype: str) -> Operation:
-    info = ml_dtypes.finfo(dtypes.to_numpy(dtype))
+    info = dtypes.float_limits(dtype)
     largest, least = float(info.max), float(info.smallest_subnormal)
     precision = int(info.nmant) + 1
     has_nan, has_sign = dtypes.bits(dtype) >= 8, not dtype.endswith("fnu")

@@ -7,7 +7,6 @@ import math
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.ir import dtypes
@@ -51,7 +50,7 @@ class _Format(NamedTuple):
 
 @cache
 def _format(dtype: str) -> _Format:
-    info = ml_dtypes.finfo(dtypes.to_numpy(dtype))
+    info = dtypes.float_limits(dtype)
     return _Format(
         width=int(info.bits),
         fraction_bits=int(info.nmant),

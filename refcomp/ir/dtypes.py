@@ -5,10 +5,10 @@ compiler's own: `index`, the 64-bit type of subscripts and loop bounds. Its arit
 to be exact, which is what lets the simplifier treat it as algebra; every other integer wraps.
 """
 
+import re
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.errors import ExprError
@@ -43,6 +43,7 @@ _BARE_NAMES = {"int": "int32", "uint": "uint32", "float": "float32"}
 def canonical(dtype: Any) -> str:
     """The name of a dtype that was given as a string, a NumPy dtype or a scalar type."""
     if isinstance(dtype, str) and dtype in ALL:
+        to_numpy(dtype)  # so that NumPy knows the name too
         return dtype
     try:
         name = _BARE_NAMES.get(str(dtype)) or np.dtype(dtype).name
@@ -56,7 +57,21 @@ def canonical(dtype: Any) -> str:
 @cache
 def to_numpy(dtype: str) -> np.dtype[Any]:
     """The NumPy dtype that holds values of `dtype`."""
+    if dtype != INDEX and dtype not in np.sctypeDict:
+        import ml_dtypes  # it takes longer to import than a small model takes to load
+
+        return np.dtype(getattr(ml_dtypes, dtype))
     return np.dtype("int64" if dtype == INDEX else dtype)
+
+
+@cache
+def float_limits(dtype: str) -> Any:
+    """What `numpy.finfo` says of a float dtype, narrow ones included."""
+    if dtype in ("float16", "float32", "float64"):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(to_numpy(dtype))
 
 
 def is_float(dtype: str) -> bool:
@@ -76,8 +91,8 @@ def bits(dtype: str) -> int:
     """The width of a value, which may be less than its storage."""
     if dtype == "bool":
         return 1
-    info = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
-    return int(info(to_numpy(dtype)).bits)
+    found = re.search(r"\d+", dtype)
+    return int(found[0]) if found else 64
 
 
 def itemsize(dtype: str) -> int:

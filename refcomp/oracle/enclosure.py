@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.ir import dtypes
@@ -123,7 +122,7 @@ class Format(NamedTuple):
 
 @cache
 def format_of(dtype: str) -> Format:
-    limits = ml_dtypes.finfo(dtypes.to_numpy(dtype))
+    limits = dtypes.float_limits(dtype)
     sizes = (limits.smallest_subnormal, limits.smallest_normal, limits.max)
     return Format(float(limits.eps) / 2, *map(float, sizes))
 

@@ -12,10 +12,10 @@ import struct
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (it teaches NumPy the names of the narrow types)
 import numpy as np
 
 from refcomp.errors import ArgumentError, FormatError
+from refcomp.ir.dtypes import to_numpy
 
 Tag = tuple[int, int]
 ReadAt = Callable[[int, int], bytes | memoryview]  # takes an offset and a length
@@ -83,7 +83,7 @@ def read_index(read_at: ReadAt, size: int, dialect: str, source: str) -> list[En
     """The tensors in a file of `size` bytes. All but their data is read, and checked."""
     # A tag that only the other dialect has is unambiguous, so it is understood too.
     tables = (*_TAGS.values(), tags_of(dialect))
-    dtypes = {tag: np.dtype(name) for tags in tables for name, tag in tags.items()}
+    dtypes = {tag: name for tags in tables for name, tag in tags.items()}
     reader = _Reader(read_at, size, source)
     if reader.fields("Q", "its header") != (_FILE_MAGIC,):
         raise FormatError(f"{source} is not a params file: it starts with the wrong magic number")
@@ -131,7 +131,7 @@ class _Reader:
         except UnicodeDecodeError:
             raise FormatError(f"{self.source} is corrupt: a name is not UTF-8") from None
 
-    def entry(self, name: str, dtypes: dict[Tag, np.dtype[Any]]) -> Entry:
+    def entry(self, name: str, dtypes: dict[Tag, str]) -> Entry:
         part = f"the tensor {name!r}"
         magic, reserved, kind, device, rank, code, bits, lanes = self.fields(_TENSOR, part)
         expected = (_TENSOR_MAGIC, 0, *_CPU)
@@ -139,7 +139,7 @@ class _Reader:
         self.require(0 <= rank <= _MOST_DIMENSIONS, f"{part} has {rank} dimensions")
         self.require(lanes == 1, f"{part} has {lanes} lanes, and the format has room for one")
         self.require((code, bits) in dtypes, f"{part} has the unknown tag ({code}, {bits})")
-        dtype = dtypes[code, bits]
+        dtype = to_numpy(dtypes[code, bits])
         *shape, nbytes = self.fields(f"{rank}qq", part)
         # NumPy refuses an empty array too, if its other dimensions overflow.
         span = dtype.itemsize * math.prod(filter(None, shape))

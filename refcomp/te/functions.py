@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.errors import ExprError
@@ -55,7 +54,7 @@ def _limit(dtype: Any, upper: bool) -> Expr:
     dtype = dtypes.canonical(dtype)
     if not dtypes.is_float(dtype):
         return Expr(Const(dtypes.integer_range(dtype)[upper], dtype))
-    limits = ml_dtypes.finfo(dtypes.to_numpy(dtype))
+    limits = dtypes.float_limits(dtype)
     return Expr(Const(float(limits.max if upper else limits.min), dtype))
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.errors import ExprError
@@ -35,7 +34,7 @@ def _holds(dtype: str, value: Literal) -> bool:
         return isinstance(value, int) and fits(value, dtype)
     if isinstance(value, float) and not math.isfinite(value):
         return repr(constant(value, dtype).value) == repr(value)
-    limits = ml_dtypes.finfo(dtypes.to_numpy(dtype))
+    limits = dtypes.float_limits(dtype)
     # The margin lets a decimal spelling of the largest value, such as 3.4028235e38, round to it.
     margin = 1 + float(limits.eps) / 4
     return float(limits.min) * margin <= value <= float(limits.max) * margin
