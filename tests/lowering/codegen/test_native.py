@@ -1,0 +1,100 @@
+"""Object code: what it needs from outside, and compiling in the face of Ctrl-C and of threads."""
+
+import struct
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+import refcomp as rc
+from refcomp import te
+from refcomp.ir import operations
+from refcomp.lowering.codegen import native, workers
+from refcomp.lowering.codegen.compiling import source_of
+from refcomp.lowering.target import Target
+from refcomp.runtime import elf
+from refcomp.te.expr import call
+from tests.runtime.small_kernels import adder, adds_correctly
+
+
+def undefined_symbols(code):
+    names = elf.section(code, ".strtab")
+    symbols = struct.iter_unpack("<I2xH16x", elf.section(code, ".symtab"))
+    return {names[at:].split(b"\0")[0].decode() for at, section in symbols if at and not section}
+
+
+def everything():
+    """A parallel, vectorised function with every float operation, and a buffer on the heap."""
+
+    def formula(x, y):
+        unary = (*operations.UNARY_MATH, *operations.ROUNDINGS)
+        terms = [call(op, x) for op in unary] + [call(op, x, y) for op in operations.BINARY_MATH]
+        quotient = x.astype("uint64") // y.astype("uint64")
+        return sum(terms) + x * y + quotient + x.astype("float16")
+
+    n = te.var("n")
+    a = te.placeholder((n,), "float64")
+    b = te.compute((n,), lambda i: a[i].astype("float32"))
+    c = te.compute((n,), lambda i: formula(a[i], a[0]) + formula(b[i], b[0]))
+    schedule = te.create_schedule(c.op)
+    outer, inner = schedule[c].split(c.op.axis[0], factor=4)
+    schedule[c].parallel(outer)
+    schedule[c].vectorize(inner)
+    return rc.lower(schedule, [a, c])
+
+
+@pytest.mark.parametrize(
+    "cpu", ["-mcpu=x86-64", "-mcpu=skylake-avx512", "-mtriple=aarch64-linux-gnu"]
+)
+def test_object_code_needs_only_the_c_library(cpu):
+    target = Target.parse(f"llvm -mtriple=x86_64-linux-gnu {cpu}")
+    needed = undefined_symbols(native.emit(source_of(everything(), target), "entry", target))
+    assert {"malloc", "sinf", "pow"} <= needed <= native.EXTERNAL_SYMBOLS
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_anywhere_in_a_build_leaves_the_compiler_working(tmp_path, monkeypatch):
+    monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))
+
+    def build(size, interrupt_at=None):
+        """The number of Python calls that were made, the last of which may be interrupted."""
+        calls = 0
+
+        def count(frame, event, argument):
+            nonlocal calls
+            calls += 1
+            if calls == interrupt_at:
+                raise KeyboardInterrupt
+
+        tracer = sys.gettrace()
+        sys.settrace(count)
+        with suppress(KeyboardInterrupt):
+            adder(size)
+        sys.settrace(tracer)
+        return calls
+
+    total = min(build(100), build(101))
+    for size, moment in enumerate(range(total // 25, total * 24 // 25, total // 25), 102):
+        assert build(size, moment) == moment
+        with ThreadPoolExecutor(1) as other:  # which would wait on any lock that was left held
+            assert adds_correctly(other.submit(adder, size).result(timeout=300), size)
+
+
+def test_threads_build_at_once():
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(lambda size: adds_correctly(adder(size), size), range(200, 212)))
+
+
+@pytest.mark.parametrize("worker", [sys.executable, "false"], ids=["working", "dying"])
+def test_worker_processes_give_the_code_that_this_one_would(monkeypatch, worker):
+    monkeypatch.setenv("REFCOMP_NUM_THREADS", "2")
+    monkeypatch.setattr(sys, "executable", worker)
+    target = Target.parse("numba")
+    source = source_of(adder().function, target)
+    padded = replace(source, text=source.text + "#" * 12_000)
+    jobs = {f"entry{number}": padded for number in range(40)}
+    compiled = dict(workers.compile_all(jobs, target))
+    assert compiled.keys() == jobs.keys()
+    assert all(compiled[name] == native.emit(source, name, target) for name in list(jobs)[-4:])
