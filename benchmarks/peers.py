@@ -43,3 +43,6 @@ def tvm(model, feeds):
     module = from_onnx(onnx.load(model), {name: list(a.shape) for name, a in feeds.items()})
     machine = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
     return lambda: machine["main"](*map(tvm.runtime.tensor, feeds.values())).numpy()
+
+
+RUNTIMES = {"refcomp": refcomp, "ONNX Runtime": onnxruntime, "OpenVINO": openvino}

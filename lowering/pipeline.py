@@ -18,7 +18,11 @@ from refcomp.lowering.nests import build_nests
 from refcomp.lowering.passes.allocations import place_allocations
 from refcomp.lowering.passes.approximate_math import approximate_math
 from refcomp.lowering.passes.flatten import flatten_indices
-from refcomp.lowering.passes.instructions import fuse_multiply_add, select_against_constants
+from refcomp.lowering.passes.instructions import (
+    fuse_multiply_add,
+    fuse_products_of_halves,
+    select_against_constants,
+)
 from refcomp.lowering.passes.loop_kinds import settle_loop_kinds
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
@@ -55,6 +59,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         select_against_constants,
         emulate_narrow_types,
         *([] if strict else [approximate_math]),
+        *([] if target.kind == "c" else [fuse_products_of_halves]),
         mask_conditionals,
         # A C compiler makes its own vectors.
         *([flatten_indices] if target.kind == "c" else [widths, flatten_indices, vectorize]),

@@ -15,7 +15,7 @@ _TYPICAL_SIZE = 1000  # what a symbolic size is taken to be
 
 def estimate(extent: Node | Polynomial) -> int:
     """The value of an extent, with a typical value for each symbolic size."""
-    node = polynomial(extent).node()
+    node = extent if isinstance(extent, Const) else polynomial(extent).node()
     if not isinstance(node, Const):
         node = simplify(substitute(node, dict.fromkeys(node.vars, Const(_TYPICAL_SIZE))), Facts())
     return node.value if isinstance(node, Const) else _TYPICAL_SIZE  # type: ignore[no-any-return]
@@ -100,6 +100,8 @@ class Accesses:
     def stride(self, load: Load, axis: IterVar, width: int | None = None) -> int | None:
         """The distance between neighbours along `axis`, within each aligned run of `width`."""
         offset = self.offsets[load]
+        if axis.symbol not in offset.vars:
+            return 0
         if (even := slope(offset, axis.symbol)) is not None or width is None:
             return even
         run, lane = Var("run"), Var("lane")

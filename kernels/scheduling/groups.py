@@ -204,5 +204,7 @@ def _join(
         axes = [member.own.get(member.places[c], member.places[c]) for c in coordinates]
         if not any(axis.symbol in member.tile.vector.vars for axis in axes):  # type: ignore[union-attr]
             return False
+        if len(member.tile.rows) > 1:  # type: ignore[union-attr]
+            return False  # a task would have the rows of one axis alone, too few for a tile
     group.units, group.coordinates = units, coordinates
     return True

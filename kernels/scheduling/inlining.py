@@ -105,7 +105,7 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
         if selectors(op) and not is_view(op):
             return False  # its own loops can be unrolled, and its reader's may not be
         visits = sum(volume(a.extent for a in (*r.axis, *r.reduce_axis)) for r, _ in mine)
-        if len(mine) == 1 and visits <= volume(op.output(0).extents):
+        if len(mine) <= 2 and visits <= volume(op.output(0).extents):
             return not any(contracts(reader) for reader, _ in mine) or _is_plain(op)
         if not is_view(op):
             return False

@@ -7,6 +7,7 @@ operand that varies along the columns, and broadcasts one element of the other f
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from refcomp.ir.nodes import Const, Load
 from refcomp.kernels.scheduling.accesses import Accesses, volume
@@ -88,17 +89,29 @@ def _along(
             moved *= length / max(volume(a.extent for a in rows), 1)  # all the rows share a copy
         if column is not accesses.spatial[-1] and not is_free:
             moved += results
-        vectors = ceildiv(width, lanes)
-        tallest = (machine.target.vector_registers - 1) // vectors - 1
-        for height in range(min(length, tallest, 12 if len(rows) == 1 else 8), 0, -1):
-            step = sum(
-                across * down * _step(tall, ceildiv(wide, lanes))
-                for across, wide in _pieces(sizes[column], width)
-                for down, tall in _pieces(length, height)
-            )
+        tallest = (machine.target.vector_registers - 1) // ceildiv(width, lanes) - 1
+        tallest = min(length, tallest, 12 if len(rows) == 1 else 8)
+        for step, height in _heights(length, sizes[column], width, lanes, tallest):
             cost = step * depth * results / (length * sizes[column]) + _SCATTERED * moved
             cost *= 0.75 if is_free else 1  # later stages also do best with channels last
             yield Tile(column, tuple(rows), width, height, vector, scalar, is_contiguous, cost)
+
+
+@lru_cache(4096)
+def _heights(
+    rows: int, columns: int, width: int, lanes: int, tallest: int
+) -> list[tuple[float, int]]:
+    """The few best heights, each with the cost of one term of all the results."""
+
+    def cost(height: int) -> float:
+        return sum(
+            across * down * _step(tall, ceildiv(wide, lanes))
+            for across, wide in _pieces(columns, width)
+            for down, tall in _pieces(rows, height)
+        )
+
+    heights = sorted(range(tallest, 0, -1), key=cost)[:3]
+    return [(cost(height), height) for height in heights]
 
 
 def _pieces(size: int, piece: int) -> list[tuple[int, int]]:

@@ -114,6 +114,23 @@ def _extreme(name: str, number: Number, _: Number) -> Typed:
     return _like(number), emit
 
 
+@primitive("dot_halves")
+def _dot_halves(number: Number, _: Number) -> Typed:
+    """In the form that LLVM knows as one instruction: on x86, `pmaddwd` or `vpdpwssd`."""
+    count = 2 * number.lanes
+    halves, words = ll.VectorType(ll.IntType(16), count), ll.VectorType(I32, count)
+
+    def emit(builder: Builder, *operands: Value) -> Value:
+        products = builder.mul(*(builder.sext(builder.bitcast(x, halves), words) for x in operands))
+        if number.lanes == 1:
+            return builder.add(*(builder.extract_element(products, I32(n)) for n in (0, 1)))
+        return builder.add(
+            *(builder.shuffle(products, products, range(n, count, 2)) for n in (0, 1))
+        )
+
+    return _like(number), emit
+
+
 @primitive("select")
 def _select(condition: Number, number: Number, _: Number) -> Typed:
     return _like(number), Builder.select

@@ -59,6 +59,10 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 
 
+def dot_halves(a: Any, b: Any) -> Any:
+    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+
+
 def pow(a: Any, b: Any) -> Any:
     return np.float_power(a, b).astype(a.dtype)  # np.pow takes x ** 0.5 as sqrt, unlike C at -inf
 

@@ -7,9 +7,11 @@ from functools import partial
 from refcomp.graph.compiler.arena import plan_arena
 from refcomp.graph.compiler.folding import fold_constants
 from refcomp.graph.compiler.fusion import align_epilogues, fuse, reshaped_source
+from refcomp.graph.compiler.integers import pair_integers
 from refcomp.graph.compiler.layouts import choose_layouts
 from refcomp.graph.compiler.packing import pack_constants
 from refcomp.graph.compiler.rebuilding import nodes_of, operations, recurrent
+from refcomp.graph.compiler.sharing import share_equal_stages
 from refcomp.graph.compiler.winograd import use_winograd
 from refcomp.graph.compiler.workloads import Workload
 from refcomp.kernels.scheduling.frames import Machine
@@ -24,6 +26,8 @@ GraphPass = Callable[[Sequence[Tensor]], list[Tensor]]
 def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
     """Each is a pure function from outputs to outputs with the same values."""
     passes: dict[str, GraphPass] = {
+        "share equal stages": share_equal_stages,
+        "pair integers": pair_integers,
         "fold constants": fold_constants,
         "fuse": fuse,
         "align epilogues": align_epilogues,
@@ -34,7 +38,12 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
     }
     left_out = ["use Winograd"] if strict else []
     if machine.target.kind == "cuda":
-        left_out = ["choose layouts", "use Winograd", "pack constants"]  # they serve a CPU's tiles
+        left_out = [
+            "pair integers",
+            "choose layouts",
+            "use Winograd",
+            "pack constants",
+        ]  # they serve a CPU's tiles
     return {name: function for name, function in passes.items() if name not in left_out}
 
 

@@ -23,9 +23,9 @@ def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[T
     for op in order:
         if isinstance(op, ConstantOp):
             behind[op] = op.value.size
-        elif isinstance(op, ComputeOp) or (isinstance(op, ExternOp) and op.reference):
-            if op not in steps and all(tensor.op in behind for tensor in op.input_tensors):
-                behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
+        is_defined = isinstance(op, ComputeOp) or (isinstance(op, ExternOp) and op.reference)
+        if is_defined and op not in steps and all(t.op in behind for t in op.input_tensors):
+            behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
 
     needed, folded = {tensor.op for tensor in outputs}, []
     for op in (op for op in reversed(order) if op in needed and not isinstance(op, ConstantOp)):

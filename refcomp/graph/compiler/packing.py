@@ -3,7 +3,7 @@
 For a tile 64 columns wide,   W[o, c, y, x]   becomes   P[o // 64, y, x, c, o % 64]
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from refcomp import te
-from refcomp.graph.compiler.rebuilding import rebuild, simplified
-from refcomp.ir.algebra import polynomial
+from refcomp.graph.compiler.rebuilding import rebuild
+from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.nodes import Call, Const, Load, Node, Select
 from refcomp.ir.traversal import replace_loads, walk
 from refcomp.kernels.scheduling.accesses import Accesses
@@ -45,6 +45,16 @@ def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDAr
     return as_strided(raw, shape, strides, writeable=False).view(value.dtype)
 
 
+def derived(
+    source: Tensor, elements: NDArray[Any], make: Callable[..., NDArray[Any]], *options: int
+) -> Tensor:
+    """The constant `make(elements, *options)`, where `elements` is a view of `source`."""
+    key = source, elements.ctypes.data, elements.shape, elements.strides, make, options
+    if (found := _packed.get(key)) is None:
+        found = _packed[key] = te.constant(make(elements, *options), source.name)
+    return found
+
+
 def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) -> list[Tensor]:
     def repacked(load: Load, accesses: Accesses, axes: Sequence[IterVar], width: int) -> Node:
         """`axes` are the batch, the column and the terms; the column is cut into panels."""
@@ -52,10 +62,7 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
         if (elements := elements_of(load, accesses, axes)) is None:
             return load
         position = sum(axis.kind == "spatial" for axis in axes) - 1
-        key = load.source, elements.ctypes.data, elements.shape, elements.strides, position, width
-        if (packed := _packed.get(key)) is None:
-            panels = _in_panels(elements, position, width)
-            packed = _packed[key] = te.constant(panels, load.source.name)
+        packed = derived(load.source, elements, in_panels, position, width)
         indices: list[Node] = [axis.symbol for axis in axes]
         panel, lane = (Call(op, indices[position], Const(width)) for op in ("floordiv", "floormod"))
         return Load(packed, [*indices[:position], panel, *indices[position + 1 :], lane])
@@ -63,7 +70,8 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
     def rule(_: Operation, op: Operation) -> Operation:
         if not isinstance(op, ComputeOp) or not any(_is_matrix(t) for t in op.input_tensors):
             return op
-        accesses, changes = Accesses(op), {}
+        accesses = Accesses(op)
+        changes: dict[Node, Node] = {}
         if tiles := best_tiles(accesses, machine, may_lay_out=True):
             tile = tiles[0]
             batch = [axis for axis in op.axis if axis is not tile.column]
@@ -76,8 +84,11 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
             for load in accesses.loads:
                 if load is not accesses.largest() and (accesses.stride(load, last) or 0) > 1:
                     changes[load] = repacked(load, accesses, axes, accesses.sizes[last])
-        op = simplified(op, lambda node: node)  # so that its loads are those of `accesses`
-        return simplified(op, lambda node: replace_loads(node, lambda x: changes.get(x, x)))
+
+        def repack(node: Node) -> Node:
+            return replace_loads(node, lambda x: changes.get(simplify(x, accesses.facts), x))
+
+        return op.rewritten(repack) if changes else op
 
     return rebuild(outputs, rule)
 
@@ -86,7 +97,7 @@ def _is_matrix(tensor: Tensor) -> bool:
     return isinstance(tensor.op, ConstantOp) and sum(n > 1 for n in tensor.op.value.shape) > 1
 
 
-def _in_panels(elements: NDArray[Any], position: int, width: int) -> NDArray[Any]:
+def in_panels(elements: NDArray[Any], position: int, width: int) -> NDArray[Any]:
     """A panel at a time, so that a transposing copy stays in the cache."""
     shape = list(elements.shape)
     shape[position] = ceildiv(shape[position], width)

@@ -59,7 +59,7 @@ def define(
 def view_of(stored: Operation, like: ComputeOp, indices: Sequence[Node]) -> ComputeOp:
     """`like`, as the elements of `stored` at `indices`, which are in terms of its axes."""
     values = [Load(tensor, indices) for tensor in stored.outputs]
-    return ComputeOp(like.name, like.axis, values, attrs=like.attrs)
+    return ComputeOp(like.name, like.axis, values)  # its readers do none of the work of `like`
 
 
 def dissolving(op: ComputeOp) -> ComputeOp:

@@ -21,14 +21,15 @@ from numpy.typing import NDArray
 
 from refcomp import te
 from refcomp.graph.compiler.fusion import fuse_if_changed
-from refcomp.graph.compiler.packing import elements_of
+from refcomp.graph.compiler.packing import derived, elements_of, in_panels
 from refcomp.graph.compiler.rebuilding import define, operations, rebuild, recurrent, view_of
 from refcomp.ir.algebra import polynomial
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select, conjunction
 from refcomp.ir.traversal import substitute
 from refcomp.kernels.scheduling.accesses import Accesses
 from refcomp.kernels.scheduling.frames import Machine, ceildiv
-from refcomp.te import ComputeOp, IterVar, Operation, Tensor
+from refcomp.runtime.memory import aligned_empty
+from refcomp.te import ComputeOp, Expr, IterVar, Operation, Tensor
 
 # For each m, the points besides infinity. Those near 1 in size lose the fewest digits.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -43,6 +44,7 @@ class _Convolution:
 
     op: ComputeOp
     data: Load
+    filters: Tensor
     weights: NDArray[Any]  # (tap, tap, channel, filter)
     batch: list[IterVar]
     windows: list[tuple[IterVar, IterVar]]
@@ -63,14 +65,15 @@ class _Convolution:
 
 
 def use_winograd(outputs: Sequence[Tensor], machine: Machine) -> list[Tensor]:
-    steps = recurrent(operations(outputs))
+    steps, lanes = recurrent(operations(outputs)), machine.target.vector_bytes // 4
 
     def rule(old: Operation, op: Operation) -> Operation:
         found = _recognised(op) if isinstance(op, ComputeOp) and old not in steps else None
-        if not found or min(found.weights.shape[2:]) < machine.target.vector_bytes // 4:
+        if not found or min(found.weights.shape[2:]) < lanes:
             return op
         m = min((1, *_POINTS), key=found.cost)
-        return op if m == 1 else _transformed(found, m)
+        width = min(lanes * machine.target.vector_registers // 8, found.weights.shape[3])
+        return op if m == 1 else _transformed(found, m, width)
 
     return fuse_if_changed(outputs, rebuild(outputs, rule))
 
@@ -98,10 +101,12 @@ def _recognised(op: ComputeOp) -> _Convolution | None:
     if len(windows) != 2 or len(channels) != 1 or column.symbol in data.vars:
         return None
     weights = elements_of(weight, accesses, [*(tap for _, tap in windows), *channels, column])
-    if weights is None or not np.isfinite(weights).all():
+    if weights is None or not np.isfinite(weight.source.op.value).all():
         return None
     batch = [axis for axis in places if all(axis is not place for place, _ in windows)]
-    return _Convolution(op, data, weights, batch, windows, channels[0], accesses.sizes)
+    return _Convolution(
+        op, data, weight.source, weights, batch, windows, channels[0], accesses.sizes
+    )
 
 
 def _slides(data: Load, place: IterVar, tap: IterVar) -> bool:
@@ -141,10 +146,19 @@ def _times(matrix: NDArray[Any], row: Node, element: Callable[[Node], Node]) -> 
     return result
 
 
-def _transformed(found: _Convolution, m: int) -> ComputeOp:
+def _filter_values(weights: NDArray[Any], m: int, width: int) -> NDArray[Any]:
+    """`G w Gt`, made straight into panels, since it is larger than the weights."""
+    panels, transform = in_panels(weights.swapaxes(2, 3), 2, width), matrices(m)[1]
+    result = aligned_empty((m + 2, m + 2, *panels.shape[2:]), np.float32)
+    both = np.kron(transform, transform).astype(np.float32)
+    np.matmul(both, panels.reshape(9, -1), out=result.reshape(len(both), -1))
+    return result
+
+
+def _transformed(found: _Convolution, m: int, width: int) -> ComputeOp:
     op, tiles, side = found.op, found.tiles(m), m + 2
     channels, filters = found.weights.shape[2:]
-    output_matrix, filter_matrix, input_matrix = matrices(m)
+    output_matrix, _, input_matrix = matrices(m)
 
     def data(tile: Sequence[Node], within: Sequence[Node], channel: Node) -> Node:
         values = {axis.symbol: index for axis, index in zip(found.batch, tile, strict=False)}
@@ -168,15 +182,14 @@ def _transformed(found: _Convolution, m: int) -> ComputeOp:
 
     values = define("input_values", [side, side, *tiles, channels], columns, op)
 
-    spread = np.kron(filter_matrix, filter_matrix).astype(np.float32) @ found.weights.reshape(9, -1)
-    weights = te.constant(spread.reshape(side, side, channels, filters), "filter_values")
+    weights = derived(found.filters, found.weights, _filter_values, m, width)
     c = te.reduce_axis((0, channels), "c")
-    products = te.compute(
-        (side, side, *tiles, filters),
-        lambda a, b, *at: te.sum(values(a, b, *at[:-1], c) * weights[a, b, c, at[-1]], axis=c),
-        name="products",
-        attrs=op.attrs,
-    )
+
+    def product(a: Expr, b: Expr, *at: Expr) -> Expr:
+        *tile, o = at
+        return te.sum(values(a, b, *tile, c) * weights[a, b, o // width, c, o % width], axis=c)
+
+    products = te.compute((side, side, *tiles, filters), product, "products", attrs=op.attrs)
 
     def result_rows(*at: Node) -> Node:
         *tile, b, y, o = at
