@@ -5,6 +5,7 @@ interface for fuzzers turns bytes into an example and nothing else, so any case 
 be drawn again by itself, on any machine.
 """
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
@@ -17,7 +18,7 @@ from hypothesis.errors import Flaky
 
 Example = TypeVar("Example")
 
-_BYTES = 4096
+_BYTES = 8192
 _SETTINGS = settings(
     settings.get_profile("default"),
     database=None,
@@ -32,6 +33,10 @@ _SETTINGS = settings(
 
 class _StillFails(Exception):
     """Tells Hypothesis that an example is worth shrinking."""
+
+
+class Enough(BaseException):
+    """Ends `simplify`. Hypothesis would take an ordinary exception for a failing example."""
 
 
 def _feed(test: Any, seed: str) -> None:
@@ -54,18 +59,24 @@ def draw(strategy: st.SearchStrategy[Example], seed: str) -> Example:
 
 
 def simplify(
-    strategy: st.SearchStrategy[Example], seed: str, fails: Callable[[Example], bool]
+    strategy: st.SearchStrategy[Example],
+    seed: str,
+    fails: Callable[[Example], bool],
+    seconds: float,
 ) -> None:
     """Call `fails` on the example of `seed`, and then on ever simpler ones while some fail."""
+    deadline = time.monotonic() + seconds
 
     @settings(_SETTINGS, database=InMemoryExampleDatabase())
     @given(strategy)
     def test(example: Example) -> None:
+        if time.monotonic() >= deadline:
+            raise Enough
         if fails(example):
             raise _StillFails
 
-    try:
-        _feed(test, seed)
-    except _StillFails:
-        with suppress(_StillFails, Flaky):
+    with suppress(Enough, _StillFails, Flaky):
+        try:
+            _feed(test, seed)
+        except _StillFails:
             test()

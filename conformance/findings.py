@@ -10,7 +10,7 @@ from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.results import Result
 from refcomp.conformance.shrinking import Shrinker
-from refcomp.conformance.suite import Address, Suite
+from refcomp.conformance.suite import Suite
 from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError
 
@@ -43,10 +43,11 @@ class Finding:
         return f"{operators}-{self.outcome.verdict}-{self.case.digest}"
 
 
-def shrunk(
-    subject: Subject, suite: Suite, address: Address, outcome: Outcome, seconds: float
-) -> Finding:
+def shrunk(subject: Subject, suite: Suite, failure: Result, seconds: float) -> Finding:
     """The finding of one failing case."""
+    assert failure.cause is not None
+    address = failure.address
+    outcome = Outcome(failure.verdict, failure.message, failure.cause.symptom)
     shrinker = Shrinker(subject, suite.case(address), outcome, seconds)
     shrinker.fewest_nodes()
     drawn_whole = address.source == "nodes" or len(shrinker.case.model.graph.node) > 1
@@ -68,8 +69,7 @@ def investigate(
         finding = next((f for f in findings if f.cause.explains(cause)), None)
         if finding is None and shrinks < (_MOST_SHRINKS if seconds else 1):
             shrinks += 1
-            outcome = Outcome(failure.verdict, failure.message, cause.symptom)
-            findings.append(shrunk(subject, suite, failure.address, outcome, seconds))
+            findings.append(shrunk(subject, suite, failure, seconds))
         (finding or findings[-1]).cases.append(failure.id)
     return findings
 

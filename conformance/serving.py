@@ -19,7 +19,7 @@ _adapter: dict[str, Any] = {}
 
 
 def load(source: str) -> None:
-    """Run the source of an adapter, which defines `run`, and may define `VERSION` and `REFUSALS`."""
+    """Run an adapter's source, which defines `run`, and may define `VERSION` and `REFUSALS`."""
     exec(compile(source, "<adapter>", "exec"), _adapter)
 
 

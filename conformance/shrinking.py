@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from refcomp.conformance import simplifications
 from refcomp.conformance.case import Case
-from refcomp.conformance.drawing import simplify
+from refcomp.conformance.drawing import Enough, simplify
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.simplifications import Variant
@@ -32,10 +32,6 @@ _PASSES = (
 _INVALID = (RefcompError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 _MOST_DRAWS = 150
 _TIMEOUTS_ALLOWED = 4
-
-
-class _Spent(BaseException):
-    """Stops Hypothesis, which would take any other exception for a failing example."""
 
 
 def size_of(case: Case) -> tuple[int, int]:
@@ -63,20 +59,18 @@ class Shrinker:
 
     def redraw(self, strategy: st.SearchStrategy[Case], seed: str) -> None:
         """Let Hypothesis shrink the example of `seed`, which fails."""
-        deadline, draws = time.monotonic() + self._seconds / 3, iter(range(_MOST_DRAWS))
-        known, culprits = {}, set(self.case.ops)
+        draws, known, culprits = iter(range(_MOST_DRAWS)), {}, set(self.case.ops)
 
         def fails(case: Case) -> bool:
-            if next(draws, None) is None or time.monotonic() > deadline:
-                raise _Spent
+            if next(draws, None) is None:
+                raise Enough
             if case.digest not in known:
                 known[case.digest] = self._failure(case) if culprits <= set(case.ops) else None
             if (outcome := known[case.digest]) and size_of(case) <= size_of(self.case):
                 self.case, self.outcome = case, outcome
             return outcome is not None
 
-        with suppress(_Spent):
-            simplify(strategy, seed, fails)
+        simplify(strategy, seed, fails, self._seconds / 3)
 
     def minimize(self) -> None:
         """Apply every simplification until none helps."""

@@ -1,4 +1,4 @@
-"""Simpler variants of a case, the boldest first. Many are not valid; the shrinker finds out which."""
+"""Simpler variants of a case, the boldest first. The shrinker finds out which are valid."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -26,6 +26,16 @@ _INSIDE = "REFCOMP_CONFORM_WORKER"
 _LONGEST_MESSAGE = 1500
 
 
+def worker_environment() -> dict[str, str]:
+    """The variables for a back end's process, which must not start another in its turn."""
+    if _INSIDE in os.environ:
+        raise ArgumentError(
+            "importing the back end starts the kit again; put that call under "
+            "`if __name__ == '__main__':`"
+        )
+    return {**ONE_THREAD, _INSIDE: "1"}
+
+
 @dataclass(frozen=True)
 class Subject:
     """A back end, with its limits. `token` keeps a cluster from reusing an old worker."""
@@ -45,11 +55,7 @@ class Subject:
         allowances: Mapping[str, float] | None = None,
     ) -> "Subject":
         """Check the options. The back end is not loaded yet."""
-        if _INSIDE in os.environ:
-            raise ArgumentError(
-                "importing the back end starts the kit again; put that call under "
-                "`if __name__ == '__main__':`"
-            )
+        worker_environment()
         if not (0 < timeout < math.inf and 0 <= memory_gb < math.inf):
             raise ArgumentError("the timeout must be above 0, and the memory limit 0 or more")
         Tolerances(allowances)
@@ -63,13 +69,13 @@ class Subject:
         except WorkerError as error:
             raise ArgumentError(
                 f"cannot load the back end {self.adapter.name!r}: {error}. A back end is one of "
-                f"{', '.join(known_names())}, or module:attribute, file.py:attribute or exec:COMMAND"
+                f"{', '.join(known_names())}, module:attribute, file.py:attribute or exec:COMMAND"
             ) from None
         return worker
 
     def _new_worker(self) -> Worker:
         setup = partial(serving.load, self.adapter.source())
-        return Worker(setup, int(self.memory_gb * 2**30), {**ONE_THREAD, _INSIDE: "1"})
+        return Worker(setup, int(self.memory_gb * 2**30), worker_environment())
 
     def version(self) -> str:
         """The back end's version, if it tells."""

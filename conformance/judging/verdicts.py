@@ -1,6 +1,6 @@
 """What is expected of a case, and the verdict on what a back end gave for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -22,9 +22,8 @@ Verdict = Literal["pass", "mismatch", "crash", "timeout", "unsupported", "undeci
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILURES: tuple[Verdict, ...] = ("mismatch", "crash", "timeout")
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-# A lossy image format does not fix the pixels that a decoder gives.
-_UNFIXED = (*_RANDOM, "ImageDecoder")
+# The random operators. A lossy image format does not fix the pixels of a decoder either.
+_UNFIXED = ("Random", "Bernoulli", "Multinomial", "Dropout", "ImageDecoder")
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,15 @@ def reference_for(case: Case, tolerances: Tolerances) -> Reference:
     """The oracle's bounds. One of ONNX's own cases may also give the outputs that ONNX lists."""
     if case.published is None:
         return _checked_against_declaration(case, bound_case(case, tolerances))
+    unfixed = any(name.startswith(_UNFIXED) for name in case.ops)
     try:
         reference = bound_case(case, tolerances)
     except RefcompError:
-        return published_reference(case, case.published)
+        return published_reference(case.published, lambda dtype: unfixed)
     ours, theirs = list(tensors_in(reference.arrays)), list(tensors_in(case.published.outputs))
     forms = [[(x.dtype, x.shape) for x in arrays] for arrays in (ours, theirs)]
     if reference.open_shapes or forms[0] != forms[1]:
-        return published_reference(case, case.published)
+        return published_reference(case.published, lambda dtype: False)
     listed = iter(theirs)
     expected = map_tensors(lambda found: _including(found, next(listed)), reference.expected)
     return replace(reference, expected=expected)
@@ -74,9 +74,11 @@ def _including(expected: Expectation, array: Array) -> Expectation:
     return replace(expected, low=low, high=high, nan=expected.nan | x.nan)
 
 
-def published_reference(case: Case, published: Published) -> Reference:
-    """Given outputs, with a relative tolerance that counts from the largest element of each."""
-    unfixed = [name for name in case.ops if name.startswith(_UNFIXED)]
+def published_reference(published: Published, is_open: Callable[[str], bool]) -> Reference:
+    """Given outputs, each with a tolerance relative to its largest element.
+
+    One whose dtype `is_open` may hold any values.
+    """
 
     def expectation(array: Array) -> Any:
         if (dtype := array.dtype.name) not in dtypes.ALL:
@@ -87,12 +89,11 @@ def published_reference(case: Case, published: Published) -> Reference:
             relative = max(published.rtol, 4 * float(ml_dtypes.finfo(array.dtype).eps))
             error = published.atol + relative * size.max(initial=0)
             x = x._replace(low=x.low - error, high=x.high + error)
-        return finished(unknown(x, np.asarray(bool(unfixed)), dtype), dtype, False)
+        return finished(unknown(x, np.asarray(is_open(dtype)), dtype), dtype, False)
 
     with np.errstate(all="ignore"):
         expected = map_tensors(expectation, list(published.outputs))
-    reasons = [f"{name}: the standard does not fix its values" for name in unfixed]
-    return Reference(expected, list(published.outputs), reasons)
+    return Reference(expected, list(published.outputs), ["the values are not fixed"])
 
 
 def judge(outputs: Sequence[Value], reference: Reference, names: Sequence[str]) -> Outcome:

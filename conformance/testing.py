@@ -1,0 +1,143 @@
+"""The kit inside a vendor's own tests."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from refcomp.conformance.backends import address_of
+from refcomp.conformance.case import Case
+from refcomp.conformance.drawing import draw, simplify
+from refcomp.conformance.findings import shrunk
+from refcomp.conformance.folders import FAILURES, save_findings
+from refcomp.conformance.judging.verdicts import Outcome
+from refcomp.conformance.programs import Program, scheduled_programs
+from refcomp.conformance.reports.baseline import Baseline
+from refcomp.conformance.results import run_case
+from refcomp.conformance.shrinking import DEFAULT_SECONDS
+from refcomp.conformance.suite import Address, Suite
+from refcomp.conformance.trials import (
+    DEFAULT_MEMORY_GB,
+    DEFAULT_TIMEOUT,
+    Subject,
+    worker_environment,
+)
+from refcomp.driver.checking import prepare_trials, run_trials
+from refcomp.driver.workers import Worker
+from refcomp.errors import MismatchError, RefcompError, UnsupportedError
+
+
+def verdict(
+    backend: Any,
+    case: Case,
+    *,
+    timeout: float = DEFAULT_TIMEOUT,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    allowances: Mapping[str, float] | None = None,
+) -> Outcome:
+    """Run one case on a back end, in a worker process that later calls use again."""
+    return _subject(backend, timeout, memory_gb, *(allowances or {}).items()).trial(case)
+
+
+@cache
+def _subject(backend: Any, timeout: float, memory_gb: float, *allowances: Any) -> Subject:
+    return Subject.of(backend, timeout, memory_gb, dict(allowances))
+
+
+def as_test(
+    backend: Any,
+    *,
+    cases: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+    allowances: Mapping[str, float] | None = None,
+    shrink_seconds: float = DEFAULT_SECONDS,
+    baseline: Any = None,
+    **selection: Any,
+) -> Callable[..., None]:
+    """A pytest test with a parameter for each case: `test_onnx = as_test(MyBackend, cases=500)`.
+
+    The keywords are those of `conform`. An unsupported or undecided case is skipped, and a failure
+    in the baseline is expected. Any other failure is shrunk, and saved in the test's `tmp_path`.
+    """
+    import pytest
+
+    suite, known = Suite.of(**selection), Baseline.load(baseline)
+
+    @pytest.mark.parametrize("address", suite.first(cases), ids=str)
+    def test(address: Address, tmp_path: Path) -> None:
+        # Only now: a worker may have to import the module that calls `as_test`.
+        subject = _subject(backend, timeout, memory_gb, *(allowances or {}).items())
+        result = run_case(subject, suite, address, shrink_seconds)
+        if result.cause is None:
+            if result.verdict != "pass":
+                pytest.skip(f"{result.verdict}: {result.message}")
+            return
+        if known.accepted([result]):
+            pytest.xfail(f"{result.verdict}: {result.message}")
+        finding = shrunk(subject, suite, result, shrink_seconds)
+        save_findings(tmp_path, [finding], subject.adapter)
+        folder, message = tmp_path / FAILURES / finding.id, finding.outcome.message
+        pytest.fail(
+            f"{result.verdict}: {message}\n{finding.case}\nSaved in {folder}", pytrace=False
+        )
+
+    return test
+
+
+def check_programs(
+    build: Callable[..., Any],
+    cases: int = 100,
+    *,
+    seed: int = 0,
+    timeout: float = DEFAULT_TIMEOUT,
+    memory_gb: float = DEFAULT_MEMORY_GB,
+) -> int:
+    """Test a back end that takes DSL programs or loop IR, on random programs and schedules.
+
+    `build(schedule, args)` gives a function that is called as one from `refcomp.build` is, or
+    raises NotImplementedError. It runs in a worker process. The result is how many programs it
+    took. A failure is shrunk, and raises `MismatchError` with the program as a script.
+    """
+    address, strategy, failures = address_of(build), scheduled_programs(), []
+    with Worker(None, int(memory_gb * 2**30), worker_environment()) as worker:
+        worker.call(_load, *address)
+
+        def outcome(program: Program) -> str:
+            try:
+                worker.call(_check_program, address, program.lines, seconds=timeout)
+            except UnsupportedError:
+                return "unsupported"
+            except RefcompError as error:
+                failures.append((len(repr(program)), f"{error}\n{program}"))
+                return "failure"
+            return "pass"
+
+        taken = 0
+        for number in range(cases):
+            taken += outcome(draw(strategy, f"{seed} {number}")) == "pass"
+            if failures:
+                simplify(
+                    strategy, f"{seed} {number}", lambda p: outcome(p) == "failure", DEFAULT_SECONDS
+                )
+                raise MismatchError(min(failures)[1])
+    return taken
+
+
+@cache
+def _load(name: str, folder: str) -> Any:
+    sys.path.insert(0, folder)
+    return pkgutil.resolve_name(name)
+
+
+def _check_program(address: tuple[str, str], lines: Sequence[str]) -> None:
+    program = Program()
+    for line in lines:
+        program.run(line)
+    try:
+        function = _load(*address)(program.schedule, program.args)
+    except NotImplementedError as error:
+        raise UnsupportedError(str(error)) from None
+    run_trials(function, prepare_trials(program.args, inputs=program.inputs))
