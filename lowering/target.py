@@ -171,6 +171,8 @@ def _parse(text: str) -> Target:
     triple = options.get("mtriple", host.triple())
     named = [name for name in options.get("mattr", "").split(",") if name]
     features = tuple(name if name[0] in "+-" else f"+{name}" for name in named)
+    if {"-sse", "-sse2", "-64bit"}.intersection(features):  # LLVM would end the process
+        raise ArgumentError(f"the target {text!r} removes a feature that all x86-64 code needs")
     cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
     if cpu == "native":
         return Target(kind, host.cpu(), host.features() + features, triple)

@@ -1,5 +1,6 @@
 """Source to machine code: Numba's LLVM IR, one run of LLVM's optimiser, and an object file."""
 
+import os
 import re
 import threading
 from typing import Any
@@ -19,6 +20,9 @@ EXTERNAL_SYMBOLS = frozenset(
 )
 
 _compiling = threading.Lock()  # neither Numba nor an LLVM context may be shared by two threads
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
 
 
 def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
@@ -57,4 +61,6 @@ def _optimise(module: Any, machine: Any, has_vectors: bool) -> None:
         with llvm.create_pass_builder(machine, options) as passes:
             manager = passes.getModulePassManager()
             manager.run(module, passes)
-            manager.close()
+            # Its own `close` frees nothing: a base class's empty `_dispose` hides the real one.
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()

@@ -1,6 +1,7 @@
 """Object code into this process, through LLVM's own loader: no linker and no file."""
 
 import ctypes
+import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -9,6 +10,12 @@ import llvmlite.binding as llvm
 
 from refcomp.errors import ArgumentError, FormatError
 from refcomp.runtime import host
+
+# Every call into LLVM holds this lock. A fork waits for it, or the child could inherit it held.
+_llvm_lock = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+)
 
 Addresses = Callable[[str], int]  # finds a symbol in loaded code, and keeps that code alive
 

@@ -1,5 +1,7 @@
 """The small kernels that the runtime's tests share, and a way to run a script in a new process."""
 
+import gc
+import mmap
 import os
 import subprocess
 import sys
@@ -27,6 +29,11 @@ def adds_correctly(module, size=1000):
     a, c = np.arange(size, dtype="float32"), np.zeros(size, "float32")
     module(a, a, c)
     return np.array_equal(c, 2 * a)
+
+
+def resident_bytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def start_python(script, **environment):

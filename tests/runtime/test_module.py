@@ -1,21 +1,13 @@
 """Modules over their whole life: sources, timing, many calls, and being freed."""
 
-import gc
-import resource
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import refcomp as rc
 from refcomp.runtime.steps import Steps
-from tests.runtime.small_kernels import adder, adds_correctly
-
-
-def resident_bytes():
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+from tests.runtime.small_kernels import adder, adds_correctly, resident_bytes
 
 
 def test_a_module_shows_its_source_in_three_forms():
@@ -48,7 +40,8 @@ def test_freed_modules_give_their_memory_back_and_leave_the_others_working():
     for _ in range(2):
         before = resident_bytes()
         for _ in range(150):
-            assert adds_correctly(module := adder(parallel=True))
+            module = adder(parallel=True)
+            assert adds_correctly(module)
     last = weakref.ref(module)
     del module
     assert resident_bytes() - before < 4 << 20

@@ -16,7 +16,13 @@ from refcomp.lowering.codegen.compiling import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime import elf
 from refcomp.te.expr import call
-from tests.runtime.small_kernels import adder, adds_correctly
+from tests.runtime.small_kernels import (
+    adder,
+    adds_correctly,
+    output_of,
+    resident_bytes,
+    start_python,
+)
 
 
 def undefined_symbols(code):
@@ -80,6 +86,38 @@ def test_ctrl_c_anywhere_in_a_build_leaves_the_compiler_working(tmp_path, monkey
         assert build(size, moment) == moment
         with ThreadPoolExecutor(1) as other:  # which would wait on any lock that was left held
             assert adds_correctly(other.submit(adder, size).result(timeout=300), size)
+
+
+def test_compiling_again_and_again_uses_little_more_memory():
+    target = Target.parse("numba")
+    source = source_of(adder(4).function, target)
+    for _ in range(2):
+        before = resident_bytes()
+        for _ in range(50):
+            native.emit(source, "entry", target)
+    assert resident_bytes() - before < 2 << 20
+
+
+def test_a_child_forked_while_another_thread_compiles_can_compile(tmp_path):
+    script = """
+        import itertools, signal, threading
+        adder(1)
+        done = threading.Event()
+        sizes = itertools.takewhile(lambda _: not done.is_set(), itertools.count(10))
+        threading.Thread(target=lambda: all(map(adder, sizes))).start()
+        for size in range(2, 8):
+            if not os.fork():
+                signal.alarm(60)
+                os._exit(not adds_correctly(adder(size), size))
+            print(os.wait()[1], end="")
+        done.set()
+    """
+    assert output_of(start_python(script, REFCOMP_CACHE_DIR=str(tmp_path))) == "000000"
+
+
+def test_a_target_without_the_baseline_is_refused():
+    with pytest.raises(rc.ArgumentError, match="all x86-64 code needs"):
+        adder(target="llvm -mattr=-sse2")
 
 
 def test_threads_build_at_once():
