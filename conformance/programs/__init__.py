@@ -15,10 +15,18 @@ from hypothesis import strategies as st
 from refcomp.conformance.programs.definitions import random_program
 from refcomp.conformance.programs.schedules import random_schedule
 from refcomp.conformance.programs.script import Program
+from refcomp.conformance.programs.threads import random_gpu_schedule
 from refcomp.errors import ScheduleError
 from refcomp.lowering.pipeline import to_loops
 
-__all__ = ["Program", "programs", "random_program", "random_schedule", "scheduled_programs"]
+__all__ = [
+    "Program",
+    "programs",
+    "random_gpu_schedule",
+    "random_program",
+    "random_schedule",
+    "scheduled_programs",
+]
 
 
 def programs(max_stages: int = 4) -> st.SearchStrategy[Program]:
@@ -27,9 +35,10 @@ def programs(max_stages: int = 4) -> st.SearchStrategy[Program]:
 
 
 @st.composite
-def scheduled_programs(draw: st.DrawFn, max_stages: int = 4) -> Program:
-    """Programs with their inputs, under any schedule that refcomp accepts."""
-    program = random_schedule(draw(st.randoms()), draw(programs(max_stages)))
+def scheduled_programs(draw: st.DrawFn, max_stages: int = 4, gpu: bool = False) -> Program:
+    """Programs with their inputs, under any schedule that refcomp accepts for a CPU or a `gpu`."""
+    scheduled = random_gpu_schedule if gpu else random_schedule
+    program = scheduled(draw(st.randoms()), draw(programs(max_stages)))
     try:
         to_loops(program.schedule, program.args)
     except ScheduleError:

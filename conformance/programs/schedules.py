@@ -5,12 +5,14 @@ from contextlib import suppress
 from random import Random
 
 from refcomp import te
+from refcomp.conformance.programs import intrinsics
 from refcomp.conformance.programs.script import Dice, Program
 from refcomp.errors import ScheduleError
 from refcomp.ir.nodes import Const
 from refcomp.te.schedule.sites import legal_sites
 
 _FACTORS = (2, 3, 4, 2, 3, 4, 5, 8, 1, 16)
+_UNROLL_PRAGMA = "'auto_unroll_max_step', 8"
 
 
 def random_schedule(random: Random, program: Program) -> Program:
@@ -22,6 +24,8 @@ def random_schedule(random: Random, program: Program) -> Program:
     if dice.one_in(15):
         scheduler.call("AutoInlineInjective", "te.schedule.AutoInlineInjective(s)")
     for name in reversed(scheduler.stages()):  # readers first, since their loops are the sites
+        if dice.one_in(2) and scheduler.tensorize(name):
+            continue
         for _ in range(dice.between(0, 3)):
             scheduler.transform(name)
         for _ in range(dice.pick([0, 1, 1, 2])):
@@ -118,8 +122,32 @@ class Scheduler:
         pairs = zip(self._loops(name), self._stage(name).leaf_iter_vars, strict=True)
         fixed = primitive != "parallel"
         loops = [loop for loop, axis in pairs if not fixed or isinstance(axis.extent, Const)]
-        if loops:
-            self._method(name, primitive, self.dice.pick([*loops, loops[-1 if fixed else 0]]))
+        if not loops:
+            return
+        loop = self.dice.pick([*loops, loops[-1 if fixed else 0]])
+        if fixed and self.dice.one_in(6):
+            self._method(name, "pragma", loop, self.dice.pick([repr(primitive), _UNROLL_PRAGMA]))
+        else:
+            self._method(name, primitive, loop)
+
+    def tensorize(self, name: str) -> bool:
+        """Whether the stage has a loop that fits an intrinsic, which then goes innermost."""
+        stage = self._stage(name)
+        axes = intrinsics.candidate_axes(stage.op) if isinstance(stage.op, te.ComputeOp) else []
+        positions = [n for axis in axes if (n := stage.plan.position(axis)) is not None]
+        if not positions:
+            return False
+        position = self.dice.pick(positions)
+        extent = int(stage.leaf_iter_vars[position].dom.extent)
+        if not (lengths := [n for n in range(2, min(extent, 16) + 1) if extent % n == 0]):
+            return False
+        length, function = self.dice.pick(lengths), f"intrinsic{len(self.program.lines)}"
+        self._method(name, "split", self._loops(name)[position], length)
+        loops = self._loops(name)
+        self._method(name, "reorder", *loops[position + 2 :], loops[position + 1])
+        self.program.run(intrinsics.declaration(function, stage.op, length))
+        self._method(name, "tensorize", loops[-1], f"{function}()")
+        return True
 
     def prefetch(self, name: str) -> None:
         loops, count = self._loops(name), len(self._stage(name).op.input_tensors)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
-from refcomp.ir.nodes import Load, Node
+from refcomp.ir.nodes import ZERO, Load, Node
 from refcomp.ir.statements import (
     Allocate,
     Barrier,
@@ -67,6 +67,8 @@ def _pieces(body: Body, loop: For, change: Callable[[Body], Body]) -> Body:
 
 
 def _interleaved(loop: For) -> Body:
+    if loop.stop is ZERO:  # then not even what the threads share may run
+        return ()
     pieces: list[Body] = []
     _pieces(loop.body, loop, lambda piece: pieces.append(piece) or piece)  # type: ignore[func-returns-value]
     inside = {piece[0].buffer for piece in pieces if isinstance(piece[0], Allocate)}

@@ -10,10 +10,11 @@ masked, except at the end of a row of a small buffer: that grows, so it can stay
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from refcomp.ir.algebra import Facts, polynomial
-from refcomp.ir.nodes import ZERO, Call, Checked, Const, Load, Node, Var, conjunction
+from refcomp.ir.nodes import TRUE, ZERO, Call, Checked, Const, Load, Node, Var, conjunction
 from refcomp.ir.statements import (
     Allocate,
     Body,
@@ -23,6 +24,7 @@ from refcomp.ir.statements import (
     Function,
     Statement,
     Store,
+    expressions,
     replace_buffers,
     rewrite_statements,
     substitute_in,
@@ -38,7 +40,8 @@ _LARGEST_TILE = 1024  # elements
 def round_vector_widths(function: Function, vector_bytes: int) -> Function:
     if not any(map(_odd_width, walk_statements(function.body))):
         return function
-    widths = _Widths(_row_ends(function), vector_bytes // 4)
+    register = vector_bytes // 4
+    widths = _Widths(_row_ends(function, register), register)
     body = rewrite_statements(function.body, widths.rule)
     return replace(function, body=replace_buffers(body, widths.grown))
 
@@ -51,28 +54,48 @@ def _odd_width(statement: Statement) -> int:
     return 0
 
 
-def _row_ends(function: Function) -> dict[Buffer, int]:
-    """For each small buffer of the function's own, a last subscript that no store reaches."""
-    ends: dict[Buffer, int] = {}
+def _rounded(count: int, register: int) -> int:
+    unit = min(register, 1 << (count - 1).bit_length())
+    return -(-count // unit) * unit
+
+
+def _along_row(indices: Sequence[Node], lane: Var) -> bool:
+    *row, column = indices
+    return not (any(lane in index.vars for index in row) or (polynomial(column) - lane).atoms)
+
+
+def _row_ends(function: Function, register: int) -> dict[Buffer, tuple[int, int]]:
+    """For each small buffer of the function's own, a last subscript that no store reaches.
+
+    Beside it, how many spare lanes past that end are sure to be written, and so may be read.
+    """
+    reaches: dict[Buffer, list[tuple[int, int]]] = {}
+    spare: dict[Statement, int] = {}
 
     def rule(statement: Statement, facts: Facts) -> list[Statement]:
         match statement:
-            case Allocate(buffer) if buffer.extents:
+            case Allocate(buffer) if buffer.extents and isinstance(buffer.extents[-1], Const):
                 if math.prod(facts.interval(e)[1] for e in buffer.extents) <= _LARGEST_TILE:
-                    ends[buffer] = 0
-            case Store(buffer, indices) if buffer in ends:
-                ends[buffer] = max(ends[buffer], facts.interval(indices[-1])[1] + 1)
+                    reaches[buffer] = [(0, 0)]
+            case For(var) if count := _odd_width(statement):
+                for store in statement.body:
+                    assert isinstance(store, Store)
+                    if store.mask is TRUE and store.indices and _along_row(store.indices, var):
+                        spare[store] = _rounded(count, register) - count
+            case Store(buffer, indices) if buffer in reaches:
+                end = facts.interval(indices[-1])[1] + 1
+                reaches[buffer].append((end, spare.get(statement, 0)))
             case CallPacked(_, args):
                 for arg in args:
-                    ends.pop(arg, None)  # type: ignore[arg-type]
+                    reaches.pop(arg, None)  # type: ignore[arg-type]
         return [descend(statement, facts, rule)]
 
     transform_function(function, rule)
-    return {buffer: end for buffer, end in ends.items() if isinstance(buffer.extents[-1], Const)}
+    return {b: max(found, key=lambda pair: (pair[0], -pair[1])) for b, found in reaches.items()}
 
 
 class _Widths:
-    def __init__(self, row_ends: dict[Buffer, int], register: int) -> None:
+    def __init__(self, row_ends: dict[Buffer, tuple[int, int]], register: int) -> None:
         self._row_ends, self._register = row_ends, register
         self.grown: dict[Buffer, Buffer] = {}
 
@@ -80,8 +103,7 @@ class _Widths:
         if not (count := _odd_width(loop)):
             return (loop,)
         assert isinstance(loop, For)
-        unit = min(self._register, 1 << (count - 1).bit_length())
-        total, done, pieces = -(-count // unit) * unit, 0, []
+        total, done, pieces = _rounded(count, self._register), 0, []
         while done < total:
             width, lane = 1 << (total - done).bit_length() - 1, Var(loop.var.name)
             body = substitute_in(
@@ -98,26 +120,30 @@ class _Widths:
         is_live = Call("lt", lane, Const(live))
 
         def rule(node: Node) -> Node:
-            if not isinstance(node, Load | Checked) or self._has_room(node, lane, live, width):
-                return node
-            return node.with_args([*node.args[:-1], conjunction(is_live, node.mask)])
+            match node:
+                case Load(source, indices) if (
+                    self._ends_row(source, indices, lane, live)
+                    and width - live <= self._row_ends[source][1]
+                ):
+                    return node
+                case Load() | Checked():
+                    return node.with_args([*node.args[:-1], conjunction(is_live, node.mask)])
+            return node
 
         assert isinstance(store, Store)
-        place, value = (
-            rewrite(node, rule, enter=lambda part: lane in part.vars)
-            for node in (Load(store.buffer, store.indices, store.mask), store.value)
+        *indices, value, mask = (
+            rewrite(node, rule, enter=lambda part: lane in part.vars) for node in expressions(store)
         )
-        assert isinstance(place, Load)
-        mask = place.mask if lane in place.vars else conjunction(is_live, place.mask)
-        return Store(store.buffer, place.indices, value, mask)
+        if not self._ends_row(store.buffer, indices, lane, live):
+            return Store(store.buffer, tuple(indices), value, conjunction(is_live, mask))
+        *rows, length = self.grown.get(store.buffer, store.buffer).extents
+        assert isinstance(length, Const)
+        length = Const(max(length.value, self._row_ends[store.buffer][0] - live + width))
+        self.grown[store.buffer] = replace(store.buffer, extents=(*rows, length))
+        return Store(store.buffer, tuple(indices), value, mask)
 
-    def _has_room(self, access: Node, lane: Var, live: int, width: int) -> bool:
-        if not isinstance(access, Load) or (end := self._row_ends.get(access.source)) is None:
+    def _ends_row(self, buffer: Buffer, indices: Sequence[Node], lane: Var, live: int) -> bool:
+        """Whether the live lanes are the last elements of a row of a small buffer."""
+        if buffer not in self._row_ends or not _along_row(indices, lane):
             return False
-        *row, column = access.indices
-        if any(lane in i.vars for i in row) or (polynomial(column) - lane - end + live).terms:
-            return False
-        old = self.grown.get(access.source, access.source)
-        extent = Const(max(old.extents[-1].value, end - live + width))
-        self.grown[access.source] = replace(old, extents=(*old.extents[:-1], extent))
-        return True
+        return polynomial(indices[-1]).constant + live == self._row_ends[buffer][0]

@@ -20,12 +20,12 @@ from pathlib import Path
 from random import Random
 
 import refcomp as rc
-from refcomp.conformance.programs import random_program, random_schedule
+from refcomp.conformance.programs import random_gpu_schedule, random_program, random_schedule
 from refcomp.runtime.files import atomic_write
-from tests.fuzzing.agreement import assert_agrees
+from tests.fuzzing.agreement import assert_agrees, needs_a_gpu
 from tests.fuzzing.coverage import features, primitives_in_effect
 
-SCHEDULES = 10  # for each program, which spreads the cost of the oracle. The first is automatic.
+SCHEDULES = 10  # for each program: an automatic one, one for a GPU, and the rest for a CPU
 MOST_FAILURES = 50
 
 
@@ -47,9 +47,11 @@ def try_program(seed, options):
             if is_automatic:
                 case = program.rescheduled("rc.auto_schedule")
             else:
-                case = random_schedule(Random(serial), program)
-            ways = ways_for(serial, case, options)
-            function = assert_agrees(case, ways, expected)
+                scheduled = random_gpu_schedule if serial % SCHEDULES == 1 else random_schedule
+                case = scheduled(Random(serial), program)
+            function = rc.lower(case.schedule, case.args)
+            ways = ["lowered"] if needs_a_gpu(function) else ways_for(serial, case, options)
+            assert_agrees(case, ways, expected, function)
         except Exception as error:
             if isinstance(error, rc.ScheduleError) and not is_automatic:
                 counts[f"refused by lower: {summary(error)}"] += 1
@@ -86,7 +88,7 @@ def report(counts):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=50_000, help="to agree on the interpreter")
-    parser.add_argument("--numba", type=int, default=3_100, help="about how many also run natively")
+    parser.add_argument("--numba", type=int, default=3_200, help="about how many also run natively")
     parser.add_argument("--seed", type=int, default=0, help="of the first program")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"), help="for the results")

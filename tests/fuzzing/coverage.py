@@ -51,8 +51,15 @@ def primitives_in_effect(case, function):
             found.add("compute_inline")
             continue
         found.update("fuse" if isinstance(r, Fuse) else "split" for r in plan.relations)
-        if _is_reordered(plan):
-            found.add("reorder")
+        tests = {
+            "reorder": _is_reordered(plan),
+            "tensorize": plan.tensorization,
+            "set_store_predicate": plan.store_predicate,
+            "cross-thread reduction": any(
+                mark.thread and axis.kind == "reduce" for axis, mark in plan.marks.items()
+            ),
+        }
+        found.update(name for name, holds in tests.items() if holds)
         if attachment := plan.attachment:
             mark = case.schedule.plans[attachment.parent].marks.get(attachment.axis)
             found.add("compute_at")

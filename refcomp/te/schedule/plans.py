@@ -79,6 +79,7 @@ class Plan:
     inlined: Origin | None = None
     scope: str = "global"
     reordered: Origin | None = None  # the line that changed the order of the reduction's terms
+    time: int | None = None  # in a step of a scan, the dimension of which it computes one row
     prefetches: tuple[Lookahead, ...] = ()
     store_predicate: StorePredicate | None = None
     tensorization: Tensorization | None = None

@@ -43,7 +43,7 @@ def _restarted(plan: Plan, op: ComputeOp) -> Plan:
     """`plan` for a new operation: in the same place, but with its loops as yet unscheduled."""
     return Plan(
         op, plan.definition, root_axes(op), attachment=plan.attachment, inlined=plan.inlined,
-        scope=plan.scope, reordered=plan.reordered,
+        scope=plan.scope, reordered=plan.reordered, time=plan.time,
     )  # fmt: skip
 
 
@@ -52,6 +52,17 @@ def _extents(stage: Stage, primitive: str) -> ByAxis:
         stage.refuse(primitive, "it must come before a spatial loop is fused with a reduce loop")
     roots = {axis: trip_count(axis) for axis in root_axes(stage.op)}
     return pass_extents_down(stage.plan.relations, roots)
+
+
+def _time_among(stage: Stage, leaves: Sequence[IterVar]) -> int | None:
+    """A cache that mixed time with another axis would compute rows whose turn has not come."""
+    if stage.plan.time is None or not stage.op.axis:
+        return None
+    axis = stage.op.axis[stage.plan.time]
+    if stage.plan.position(axis) is None:
+        reason = f"it is a step of a scan, so its time axis {axis.name} must not be split or fused"
+        stage.refuse("cache_write", f"{reason} first")
+    return [leaf.symbol for leaf in leaves].index(axis.symbol)
 
 
 def cache_read(
@@ -63,7 +74,9 @@ def cache_read(
     tensor = source.origin_op.output(tensor.value_index)
     axes = [IterVar(f"ax{n}", "spatial", extent) for n, extent in enumerate(tensor.extents)]
     cache = ComputeOp(f"{tensor.name}.{scope}", axes, [Load(tensor, _symbols(axes))])
-    changed: dict[Operation, Plan] = {cache: Plan(cache, None, cache.axis, scope=scope)}
+    changed: dict[Operation, Plan] = {
+        cache: Plan(cache, None, cache.axis, scope=scope, time=source.plan.time)
+    }
     for reader in readers:
         op = reader.computation("cache_read")
         if tensor not in op.input_tensors:
@@ -81,6 +94,7 @@ def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Plans]:
     stage.check_scope("cache_write", scope)
     extents = _extents(stage, "cache_write")
     leaves = [leaf for leaf in plan.leaves if leaf.kind == "spatial"]
+    time = _time_among(stage, leaves)
     axes = [IterVar(f"{leaf.name}.c", "spatial", extents[leaf]) for leaf in leaves]
     known = dict(zip(leaves, _symbols(axes), strict=True))
     values, guards = pass_values_up(plan.relations, extents, known)
@@ -103,7 +117,12 @@ def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Plans]:
     copy.origin = op.origin
     return cache, {
         cache: Plan(
-            cache, plan.definition, root_axes(cache), scope=scope, reordered=plan.reordered
+            cache,
+            plan.definition,
+            root_axes(cache),
+            scope=scope,
+            reordered=plan.reordered,
+            time=time,
         ),
         stage.origin_op: replace(_restarted(plan, copy), definition=None, reordered=None),
     }
@@ -160,8 +179,9 @@ def rfactor(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, P
         op.attrs,
     )
     partial.origin = total.origin = op.origin
+    time = None if plan.time is None else plan.time + (position <= plan.time)
     return partial, {
-        partial: Plan(partial, plan.definition, root_axes(partial), scope=plan.scope),
+        partial: Plan(partial, plan.definition, root_axes(partial), scope=plan.scope, time=time),
         stage.origin_op: replace(_restarted(plan, total), reordered=caller()),
     }
 

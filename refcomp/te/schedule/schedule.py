@@ -9,6 +9,7 @@ from refcomp.errors import ScheduleError
 from refcomp.ir.origin import caller
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
+from refcomp.te.recurrence import ScanOp
 from refcomp.te.schedule import rewrites
 from refcomp.te.schedule.plans import Plan, Plans, Step, root_axes
 from refcomp.te.schedule.stage import Stage
@@ -24,7 +25,10 @@ class Schedule:
         self.readers: dict[Operation, dict[Operation, None]] = {}
         self.steps: list[Step] = []
         self._stages: dict[Operation, Stage] = {}
-        plans = {op: Plan(op, op, root_axes(op)) for op in dependency_order(outputs)}
+        order = dependency_order(outputs)
+        scans = [op for op in order if isinstance(op, ScanOp)]
+        steps = {op for s in scans for op in (*s.cell, *(t.op for t in s.state_placeholder))}
+        plans = {op: Plan(op, op, root_axes(op), time=0 if op in steps else None) for op in order}
         self.record("create_schedule", plans)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
