@@ -103,9 +103,23 @@ class _Access:
         if self.stride == 1 and mask is None:
             self.builder.store(value, self.address(), align=self.buffer.itemsize)
         elif self.stride == 1:
+            may_be_truncated = isinstance(self.buffer.element, ll.IntType)
+            mask = _hidden(self.builder, mask) if may_be_truncated else mask
             self.masked("store", self.address(), mask, value)
         else:
             self.masked("scatter", self.addresses(), mask, value)
+
+
+def _hidden(builder: Builder, mask: Value) -> Value:
+    """`mask`, through an empty piece of assembly, so that LLVM cannot see that it is a constant.
+
+    For AVX-512, LLVM 22 turns a masked store of one truncated lane into a scalar store of the
+    wider type, which overwrites what follows.
+    """
+    bits = ll.IntType(mask.type.count)
+    word = builder.zext(builder.bitcast(mask, bits), I64)
+    word = builder.asm(ll.FunctionType(I64, [I64]), "", "=r,0", [word], side_effect=False)
+    return builder.bitcast(builder.trunc(word, bits), mask.type)
 
 
 def _guarded(builder: Builder, mask: Value, access: Callable[[Value], Value]) -> Value:
