@@ -2,6 +2,7 @@
 
 import os
 
+import ml_dtypes  # noqa: F401  (it teaches NumPy the names of the narrow types)
 import pytest
 from hypothesis import HealthCheck, settings
 
