@@ -146,13 +146,19 @@ def _footprints(
         yield Footprint(read, tuple(indices), tuple(loops), tuple(intervals))
 
 
-def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts) -> Span:
-    """The hull of `intervals` in a dimension of `size`, with an extent that no loop changes."""
-    last = (polynomial(size) - 1).node()
+def hull(intervals: Sequence[tuple[Node, Node]], facts: Facts) -> tuple[Node, Node]:
+    """The least interval that holds all of `intervals`."""
     low, high = (
         simplify(reduce(partial(Call, op), dict.fromkeys(ends)), facts)
         for op, ends in zip(("min", "max"), zip(*intervals, strict=True), strict=True)
     )
+    return low, high
+
+
+def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts) -> Span:
+    """The hull of `intervals` in a dimension of `size`, with an extent that no loop changes."""
+    last = (polynomial(size) - 1).node()
+    low, high = hull(intervals, facts)
     low = ZERO if facts.le(low, 0) else low
     high = last if facts.le(last, high) else high
     width = polynomial(high) - low + 1

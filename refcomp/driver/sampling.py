@@ -93,9 +93,16 @@ class Sampler:
         scope = self._scope(sizes)
         return {tensor: scope.shape(tensor) for tensor in self._tensors}
 
-    def draws(self, inputs: Sequence[Any], sizes: Feeds, style: Style) -> Iterator[Feeds]:
+    def draws(
+        self,
+        inputs: Sequence[Any],
+        sizes: Feeds,
+        style: Style,
+        shapes: Mapping[Tensor, Shape] | None = None,
+    ) -> Iterator[Feeds]:
         """Values for `inputs`. In each draw after the first, those behind subscripts are tamer."""
-        shapes, limits = self.shapes(sizes), _subscript_limits(self._ops, self._scope(sizes))
+        shapes = shapes or self.shapes(sizes)
+        limits = _subscript_limits(self._ops, self._scope(sizes))
         feeds = {x: self._draw(x.dtype, shapes.get(x, ()), style) for x in inputs}
         indexing = [x for x in inputs if x in limits]
         if not indexing:

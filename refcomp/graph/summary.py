@@ -1,6 +1,5 @@
 """A model in a few lines: its inputs, outputs, operators, parameters and arithmetic."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -15,11 +14,8 @@ from refcomp.graph.feeds import blank_inputs, with_shapes
 from refcomp.graph.ir import Graph, Network, Port
 from refcomp.graph.support import check_support, reachable_graphs
 from refcomp.graph.values import tensors_in
-from refcomp.ir.dtypes import INDEX
-from refcomp.ir.nodes import Call, Const, Load
-from refcomp.ir.operations import PREDICATES
-from refcomp.ir.traversal import walk
 from refcomp.te import ComputeOp, Tensor
+from refcomp.te.flops import count_flops
 from refcomp.te.tensor import dependency_order
 
 
@@ -97,14 +93,5 @@ def _flops_by_operator(graph: Graph, outputs: Iterable[Tensor]) -> Counter[str]:
     flops: Counter[str] = Counter()
     for op in dependency_order(tensor.op for tensor in outputs):
         if isinstance(op, ComputeOp):
-            flops[operators.get(tracing.outermost(op.attrs["node"]), "")] += _flops(op)
+            flops[operators.get(tracing.outermost(op.attrs["node"]), "")] += count_flops(op)
     return flops
-
-
-def _flops(op: ComputeOp) -> int:
-    """Operations on elements, integers too. Subscripts, comparisons and casts are not counted."""
-    nodes = walk(*op.values, enter=lambda n: n.reads and not isinstance(n, Load))
-    each = sum(isinstance(n, Call) and n.op not in PREDICATES and n.dtype != INDEX for n in nodes)
-    extents = [axis.extent for axis in (*op.axis, *op.reduce_axis)]
-    points = math.prod(extent.value for extent in extents if isinstance(extent, Const))
-    return points * (each + bool(op.reduction))
