@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from refcomp.cli.arguments import InputShapes, Target, load_model
+from refcomp.errors import ArgumentError
 
 
 def compile(
@@ -41,6 +42,8 @@ def compile(
     """Compile a model to a package, a shared library or a C project."""
     from refcomp.driver import compiling
 
+    if output and output.resolve() == model.resolve():
+        raise ArgumentError(f"writing {output} would replace the model")
     chosen = compiling.FORMATS.get(output_format or "tar")
     compiling.compile(
         load_model(model, input_shapes),

@@ -18,6 +18,7 @@ MODES = {
     "vector": {"lanes": 8},
     "scalar unjitted": {"unjitted": True},
     "vector unjitted": {"lanes": 8, "unjitted": True},
+    "c": pytest.param({"lanes": 8, "target": "c"}, marks=pytest.mark.peers),
 }
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),

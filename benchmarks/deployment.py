@@ -1,0 +1,86 @@
+"""ResNet-18 from a package and from a shared library: its speed, and a new process's first result."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import models, peers
+from benchmarks.timing import THREADS, medians, print_table, require_close
+
+NAME = "resnet18"
+_STARTS = 7
+# Whole programs, so that each pays for its own imports and no others.
+_READ = "import sys, numpy; feeds = dict(numpy.load(sys.argv[2]))\n"
+_PROGRAMS = {
+    "refcomp": "import refcomp; refcomp.run(sys.argv[1], feeds)",
+    "onnxruntime": (
+        "import onnxruntime as ort; options = ort.SessionOptions()\n"
+        f"options.intra_op_num_threads = {THREADS}\n"
+        "ort.InferenceSession(sys.argv[1], options).run(None, feeds)"
+    ),
+}
+
+
+def speeds(source, package, library, feeds):
+    import refcomp as rc
+
+    executor, function = rc.Package(package).executor(), rc.load_module(library)
+    expected = peers.onnxruntime(source, feeds)()
+    output = np.empty_like(expected)
+    contenders = {
+        "in process": peers.refcomp(source, feeds),
+        "package": lambda: executor.run(**feeds) or executor.get_output(0),
+        "shared library": lambda: function(*feeds.values(), output) or output,
+    }
+    for call in contenders.values():
+        require_close(call(), expected)
+    times = medians(contenders, seconds=2, turns=5)
+    rows = [[k, f"{1e3 * t:.2f}", f"{t / times['in process']:.3f}"] for k, t in times.items()]
+    print_table([NAME, "ms", "as a share of in process"], rows)
+
+
+def first_result(program, path, inputs):
+    script = f"{_READ}{_PROGRAMS[program]}\nprint(flush=True)"
+    start = time.perf_counter()
+    command = [sys.executable, "-c", script, path, inputs]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        if not child.stdout.readline():
+            raise RuntimeError(f"{program} gave no result")
+        return time.perf_counter() - start
+
+
+def starts(source, package, library, inputs):
+    contenders = {
+        "ONNX Runtime, from the .onnx file": ("onnxruntime", source),
+        "package": ("refcomp", package),
+        "shared library": ("refcomp", library),
+    }
+    turns = [[first_result(*c, inputs) for c in contenders.values()] for _ in range(_STARTS)]
+    times = [statistics.median(column) for column in zip(*turns, strict=True)]
+    rows = [
+        [k, f"{1e3 * t:.0f}", f"{t / times[0]:.2f}"] for k, t in zip(contenders, times, strict=True)
+    ]
+    print_table(["first result of a new process", "ms", "as a share of ONNX Runtime's"], rows)
+
+
+def main():
+    import refcomp as rc
+
+    source, feeds = str(models.path(NAME)), models.inputs(NAME)
+    model = rc.load(source, {name: array.shape for name, array in feeds.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        package, library, inputs = (Path(folder, n) for n in ("net.tar", "net.so", "inputs.npz"))
+        np.savez(inputs, **feeds)
+        for path in (package, library):
+            rc.compile(model, package_path=path)
+        speeds(source, package, library, feeds)
+        starts(source, package, library, inputs)
+
+
+if __name__ == "__main__":
+    main()
