@@ -57,8 +57,8 @@ def random_index(dice: Dice, axes: Sequence[Index], size: Size, depth: int = 2) 
             Index(f"te.truncdiv({a}, {k + 1})", min(low, 0), max(high, 0)),
             Index(
                 f"({a} * {divisor} + {b})",
-                low * divisor.value + b.least,
-                high * divisor.value + b.greatest,
+                min(low * divisor.value, low * by) + b.least,
+                max(high * divisor.value, high * by) + b.greatest,
             ),
             Index(f"({a} * {b})", min(corners), max(corners)),
             Index(

@@ -65,7 +65,9 @@ def interpret(
     for buffer, array in (*arrays, *function.constants):
         machine.bindings[buffer] = _bound(machine, buffer, array, buffer in function.outputs)
     for source, output in function.in_place:
-        if np.may_share_memory(values[source], values[output]) and source.dtype == output.dtype:
+        if source is output:
+            machine.bindings[output].cells[:] = decode(values[output], output.dtype)
+        elif np.may_share_memory(values[source], values[output]) and source.dtype == output.dtype:
             read, written = machine.bindings[source], machine.bindings[output]
             if read.array.ctypes.data == written.array.ctypes.data:
                 written.cells[:] = read.cells

@@ -139,6 +139,7 @@ class Function:
 
     A size variable that is not among `params` takes its value from the first dimension that is
     exactly that variable. `in_place` holds the (input, output) pairs that may be one array.
+    An output that is paired with itself may be read before it is written.
     `constants` are buffers that the body reads and the caller does not pass, with their values.
     """
 

@@ -193,7 +193,8 @@ def function(
 ) -> ir.Function:
     """A function for `rc.build`, whose statements are those that `body()` emits.
 
-    Its outputs are the buffers that it stores to, or hands to a Python function.
+    Its outputs are the buffers that it stores to, or hands to a Python function. It may read
+    what the caller left in them.
     """
     if not all(isinstance(param, Buffer | Variable) for param in params):
         raise ExprError("the parameters of a function come from loops.buffer and te.var")
@@ -202,9 +203,11 @@ def function(
     check_scopes(statements, {param for param in params if isinstance(param, Buffer)})
     calls = [s for s in ir.walk_statements(statements) if isinstance(s, ir.CallPacked)]
     written = stored_buffers(statements).union(*(call.args for call in calls))
+    outputs = tuple(p for p in params if isinstance(p, Buffer) and p in written)
     return ir.Function(
         str(name),
         tuple(p.symbol if isinstance(p, Variable) else p for p in params),
-        tuple(p for p in params if isinstance(p, Buffer) and p in written),
+        outputs,
         tuple(statements),
+        tuple((output, output) for output in outputs),
     )

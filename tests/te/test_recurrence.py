@@ -1,0 +1,74 @@
+"""`te.scan`, and the schedules of its steps."""
+
+import numpy as np
+import pytest
+
+import refcomp as rc
+from refcomp import te
+from tests.running import allocations, counting, run
+
+
+def running_total(rows, columns, read=lambda state, t, i: state[t - 1, i]):
+    X, state = te.placeholder((rows, columns), name="X"), te.placeholder((rows, columns), name="S")
+    first = te.compute((1, columns), lambda _, i: X[0, i], "first")
+    step = te.compute((rows, columns), lambda t, i: read(state, t, i) + X[t, i], "step")
+    total = te.scan(first, step, state, inputs=[X])
+    return te.create_schedule(total.op), X, state, step, total
+
+
+@pytest.mark.parametrize("target", ["numpy", "interp", "numba"])
+def test_a_scan_of_symbolic_length_has_a_step_that_can_be_scheduled(target):
+    s, X, _, step, total = running_total(te.var("m"), te.var("n"))
+    outer, inner = s[step].split(step.op.axis[1], 4)
+    s[step].parallel(outer)
+    s[step].vectorize(inner)
+    x, result = counting(5, 7), np.empty((5, 7), "float32")
+    rc.build(s, [X, total], target=target)(x, result)
+    np.testing.assert_array_equal(result, x.cumsum(0))
+
+
+def test_a_step_may_read_several_earlier_rows():
+    state = te.placeholder((8,), "int32")
+    step = te.compute((8,), lambda t: state[t - 1] + state[t - 2])
+    fibonacci = te.scan(te.compute((2,), lambda t: t), step, state)
+    assert run(te.create_schedule(fibonacci), [fibonacci]).tolist() == [0, 1, 1, 2, 3, 5, 8, 13]
+
+
+def test_two_states_advance_together():
+    a, b = te.placeholder((4,), "int32"), te.placeholder((4,), "int32")
+    steps = [te.compute((4,), lambda t: b[t - 1]), te.compute((4,), lambda t: a[t - 1] * 2)]
+    results = te.scan([te.compute((1,), lambda t, n=n: n) for n in (1, 3)], steps, [a, b])
+    found = run(te.create_schedule(results[0]), results)
+    assert [x.tolist() for x in found] == [[1, 3, 2, 6], [3, 2, 6, 4]]
+
+
+def test_a_cache_of_the_state_holds_only_the_rows_that_are_read():
+    s, X, state, step, total = running_total(6, 3)
+    s.cache_read(state, "local", [step])
+    assert allocations(rc.lower(s, [X, total]))["S.local"] == "1, 3"
+    np.testing.assert_array_equal(run(s, [X, total], counting(6, 3)), counting(6, 3).cumsum(0))
+
+
+def test_a_cache_cannot_mix_time_with_another_axis():
+    s, _, _, step, _ = running_total(6, 3)
+    s[step].split(s[step].fuse(*step.op.axis), 4)
+    with pytest.raises(rc.ScheduleError, match="time axis t must not be split or fused"):
+        s.cache_write(step, "local")
+
+
+@pytest.mark.parametrize("row", [lambda t: t, lambda t: t - 2, lambda t: 5 - t])
+def test_a_step_cannot_read_a_row_that_is_not_finished(row):
+    s, X, _, _, total = running_total(6, 3, lambda state, t, i: state[row(t), i])
+    with pytest.raises(rc.ExprError, match="must be a row from 0 to t - 1"):
+        rc.lower(s, [X, total])
+
+
+def test_the_parts_of_a_scan_must_fit():
+    state = te.placeholder((4, 2))
+    step = te.compute((4, 2), lambda t, i: state[t - 1, i])
+    with pytest.raises(rc.ExprError, match="shape and dtype"):
+        te.scan(te.placeholder((1, 3)), step, state)
+    with pytest.raises(rc.ExprError, match="more rows"):
+        te.scan(te.placeholder((5, 2)), step, state)
+    with pytest.raises(rc.ExprError, match="cannot read its state"):
+        te.scan(te.compute((1, 2), lambda t, i: state[t, i]), step, state)
