@@ -7,6 +7,7 @@ from typing import Any
 from refcomp.errors import UnsupportedError
 from refcomp.ir.statements import Function
 from refcomp.lowering.codegen.compiling import compile_functions, source_of
+from refcomp.lowering.codegen.cuda.module import build_cuda
 from refcomp.lowering.codegen.exports.functions import c_exportable, native_exportable
 from refcomp.lowering.target import Target
 from refcomp.runtime.arguments import Bound
@@ -76,6 +77,7 @@ def _build_oracle(function: Function, target: Target, strict: bool, args: Any) -
 _BUILDERS: dict[str, Callable[[Function, Target, bool, Any], Module]] = {
     "numba": _build_native,
     "c": _build_c,
+    "cuda": build_cuda,
     "interp": _build_interpreted,
     "numpy": _build_oracle,
 }

@@ -130,11 +130,17 @@ class Target:
     def _cache_bytes(self, level: int, usual: int) -> int:
         return host.cache_bytes().get(level, usual) if self.cpu == host.cpu() else usual
 
+    @property
+    def runs_here(self) -> bool:
+        """Whether this machine is known to have all that code for this target may use."""
+        native = _parse("numba")
+        known = self.cpu in _CPUS or self.cpu == native.cpu
+        return known and self.architecture == native.architecture and self.enabled <= native.enabled
+
     def for_host(self) -> Target:
         """This target if this machine can run its code; otherwise, with a warning, the host."""
         native = replace(_parse("numba"), kind=self.kind)
-        known = self.cpu in _CPUS or self.cpu == native.cpu
-        if known and self.architecture == native.architecture and self.enabled <= native.enabled:
+        if self.runs_here:
             return replace(self, triple=native.triple)
         warnings.warn(
             f"this machine ({native.cpu}) may not run code for {self}; building for it instead",
@@ -174,6 +180,8 @@ def _parse(text: str) -> Target:
     if {"-sse", "-sse2", "-64bit"}.intersection(features):  # LLVM would end the process
         raise ArgumentError(f"the target {text!r} removes a feature that all x86-64 code needs")
     cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
+    if kind == "cuda":
+        cpu = options.get("arch", cpu)
     if cpu == "native":
         return Target(kind, host.cpu(), host.features() + features, triple)
     return Target(kind, cpu, features, triple)

@@ -16,7 +16,7 @@ from refcomp.errors import ScheduleError
 from refcomp.ir import statements as ir
 from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.dtypes import NARROW_FLOATS
-from refcomp.ir.nodes import ONE, TRUE, ZERO, Call, Const, Load, Node, Var
+from refcomp.ir.nodes import ONE, TRUE, ZERO, Call, Load, Node, Var
 from refcomp.ir.traversal import replace_loads, substitute
 from refcomp.lowering.context import renamed
 from refcomp.lowering.intrinsics import verified
@@ -175,17 +175,19 @@ class _Match:
                 return (replace(statement, buffer=place.source, indices=place.indices),)
             return (statement,)
 
-        self._check_windows(windows)
+        self._check_windows(windows, lowered)
         return renamed(ir.rewrite_statements(body, rule))
 
-    def _check_windows(self, windows: Mapping[ir.Buffer, _Window]) -> None:
+    def _check_windows(self, windows: Mapping[ir.Buffer, _Window], lowered: Lowered) -> None:
         """The intrinsic may touch all of a buffer, so all of a window must exist."""
         facts = self.facts
         for guard in itertools.chain(*self.guards()):
             facts = facts.assuming(guard)
         for buffer, window in windows.items():
-            last = window.element([Call("sub", extent, Const(1)) for extent in buffer.extents])
-            ends = zip(window.corner, last.indices, window.tensor.extents, strict=True)
+            corners = [ZERO] * len(buffer.extents), [Call("sub", e, ONE) for e in buffer.extents]
+            first, last = (lowered(window.element(corner)) for corner in corners)
+            assert isinstance(first, Load) and isinstance(last, Load)
+            ends = zip(first.indices, last.indices, first.source.extents, strict=True)
             if not all(facts.le(ZERO, a) and facts.le(polynomial(b) + 1, n) for a, b, n in ends):
                 self.refuse(f"its {buffer.name} may reach outside {window.tensor.name}")
 

@@ -10,6 +10,7 @@ from refcomp.kernels.scheduling.choices import Choices
 from refcomp.kernels.scheduling.contractions import schedule_contraction
 from refcomp.kernels.scheduling.elementwise import schedule_elementwise
 from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, Machine, Scheduling, ceildiv
+from refcomp.kernels.scheduling.gpu import schedule_for_gpu
 from refcomp.kernels.scheduling.groups import Group, Unit, best_tiles, form_groups
 from refcomp.kernels.scheduling.inlining import choose_inlined
 from refcomp.kernels.scheduling.keys import definition_key
@@ -38,6 +39,8 @@ def auto_schedule(
     returned, or a list of such paths. `choices` is for the tuner.
     """
     schedule = create_schedule(outputs)
+    if Target.parse(target).kind == "cuda":
+        return schedule_for_gpu(schedule, strict)
     if tuning_records is not None:
         key, records = definition_key(schedule.outputs), Records(tuning_records)
         choices = Choices(tuned_picks(key, outputs, Target.parse(target), strict, records))

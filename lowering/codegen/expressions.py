@@ -80,6 +80,10 @@ class Speller:
         """A mask or a condition. One that is the same in every lane is a plain branch."""
         return self.text_of(_uniform(mask))
 
+    def outside(self, at: Node, extent: Node, mask: Node) -> Text:
+        """Whether `at` leaves `[0, extent)` where `mask` holds."""
+        return self.call("outside", at, extent, *([] if mask is TRUE else [self.mask(mask)]))
+
     def spell(self, node: Node) -> Text:
         match node:
             case Const():

@@ -8,10 +8,12 @@ function of a range.
 import keyword
 import math
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 from refcomp.errors import UnsupportedError
@@ -46,14 +48,17 @@ class Source:
 
     def entry(self) -> Any:
         """The entry function, unjitted. Its `__globals__` hold the others."""
-        namespace: dict[str, Any] = {"__name__": "kernel"}
-        exec(compile(self.text, "<kernel>", "exec"), namespace)
+        # There is no such file: a debugger or a traceback asks the loader for the text.
+        name = f"kernel_{zlib.crc32(self.text.encode()):08x}"
+        loader = SimpleNamespace(get_source=lambda _: self.text)
+        namespace: dict[str, Any] = {"__name__": name, "__loader__": loader}
+        exec(compile(self.text, f"{name}.py", "exec"), namespace)
         return namespace[next(reversed(namespace))]
 
 
 def generate(function: ir.Function, original: ir.Function | None = None) -> Source:
     """The source of a prepared function. `original` tells Python callees the true dtypes."""
-    writer = _Writer(function.name, original or function)
+    writer = Writer(function.name, original or function)
     parameters = slot_order(function)
     body = outline(limit_unrolling(function.body))
     with writer.function(writer.entry_name, ['runtime: "runtime"'], parameters):
@@ -76,7 +81,7 @@ def packed_key(call: ir.CallPacked) -> tuple[str, ...]:
 
 
 @dataclass
-class _Frame:
+class Frame:
     """The function being written."""
 
     stack_bytes: int
@@ -85,14 +90,18 @@ class _Frame:
     taken: Counter[str] = field(default_factory=Counter)
 
 
-class _Writer:
+class Writer:
+    """Writes statements as lines of Python, and collects the functions that they make."""
+
+    reserved = _RESERVED
+
     def __init__(self, name: str, original: ir.Function) -> None:
         self.functions: list[str] = []
         self.messages: dict[str, int] = {}
         self.names: dict[Any, str] = {}
         self.texts: dict[Node, Text] = {}
         self.speller = Speller(self.text_of, self.names)
-        self.frame = _Frame(0)
+        self.frame = Frame(0)
         self.entry_name = ""
         self.entry_name = self.fresh(name)
         self.parts = 0
@@ -107,7 +116,7 @@ class _Writer:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted)[:40].strip("_")
         stem = stem if stem[:1].isalpha() else f"v{stem}"
         name, taken = stem, self.frame.taken
-        while name in _RESERVED or name in taken or name == self.entry_name:
+        while name in self.reserved or name in taken or name == self.entry_name:
             taken[stem] += 1
             name = f"{stem}_{taken[stem]}"
         taken[name] = 1
@@ -139,7 +148,7 @@ class _Writer:
     def function(
         self, name: str, leading: list[str], parameters: Sequence[Var | ir.Buffer]
     ) -> Iterator[None]:
-        outer, self.frame = self.frame, _Frame(self.frame.stack_bytes)
+        outer, self.frame = self.frame, Frame(self.frame.stack_bytes)
         with self.scope(None):
             declared = [f'{self.bind(p)}: "{annotation(p)}"' for p in parameters]
             yield
@@ -157,10 +166,9 @@ class _Writer:
         readers = Counter([*roots, *(arg for node in nodes for arg in node.args)])
         for node in nodes:
             if isinstance(node, Checked):
-                mask = [] if node.mask is TRUE else [self.speller.mask(node.mask)]
                 at = node.index
                 at = Broadcast(at, node.lanes) if at.lanes < node.lanes else at
-                self.fail_if(self.speller.call("outside", at, node.extent, *mask), node.message)
+                self.fail_if(self.speller.outside(at, node.extent, node.mask), node.message)
                 self.texts[node] = self.text_of(at)
             elif isinstance(node, Ramp | Broadcast):
                 # These may be spelt in other ways, so it is their operands that are shared.

@@ -17,7 +17,6 @@ from itertools import groupby
 from refcomp.ir.nodes import ZERO, Load, Node
 from refcomp.ir.statements import (
     Allocate,
-    Barrier,
     Body,
     Buffer,
     For,
@@ -56,10 +55,7 @@ def _pieces(body: Body, loop: For, change: Callable[[Body], Body]) -> Body:
             continue
         for statement in run:
             is_same = not any(loop.var in n.vars or n.reads for n in expressions(statement))
-            has_stages = any(
-                isinstance(s, Allocate | Barrier) for s in walk_statements([statement])
-            )
-            if isinstance(statement, For | If) and has_stages and is_same:
+            if isinstance(statement, For | If) and is_same:
                 result.append(with_bodies(statement, lambda inner: _pieces(inner, loop, change)))
             else:
                 result += change((statement,))

@@ -58,10 +58,12 @@ class Signature:
         layout: list[Any] = []
         for position in self._buffers:
             array = values[position]
-            if type(array) is not np.ndarray:
-                array = values[position] = as_array(array, self._describe(position))
+            if type(array) is np.ndarray:
+                addresses[position] = _word_at(id(array) + _DATA_OFFSET).value
+            else:
+                array = values[position] = self.adopt(array, position)
+                addresses[position] = array.ctypes.data
             layout += array.dtype, array.shape, array.flags.num
-            addresses[position] = _word_at(id(array) + _DATA_OFFSET).value
         if self._scalars:
             for position, var in self._scalars:
                 values[position] = self._scalar(position, var, values[position])
@@ -74,6 +76,10 @@ class Signature:
                 if start - lengths[other] < addresses[other] < end and other != output:
                     self._separate(other, output, values, addresses)
         return Bound(values, addresses, sizes)
+
+    def adopt(self, value: Any, position: int) -> Any:
+        """An array over the memory of an argument that is not a NumPy array."""
+        return as_array(value, self._describe(position))
 
     def _describe(self, position: int) -> str:
         return f"argument {position + 1} of {self.name} ({self.params[position].name})"

@@ -1,0 +1,76 @@
+"""Inlines what it can, and picks a rule for each stage that is left."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from refcomp.ir.nodes import ONE, ZERO
+from refcomp.ir.traversal import loads
+from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.gpu import threads
+from refcomp.kernels.scheduling.gpu.contractions import schedule_contraction
+from refcomp.kernels.scheduling.gpu.tiles import best_tiling
+from refcomp.kernels.scheduling.inlining import choose_inlined, is_view
+from refcomp.lowering.inlining import inline_stages
+from refcomp.te import ComputeOp, Operation, ScanOp, Schedule
+
+
+def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
+    """Bind the loops of `schedule`, which is as `create_schedule` left it."""
+    order = list(schedule.plans)
+    steps = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
+    tilings = {
+        op: tiling
+        for op in order
+        if isinstance(op, ComputeOp) and op not in steps and (tiling := best_tiling(op, strict))
+    }
+    inlined = choose_inlined(order, schedule.outputs)
+    for op in order:
+        # Padding costs little where a block copies its operands, once for many products.
+        only_copied = is_view(op) and all(reader in tilings for reader in schedule.readers[op])
+        if op in inlined or (only_copied and op not in schedule.outputs):
+            schedule[op].compute_inline()
+    plans = inline_stages(schedule.plans)
+    bodies = {key: plan.op for key, plan in plans.items() if isinstance(plan.op, ComputeOp)}
+    readers = defaultdict(list)
+    for key, plan in plans.items():
+        for source in dict.fromkeys(tensor.op for tensor in plan.op.input_tensors):
+            readers[source].append(key)
+
+    done: set[Operation] = set()
+    for key in sorted(bodies, key=lambda key: not bodies[key].reduction):
+        op, stage = bodies[key], schedule[key]
+        if key in done:
+            continue
+        if not op.reduction or key in steps:
+            threads.spread_elements(stage)
+        elif key not in tilings and threads.wants_many_threads(Accesses(op), strict):
+            threads.spread_terms(schedule, stage)
+        else:
+            last = None if key in schedule.outputs else _epilogue(key, readers[key], bodies)
+            if last and last not in done and last not in steps:
+                result, work = schedule[last], stage
+                done.add(last)
+            else:
+                result, work = stage, schedule[schedule.cache_write(list(key.outputs), "local")[0]]
+            if key in tilings:
+                schedule_contraction(schedule, result, work, tilings[key])
+            else:
+                threads.spread_elements(result, work)
+    return schedule
+
+
+def _epilogue(
+    key: Operation, readers: list[Operation], bodies: Mapping[Operation, ComputeOp]
+) -> Operation | None:
+    """The stage that finishes each result of a reduction, as a bias and a ReLU do, if one does."""
+    if len(readers) != 1 or (op := bodies.get(readers[0])) is None or op.reduction:
+        return None
+    if op.output(0).extents != key.output(0).extents:
+        return None
+    same = all(
+        index is axis.symbol or (axis.extent is ONE and index is ZERO)
+        for load in loads(*op.values)
+        if load.source.op is key
+        for index, axis in zip(load.indices, op.axis, strict=True)
+    )
+    return readers[0] if same else None

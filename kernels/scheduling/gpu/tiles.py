@@ -1,0 +1,143 @@
+"""Chooses the tile of a block and of a thread, for a sum of products of two operands.
+
+An axis that moves only one operand is on that operand's side. A tile of `m` by `n` results loads
+`m + n` values for each `m * n` products, so large tiles load less, in a thread's registers and in
+a block's shared memory alike. Against that stand the results past the edge, and idle cores.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from refcomp.ir.algebra import polynomial
+from refcomp.ir.dtypes import itemsize
+from refcomp.ir.nodes import TRUE, Const, Load
+from refcomp.ir.traversal import loads
+from refcomp.kernels.scheduling.accesses import Accesses, slope
+from refcomp.kernels.scheduling.gpu.threads import BLOCK_THREADS, BUSY
+from refcomp.te import ComputeOp, IterVar
+
+_SHARED_BYTES = 24 << 10  # half of what a block may have, so that several can be resident
+_TERMS = (16, 8, 4, 2, 1)  # for each filling of shared memory, as nearly as the axes allow
+_FEWEST = 4  # results along either side; with fewer, nothing is worth sharing
+
+
+class Part(NamedTuple):
+    """How a block covers one axis: with `threads` threads that have `each` results each."""
+
+    threads: int = 1
+    each: int = 1
+
+
+class Tiling(NamedTuple):
+    """A part for each spatial axis. The reduce axis at `split` goes `step` terms at a time."""
+
+    parts: tuple[Part, ...]
+    split: int
+    step: int
+    operands: tuple[Load, ...]
+
+
+class _Side(NamedTuple):
+    parts: dict[IterVar, Part]
+    threads: int
+    each: int
+    blocks: int
+
+
+def best_tiling(op: ComputeOp, strict: bool) -> Tiling | None:
+    """None unless `op` is a matmul, a convolution or the like, and some tile of it fits."""
+    if not op.reduction or op.reduction.where is not TRUE:
+        return None
+    accesses, terms = Accesses(op), {axis.symbol for axis in op.reduce_axis}
+    operands = tuple(load for load in loads(*op.values) if load.vars & terms)
+    sources = [load.source for load in loads(*op.expressions)]
+    if len(operands) != 2 or any(sources.count(load.source) > 1 for load in operands):
+        return None
+    indices = [index for load in operands for index in load.indices]
+    is_even = all(slope(i, axis.symbol) is not None for i in indices for axis in accesses.sizes)
+    if (
+        accesses.is_ragged
+        or not accesses.reduce
+        or not is_even
+        or not all(map(_is_fixed, operands))
+    ):
+        return None
+    sides = [
+        [a for a in accesses.spatial if a.symbol in mine.vars and a.symbol not in other.vars]
+        for mine, other in (operands, operands[::-1])
+    ]
+    if any(math.prod(accesses.sizes[axis] for axis in side) < _FEWEST for side in sides):
+        return None
+    split = max(accesses.reduce, key=lambda axis: accesses.sizes[axis])
+    whole = [axis for axis in op.reduce_axis if axis is not split]
+    if (strict and split is not accesses.reduce[0]) or any(a.extent.vars for a in whole):
+        return None
+
+    tiled = [axis for side in sides for axis in side[-2:]]
+    others = math.prod(accesses.sizes[a] for a in op.axis if all(a is not b for b in tiled))
+    pairs = itertools.product(*(_options(side[-2:], accesses.sizes) for side in sides))
+    fitting = (pair for pair in pairs if pair[0].threads * pair[1].threads <= BLOCK_THREADS)
+    for first, second in sorted(fitting, key=lambda pair: _cost(*pair, others)):
+        parts = first.parts | second.parts
+        spans = {axis: part.threads * part.each for axis, part in parts.items()}
+        spans |= {axis: accesses.sizes[axis] for axis in whole}
+        window = math.prod(accesses.sizes[axis] for axis in whole)
+        for count in _TERMS:
+            step = min(
+                1 << max(2 * count // max(window, 2), 1).bit_length() - 1, accesses.sizes[split]
+            )
+            if sum(_bytes(load, spans | {split: step}) for load in operands) <= _SHARED_BYTES:
+                position = next(n for n, axis in enumerate(op.reduce_axis) if axis is split)
+                return Tiling(
+                    tuple(parts.get(a, Part()) for a in op.axis), position, step, operands
+                )
+    return None
+
+
+def _is_fixed(load: Load) -> bool:
+    """Whether each axis moves `load` by a constant, so that its tile has a constant size."""
+    atoms = [monomial for index in load.indices for monomial in polynomial(index).terms]
+    return all(len(monomial) < 2 for monomial in atoms) and not any(i.reads for i in load.indices)
+
+
+def _options(axes: Sequence[IterVar], sizes: Mapping[IterVar, int]) -> list[_Side]:
+    """For each number of threads and of results, the way to cover `axes` with the fewest blocks."""
+
+    def parts_of(axis: IterVar) -> list[Part]:
+        size = sizes[axis]
+        divisors = [n for n in range(3, 33) if isinstance(axis.extent, Const) and size % n == 0]
+        counts = sorted({1, 2, 4, 8, 16, 32, *divisors})
+        return [Part(n, each) for n in counts for each in (1, 2, 4, 8) if n * each <= size]
+
+    best: dict[tuple[int, int], _Side] = {}
+    for choice in itertools.product(*map(parts_of, axes)):
+        threads, each = (math.prod(column) for column in zip(*choice, strict=True))
+        parts = dict(zip(axes, choice, strict=True))
+        blocks = math.prod(-(-sizes[a] // (p.threads * p.each)) for a, p in parts.items())
+        # Among equals the first wins, which is the widest along the last axis.
+        if (
+            threads <= 64
+            and each <= 8
+            and blocks < getattr(best.get((threads, each)), "blocks", math.inf)
+        ):
+            best[threads, each] = _Side(parts, threads, each, blocks)
+    return list(best.values())
+
+
+def _cost(first: _Side, second: _Side, others: int) -> float:
+    """Roughly the time for one term, in multiply-adds of a core."""
+    threads = -(-first.threads * second.threads // 32) * 32  # a warp runs whole
+    from_shared = first.each + second.each
+    from_global = (first.threads * first.each + second.threads * second.each) / threads
+    per_thread = first.each * second.each + 2 * from_shared + 16 * from_global
+    return per_thread * max(first.blocks * second.blocks * others * threads, BUSY // 4)
+
+
+def _bytes(load: Load, spans: Mapping[IterVar, int]) -> int:
+    """The size of the box that `load` reads, as each axis takes so many values."""
+    return itemsize(load.dtype) * math.prod(
+        1 + sum(abs(slope(index, axis.symbol) or 0) * (span - 1) for axis, span in spans.items())
+        for index in load.indices
+    )

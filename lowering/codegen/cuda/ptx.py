@@ -1,0 +1,42 @@
+"""Compiles the kernels of a source to one PTX module, which needs no GPU."""
+
+import re
+
+from refcomp.errors import UnsupportedError
+from refcomp.ir.dtypes import to_numpy
+from refcomp.lowering.codegen.cuda.source import CudaSource
+
+# A directive at the top level starts a line, and runs up to the next that does.
+_DIRECTIVE = re.compile(
+    r"^(?=\.(?:version|target|address_size|visible|func|global|common|extern))", re.M
+)
+_DECLARED = re.compile(r"\.(?:func|entry)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+
+
+def compile_ptx(source: CudaSource, architecture: str) -> str:
+    """PTX for an architecture such as "sm_90". An entry's name holds that of its kernel."""
+    from refcomp.lowering.codegen.cuda.device import SIMULATED, cuda
+
+    if SIMULATED:
+        raise UnsupportedError("the simulator compiles nothing; unset NUMBA_ENABLE_CUDASIM for PTX")
+    if not (found := re.fullmatch(r"sm_(\d+)(\d)", architecture)):
+        raise UnsupportedError(f"an architecture is written like sm_90, not {architecture!r}")
+    namespace, directives = source.namespace(), dict[object, str]()
+    for name, parameters in source.kernels.items():
+        text, _ = cuda.compile_ptx(
+            namespace[name].py_func,
+            tuple(map(_numba_type, parameters)),
+            cc=(int(found[1]), int(found[2])),
+        )
+        # Each kernel brings the header again, and its own copy of any library function.
+        for part in _DIRECTIVE.split(re.sub(r"//.*", "", text))[1:]:
+            declared = _DECLARED.search(part)
+            directives.setdefault((declared[1], "{" in part) if declared else part.strip(), part)
+    return "".join(directives.values())
+
+
+def _numba_type(annotation: str) -> object:
+    from numba import from_dtype
+
+    element = from_dtype(to_numpy(annotation.removesuffix("*")))
+    return element[::1] if annotation.endswith("*") else element
