@@ -8,16 +8,17 @@ the maximum, the sum and the quotient of a softmax share the loop over rows. The
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from refcomp.ir.nodes import Call, Const, Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.frames import Machine
+from refcomp.kernels.scheduling.frames import Machine, ceildiv
 from refcomp.kernels.scheduling.inlining import is_contraction, selectors
 from refcomp.kernels.scheduling.reductions import vector_axis
-from refcomp.kernels.scheduling.tiles import Tile, tiles
+from refcomp.kernels.scheduling.tiles import Tile, operands, tiles
 from refcomp.te import ComputeOp, IterVar, Operation
+from refcomp.te.tensor import ConstantOp
 
 _MOST_UNITS = 12
 _TINY = 4096  # elements: stages this small gain nothing from threads, so any of them may share
@@ -67,7 +68,7 @@ def best_tiles(accesses: Accesses, machine: Machine, may_lay_out: bool = False) 
 
 
 def _is_free(tile: Tile, may_lay_out: bool) -> bool:
-    return may_lay_out and tile.width >= 8 and hasattr(tile.vector.source.op, "value")
+    return may_lay_out and tile.width >= 8 and isinstance(tile.vector.source.op, ConstantOp)
 
 
 def form_groups(
@@ -97,13 +98,7 @@ def form_groups(
             group and key not in shared and key not in lone and group.units[0].root not in lone
         )
         if not (group and is_free and _join(group, unit, reads[key], homes, stages, machine)):
-            groups.append(group := Group([unit], _coordinates(unit, stages)))
-            unit.places = {
-                c: axis
-                for c in group.coordinates
-                for axis in stages[key].op.axis
-                if axis.symbol in c.vars
-            }
+            groups.append(group := _started_by(unit, stages))
         homes.update((op, (group, unit)) for op in (unit.root, unit.anchor) if op)
     return groups[::-1]
 
@@ -142,24 +137,25 @@ def same_elements(
     return own  # type: ignore[return-value]
 
 
-def _vector_axis(unit: Unit, stages: Mapping[Operation, Accesses]) -> IterVar | None:
-    """The axis of the unit's root that its vectors run along."""
-    reduction = stages[unit.anchor or unit.root]
+def _kept_whole(unit: Unit, stages: Mapping[Operation, Accesses]) -> set[IterVar]:
+    """The axes of the unit's root that a task needs whole: for vectors, or to reuse its loads."""
+    root, reduction = stages[unit.root], stages[unit.anchor or unit.root]
     if not reduction.op.reduction:
-        return next(iter(reduction.spatial[::-1]), None)
-    axis = unit.tile.column if unit.tile else vector_axis(reduction, may_reorder=True)
-    return next((a for a in stages[unit.root].spatial if unit.own.get(a, a) is axis), None)
+        return {*root.spatial[-1:], *selectors(root.op)}
+    whole = {unit.tile.column if unit.tile else vector_axis(reduction, may_reorder=True)}
+    if not unit.tile and len(operands(reduction)) > 1 and whole & set(reduction.spatial):
+        whole.update([axis for axis in reduction.spatial if axis not in whole][-1:])
+    return {axis for axis in root.spatial if unit.own.get(axis, axis) in whole}
 
 
-def _coordinates(unit: Unit, stages: Mapping[Operation, Accesses]) -> dict[Node, int]:
-    accesses, vector = stages[unit.root], _vector_axis(unit, stages)
-    found: dict[Node, int] = {}
-    whole = {vector, *selectors(accesses.op)}
+def _started_by(unit: Unit, stages: Mapping[Operation, Accesses]) -> Group:
+    accesses, whole, group = stages[unit.root], _kept_whole(unit, stages), Group([unit])
     for axis in (axis for axis in accesses.spatial if axis not in whole):
         blocks = [] if unit.anchor or accesses.op.reduction else accesses.periods(axis)[:1]
         coordinate = Call("floordiv", axis.symbol, Const(blocks[0])) if blocks else axis.symbol
-        found[coordinate] = -(-accesses.sizes[axis] // (blocks[0] if blocks else 1))
-    return found
+        group.coordinates[coordinate] = ceildiv(accesses.sizes[axis], blocks[0] if blocks else 1)
+        unit.places[coordinate] = axis
+    return group
 
 
 def _join(
@@ -180,31 +176,32 @@ def _join(
         return coordinate if home is group.units[0] else axis.symbol
 
     accesses = stages[unit.root]
-    for coordinate in group.coordinates:
-        for dimension, axis in enumerate(accesses.op.axis):
-            if all(load.indices[dimension] is subscript(coordinate, r) for r, load in reads):
-                unit.places[coordinate] = axis
-    vector = _vector_axis(unit, stages)
-    is_scalar = len(unit.places) == len(accesses.spatial) and not unit.tile
-    if not (is_scalar and (not accesses.op.reduction and not unit.anchor)):
-        unit.places = {c: axis for c, axis in unit.places.items() if axis is not vector}
-    unrolled = set(selectors(accesses.op))
-    unit.places = {c: axis for c, axis in unit.places.items() if axis not in unrolled}
-    coordinates = {c: count for c, count in group.coordinates.items() if c in unit.places}
+    places = {
+        coordinate: axis
+        for coordinate in group.coordinates
+        for dimension, axis in enumerate(accesses.op.axis)
+        if all(load.indices[dimension] is subscript(coordinate, r) for r, load in reads)
+    }
+    # One value for each task, such as the inverse of a row's sum, needs no vector.
+    if len(places) < len(accesses.spatial) or accesses.op.reduction or unit.anchor:
+        whole = _kept_whole(unit, stages)
+        places = {c: axis for c, axis in places.items() if axis not in whole}
+    coordinates = {c: count for c, count in group.coordinates.items() if c in places}
 
-    units = [*group.units, unit]
-    sizes = [
-        math.prod(stages[op].sizes.values()) for op in (*group.ops, unit.root, unit.anchor) if op
-    ]
-    is_enough = math.prod(coordinates.values()) >= 4 * machine.threads or max(sizes) <= _TINY
+    units = [*group.units, replace(unit, places=places)]
+    ops = [op for member in units for op in (member.root, member.anchor) if op]
+    is_tiny = all(math.prod(stages[op].sizes.values()) <= _TINY for op in ops)
+    is_enough = is_tiny or math.prod(coordinates.values()) >= 4 * machine.threads
     if len(units) > _MOST_UNITS or not is_enough:
         return False
-    for member in (member for member in units if member.tile):
-        # Each task would read all of the vector operand again, unless it has a part of its own.
-        axes = [member.own.get(member.places[c], member.places[c]) for c in coordinates]
-        if not any(axis.symbol in member.tile.vector.vars for axis in axes):  # type: ignore[union-attr]
-            return False
-        if len(member.tile.rows) > 1:  # type: ignore[union-attr]
-            return False  # a task would have the rows of one axis alone, too few for a tile
-    group.units, group.coordinates = units, coordinates
+    if not all(_suits_tile(member, coordinates) for member in units):
+        return False
+    unit.places, group.coordinates = places, coordinates
+    group.units.append(unit)
     return True
+
+
+def _suits_tile(unit: Unit, coordinates: Collection[Node]) -> bool:
+    """Whether each task has a part of the vector operand to itself, and enough rows for it."""
+    axes = {unit.own.get(unit.places[c], unit.places[c]).symbol for c in coordinates}
+    return not unit.tile or (len(unit.tile.rows) <= 1 and bool(axes & unit.tile.vector.vars))

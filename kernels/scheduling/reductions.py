@@ -11,6 +11,7 @@ from refcomp.ir.nodes import Const
 from refcomp.kernels.scheduling.accesses import Accesses
 from refcomp.kernels.scheduling.elementwise import even_width
 from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, ceildiv
+from refcomp.kernels.scheduling.inlining import is_contraction
 from refcomp.te import IterVar, Stage, Tensor
 
 _STRIP = 1024  # columns that are summed in one pass: a page of each row
@@ -53,11 +54,19 @@ def schedule_reduction(
     if axis is not None and axis.kind == "spatial" and not accesses.is_ragged:
         _across_results(frame, stage, accesses, own, axis)
         return
-    frame.fork([(frame.loops[a], frame.size(a)) for a in frame.axes], accesses.work)
+    nest = [(frame.loops[a], frame.size(a)) for a in frame.axes]
+    is_vectorized = axis is not None and not accesses.is_ragged
+    rows = 1
+    if is_vectorized and nest and is_contraction(accesses.op):  # they share one operand's loads
+        rows = frame.choose("rows", [min(nest[-1][1], n) for n in (4, 1, 2, 8)])
+    if rows > 1:
+        nest[-1] = frame.stage.split(nest[-1][0], rows)[0], ceildiv(nest[-1][1], rows)
+    loops = frame.fork(nest, accesses.work) or frame.stage.leaf_iter_vars
     stages = [stage]
-    if axis is not None and not accesses.is_ragged:
-        stages += _across_terms(frame, stage, accesses, axis)
-    for site in frame.stage.leaf_iter_vars[-1:]:
+    if axis is not None and is_vectorized:
+        row = own[frame.axes[-1]] if rows > 1 else None
+        stages += _across_terms(frame, stage, accesses, axis, row, rows)
+    for site in loops[-1:]:
         for member in stages:
             member.compute_at(frame.stage, site)
 
@@ -86,7 +95,8 @@ def _across_results(
     nest = [(frame.loops[a], frame.size(a)) for a in outer]
     strips, lane = root.split(frame.loops[column], width)
     inner = []
-    rows = min(frame.size(*outer[-1:]), max(1, 4 * lanes // width))  # for independent chains
+    chains = 4 if len(accesses.loads) == 1 else 8  # independent, so that none waits for the last
+    rows = min(frame.size(*outer[-1:]), max(1, chains * lanes // width))
     if (rows := frame.choose("rows", [rows, 2 * rows, 1] if outer else [1])) > 1:
         tiles, row = root.split(nest[-1][0], rows)
         nest[-1], inner = (tiles, ceildiv(nest[-1][1], rows)), [row]
@@ -106,8 +116,10 @@ def _across_results(
         stage.unroll(loop if loop.kind == "reduce" else stage.split(loop, rows)[1])
 
 
-def _across_terms(frame: Frame, stage: Stage, accesses: Accesses, axis: IterVar) -> list[Stage]:
-    """Reduce to a vector, that to four lanes, and those to one."""
+def _across_terms(
+    frame: Frame, stage: Stage, accesses: Accesses, axis: IterVar, row: IterVar | None, rows: int
+) -> list[Stage]:
+    """Reduce to a vector, that to four lanes, and those to one; `rows` values of `row` at once."""
     schedule, tensor = frame.run.schedule, stage.origin_op.output(0)
     run, rest = [axis], [r for r in accesses.op.reduce_axis if r is not axis]
     while rest and accesses.can_merge(rest[-1], run[0]):
@@ -115,13 +127,20 @@ def _across_terms(frame: Frame, stage: Stage, accesses: Accesses, axis: IterVar)
     stage.reorder(*rest, *run)
     loop, size = stage.fuse(*run), math.prod(accesses.sizes[r] for r in run)
     lanes = frame.machine.lanes(accesses)
-    widest = min(64, lanes * frame.choose("vectors", [4 if size >= 32 * lanes else 2, 1, 2, 4]))
+    widest = min(
+        64, lanes * frame.choose("vectors", [4 if size >= 32 * lanes * rows else 2, 1, 2, 4])
+    )
     width = min(widest, 1 << size.bit_length() - 1)
     partials = []
     for count in [width, *(n for n in (lanes, 4) if n < width)][: 3 if lanes > 4 else 2]:
         partial = schedule[_first(schedule.rfactor(tensor, stage.split(loop, count)[1], -1))]
         *elements, lane = partial.op.axis
-        partial.reorder(*elements, *partial.op.reduce_axis, lane)
+        together = []
+        if row is not None and not partials:
+            place = next(n for n, element in enumerate(elements) if element is row)
+            elements[place], *together = partial.split(row, rows)
+            partial.unroll(*together)
+        partial.reorder(*elements, *partial.op.reduce_axis, *together, lane)
         partial.vectorize(lane)
         if partials:
             partial.unroll(partial.op.reduce_axis[0])

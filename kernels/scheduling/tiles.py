@@ -78,13 +78,14 @@ def _along(
     results = math.prod(sizes[axis] for axis in accesses.spatial)
     is_free = may_lay_out and isinstance(vector.source.op, ConstantOp)
     widths = [lanes * n for n in (4, 3, 2, 1) if lanes * n <= 64] + [lanes // 2, lanes // 4]
+    widths += [period for period in accesses.periods(column) if period <= 4 * lanes]  # a group
     for width in dict.fromkeys(min(width, sizes[column]) for width in widths if width > 1):
         if accesses.stride(scalar, column, width) != 0:
             continue
         is_contiguous = accesses.stride(vector, column, width) == 1
         moved: float = 0 if is_contiguous or is_free else accesses.elements(vector)
         if moved and not can_pack(vector, column):
-            moved *= length / 6  # gathered again for every tile
+            moved *= 2 * ceildiv(length, 6)  # gathered again for every tile
         else:
             moved *= length / max(volume(a.extent for a in rows), 1)  # all the rows share a copy
         if column is not accesses.spatial[-1] and not is_free:

@@ -14,9 +14,10 @@ from refcomp.graph.compiler.rebuilding import (
     readers_of,
     rebuild,
     recurrent,
+    split_axis,
     view_of,
 )
-from refcomp.ir.nodes import Load
+from refcomp.ir.nodes import ZERO, Call, Const, Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.frames import Machine
@@ -33,46 +34,81 @@ def choose_layouts(outputs: Sequence[Tensor], machine: Machine) -> list[Tensor]:
     readers, steps = readers_of(order), recurrent(order)
     in_order = {tensor.op for tensor in outputs}  # these are wanted as they were defined
     in_order.update(t.op for op in order if not isinstance(op, ComputeOp) for t in op.input_tensors)
-    permuted: set[Operation] = set()
+    laid_out: set[Operation] = set()  # those whose last axis the stages after them should follow
 
     def rule(old: Operation, op: Operation) -> Operation:
         if not isinstance(op, ComputeOp) or old in steps or (old in in_order and not op.reduction):
             return op
-        axes = None
+        axes, whole, leads = None, op, True
+        places: dict[IterVar, Node] = {axis: axis.symbol for axis in op.axis}
         if is_contraction(op):
             tiles = best_tiles(Accesses(op), machine, may_lay_out=True)
             axes = _with_last(op, tiles[0].column) if tiles else None
-        elif not permuted.isdisjoint(tensor.op for tensor in op.input_tensors):
-            axes = _with_last(op, _inherited(op, permuted))
-        elif is_view(op):
-            axes = _with_last(op, _summed_over(op, old, readers[old]))
-        is_vector_moved = axes is not None
+        elif _follows(op, laid_out):
+            op, places = _unfused(op, laid_out)
+            axes = _with_last(op, _inherited(op, laid_out)) or (None if op is whole else [*op.axis])
+        else:
+            axes = _with_last(op, _summed_over(op, old, readers[old])) if is_view(op) else None
+            leads = axes is not None
         if axes is None and len(readers[old]) == 1 and old not in in_order:
             axes = _as_viewed(op, old, readers[old][0])
-        if axes is None:
-            return op
-        stored = op.rewritten(lambda node: node, axis=axes)
-        permuted.update([stored] if is_vector_moved else [])
-        return dissolving(view_of(stored, op, [axis.symbol for axis in axes]))
+        stored = op.rewritten(lambda node: node, axis=axes) if axes else op
+        laid_out.update([stored] if leads else [])
+        return dissolving(view_of(stored, whole, [places[axis] for axis in axes])) if axes else op
 
     return fuse_if_changed(outputs, rebuild(outputs, rule))
+
+
+def _follows(op: ComputeOp, laid_out: set[Operation]) -> bool:
+    """A bare copy does not: it was kept in order to move the elements."""
+    is_copy = not op.reduction and isinstance(op.values[0], Load)
+    return not is_copy and not laid_out.isdisjoint(tensor.op for tensor in op.input_tensors)
 
 
 def _with_last(op: ComputeOp, last: IterVar | None) -> list[IterVar] | None:
     """The axes with `last` at the end, or None if that would not move any element."""
     long = [axis for axis in op.axis if volume([axis.extent]) > 1]
-    if last is None or last is long[-1]:
+    if last is None or last.kind != "spatial" or last is long[-1]:
         return None
     return [*(axis for axis in op.axis if axis is not last), last]
 
 
-def _inherited(op: ComputeOp, permuted: set[Operation]) -> IterVar | None:
-    """The axis along which the largest input that was given a new layout is contiguous."""
+def _unfused(op: ComputeOp, laid_out: set[Operation]) -> tuple[ComputeOp, dict[IterVar, Node]]:
+    """`op` with an axis for each of the dimensions that a reshape merged, if they lie apart now.
+
+    The second result has the value of each spatial axis in terms of the old ones.
+    """
+    places: dict[IterVar, Node] = {axis: axis.symbol for axis in op.axis}
+    for _ in range(_MOST_PERMUTED):
+        accesses = Accesses(op)
+        moved = [load for load in accesses.loads if load.source.op in laid_out]
+        cuts = [
+            (axis, period)
+            for axis in (*accesses.spatial, *accesses.reduce)
+            for period in accesses.periods(axis)[::-1]
+            if axis.start is ZERO and isinstance(axis.extent, Const)
+            if 1 < period < axis.extent.value and axis.extent.value % period == 0
+            if any(accesses.stride(load, axis) is None for load in moved)
+        ]
+        if not cuts or _inherited(op, laid_out) is not None:
+            break
+        axis, period = cuts[0]
+        op, parts = split_axis(op, axis, period)
+        if axis.kind == "spatial":
+            place = places.pop(axis)
+            digits = [Call(name, place, Const(period)) for name in ("floordiv", "floormod")]
+            places.update(zip(parts, digits, strict=True))
+    return op, places
+
+
+def _inherited(op: ComputeOp, laid_out: set[Operation]) -> IterVar | None:
+    """The axis along which the largest input that has been laid out is contiguous."""
     accesses = Accesses(op)
-    moved = [load for load in accesses.loads if load.source.op in permuted]
+    moved = [load for load in accesses.loads if load.source.op in laid_out]
     if (load := max(moved, key=accesses.elements, default=None)) is None:
         return None
-    return next((a for a in accesses.spatial[::-1] if accesses.stride(load, a, 4) == 1), None)
+    axes = (*accesses.spatial[::-1], *accesses.reduce)
+    return next((axis for axis in axes if accesses.stride(load, axis, 4) == 1), None)
 
 
 def _summed_over(op: ComputeOp, old: Operation, readers: Sequence[Operation]) -> IterVar | None:

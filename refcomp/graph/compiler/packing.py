@@ -11,12 +11,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from refcomp import te
-from refcomp.graph.compiler.rebuilding import rebuild
+from refcomp import oracle, te
+from refcomp.graph.compiler.rebuilding import define, rebuild
 from refcomp.ir.algebra import polynomial, simplify
-from refcomp.ir.nodes import Call, Const, Load, Node, Select
-from refcomp.ir.traversal import replace_loads, walk
-from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node
+from refcomp.ir.traversal import loads, replace_loads, substitute
+from refcomp.kernels.scheduling.accesses import Accesses, offset_of
 from refcomp.kernels.scheduling.contractions import term_order
 from refcomp.kernels.scheduling.frames import Machine, ceildiv
 from refcomp.kernels.scheduling.groups import best_tiles
@@ -24,6 +24,7 @@ from refcomp.runtime.memory import aligned_empty
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
 
+_MOST_GROWTH = 4
 # Layers that share weights share the copy too, and so do a model's programs for different shapes.
 _packed: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
@@ -32,13 +33,13 @@ def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDAr
     """What a load of a constant gives as `axes` run, as a view; None if its steps are uneven."""
     if not isinstance(load.source.op, ConstantOp) or not all(accesses.sizes.values()):
         return None
-    offset, value = polynomial(accesses.offsets[load]), load.source.op.value
+    offset, value = polynomial(offset_of(load, accesses.facts)), load.source.op.value
     steps = [offset.terms.get((axis.symbol,), 0) for axis in axes]
     is_linear = offset.terms.keys() <= {(), *((axis.symbol,) for axis in axes)}
     low, high = accesses.facts.interval(offset)
     if not is_linear or low < 0 or high >= value.size or accesses.is_ragged:
         return None
-    if not all(isinstance(axis.start, Const) and axis.start.value == 0 for axis in axes):
+    if any(axis.start is not ZERO for axis in axes):
         return None
     raw = value.reshape(-1).view(f"u{value.itemsize}")[offset.constant :]
     shape, strides = [accesses.sizes[axis] for axis in axes], [s * value.itemsize for s in steps]
@@ -77,8 +78,9 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
             batch = [axis for axis in op.axis if axis is not tile.column]
             terms = term_order(accesses, tile, may_reorder=not strict)
             axes = [*batch, tile.column, *terms]
-            changes[tile.vector] = repacked(tile.vector, accesses, axes, tile.width)
-        elif accesses.spatial and not any(isinstance(n, Select) for n in walk(*op.values)):
+            load = _gathered(tile.vector, accesses)
+            changes[tile.vector] = repacked(load, accesses, axes, tile.width)
+        elif accesses.spatial:
             last = accesses.spatial[-1]
             axes = [*(axis for axis in op.axis if axis is not last), last, *op.reduce_axis]
             for load in accesses.loads:
@@ -91,6 +93,27 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
         return op.rewritten(repack) if changes else op
 
     return rebuild(outputs, rule)
+
+
+def _gathered(load: Load, accesses: Accesses) -> Load:
+    """An operand that is a constant read in uneven steps, as one that is read in even steps."""
+    op = accesses.op
+    axes = [axis for axis in (*op.axis, *op.reduce_axis) if axis.symbol in load.vars]
+    is_fixed = isinstance(load.source.op, ConstantOp) and loads(load) == [load]
+    is_always_read = isinstance(accesses.terms[0], Call) and load in accesses.terms[0].args
+    if not (is_fixed and is_always_read) or accesses.terms[1] is not TRUE:
+        return load
+    if elements_of(load, accesses, axes) is not None or any(a.start is not ZERO for a in axes):
+        return load
+    if accesses.elements(load) > _MOST_GROWTH * load.source.op.value.size:
+        return load
+    symbols = [axis.symbol for axis in axes]
+
+    def element(*at: Node) -> Node:
+        return substitute(load, dict(zip(symbols, at, strict=True)))
+
+    gathered = define(load.source.name, [axis.extent for axis in axes], element, op)
+    return Load(te.constant(oracle.evaluate(gathered), gathered.name), symbols)
 
 
 def _is_matrix(tensor: Tensor) -> bool:

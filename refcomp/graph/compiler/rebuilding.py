@@ -6,11 +6,12 @@ new form, it gives a `dissolving` view of that form: the view is expanded into i
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
-from refcomp.ir.algebra import simplify
+from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.nodes import Const, Load, Node
-from refcomp.ir.traversal import redirect
-from refcomp.kernels.scheduling.accesses import facts_of
+from refcomp.ir.traversal import redirect, substitute
+from refcomp.kernels.scheduling.accesses import facts_of, volume
 from refcomp.lowering.inlining import Inliner
 from refcomp.te import ComputeOp, ExternOp, IterVar, Operation, ScanOp, Tensor
 from refcomp.te.tensor import dependency_order
@@ -73,6 +74,21 @@ def simplified(op: ComputeOp, change: Callable[[Node], Node]) -> ComputeOp:
         return op.rewritten(change)  # an empty range would be taken for a fact
     facts = facts_of(op)
     return op.rewritten(lambda node: simplify(change(node), facts))
+
+
+def split_axis(op: ComputeOp, axis: IterVar, factor: int) -> tuple[ComputeOp, list[IterVar]]:
+    """`op` with two axes in place of one that starts at 0, and whose extent `factor` divides."""
+    extents = volume([axis.extent]) // factor, factor
+    parts = [IterVar(f"{axis.name}{n}", axis.kind, Const(size)) for n, size in enumerate(extents)]
+    value = {axis.symbol: (polynomial(parts[0].symbol) * factor + parts[1].symbol).node()}
+
+    def cut(axes: Sequence[IterVar]) -> tuple[IterVar, ...]:
+        return tuple(part for old in axes for part in (parts if old is axis else [old]))
+
+    reduction = op.reduction and replace(op.reduction, axes=cut(op.reduce_axis))
+    dtypes = [tensor.dtype for tensor in op.outputs]
+    split = ComputeOp(op.name, cut(op.axis), op.values, reduction, dtypes, op.tag, op.attrs)
+    return simplified(split, lambda node: substitute(node, value)), parts
 
 
 def reading(op: Operation, sources: Mapping[Tensor, Tensor]) -> Operation:
