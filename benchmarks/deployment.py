@@ -1,5 +1,6 @@
-"""ResNet-18 from a package and from a shared library: its speed, and a new process's first result."""
+"""ResNet-18 as a package and as a shared library: its speed, and a new process's first result."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -48,7 +49,9 @@ def first_result(program, path, inputs):
     script = f"{_READ}{_PROGRAMS[program]}\nprint(flush=True)"
     start = time.perf_counter()
     command = [sys.executable, "-c", script, path, inputs]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+    # An installed package has its bytecode, whatever this shell says.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": inputs.parent}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as child:
         if not child.stdout.readline():
             raise RuntimeError(f"{program} gave no result")
         return time.perf_counter() - start
@@ -60,8 +63,8 @@ def starts(source, package, library, inputs):
         "package": ("refcomp", package),
         "shared library": ("refcomp", library),
     }
-    turns = [[first_result(*c, inputs) for c in contenders.values()] for _ in range(_STARTS)]
-    times = [statistics.median(column) for column in zip(*turns, strict=True)]
+    turns = [[first_result(*c, inputs) for c in contenders.values()] for _ in range(1 + _STARTS)]
+    times = [statistics.median(column[1:]) for column in zip(*turns, strict=True)]
     rows = [
         [k, f"{1e3 * t:.0f}", f"{t / times[0]:.2f}"] for k, t in zip(contenders, times, strict=True)
     ]

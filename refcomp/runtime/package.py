@@ -6,18 +6,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from refcomp.errors import FormatError
-from refcomp.runtime import pool
+from refcomp.runtime import params_format, pool
 from refcomp.runtime.archives import FilePath, opening, read_archive, write_archive
 from refcomp.runtime.documents import reading
 from refcomp.runtime.executor import Array, GraphExecutor, private_copy
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.loading import Library, resident
+from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.params import save_param_dict, view_params
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.requirements import Requirements
 
 _GRAPH, _PARAMS, _RUNTIME = "mod.json", "mod.params", "runtime.o"
+_FILLER = "padding before "
+_SMALLEST_MAPPED_PARAMS, _SMALLEST_MAPPED_TENSOR = 16 << 20, 64 << 10  # in bytes
 
 
 def write_package(
@@ -30,7 +35,7 @@ def write_package(
     """`kernels` has the object code of each symbol. `params` may be only some of the plan's."""
     members = {
         _GRAPH: plan.to_json().encode(),
-        _PARAMS: save_param_dict(params),
+        _PARAMS: save_param_dict(_padded(params)),
         _RUNTIME: pool.object_code(requirements.triple, standalone=True),
         **{_kernel_member(symbol): code for symbol, code in kernels.items()},
     }
@@ -46,6 +51,7 @@ class Package:
 
     Opening verifies the checksums, on any machine. The code is loaded by the first `executor`.
     `inputs` and `outputs` give each name's `dtype` and `shape`, and `params` the stored weights.
+    Large weights are mapped from the file, so replace it by renaming, and never write into it.
     """
 
     def __init__(self, path: FilePath) -> None:
@@ -89,12 +95,41 @@ class Package:
         return f"<Package {self.path}: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
 
 
+def _mapped(params: Mapping[str, Array]) -> set[str]:
+    """The tensors that are worth using where they lie in the file. A copy is safer, but slower."""
+    if sum(array.nbytes for array in params.values()) < _SMALLEST_MAPPED_PARAMS:
+        return set()
+    return {name for name, array in params.items() if array.nbytes >= _SMALLEST_MAPPED_TENSOR}
+
+
+def _padded(params: Mapping[str, Array]) -> dict[str, Array]:
+    """`params`, with a filler before each tensor that will be mapped, to put it on a cache line.
+
+    The params format has no padding of its own, and a tar puts each member on a round offset.
+    """
+    padded, mapped = {}, _mapped(params)
+    for name, array in params.items():
+        if name in mapped:
+            padded[f"{_FILLER}{name}"] = np.zeros(0, np.uint8)
+        padded[name] = array
+    position, filler = len(params_format.file_header([name.encode() for name in padded])), None
+    for name, array in padded.items():
+        position += len(params_format.tensor_header((0, 0), array.shape, 0))
+        if filler:
+            padded[filler] = np.zeros(-position % ALIGNMENT, np.uint8)
+            position += padded[filler].size
+        position, filler = position + array.nbytes, None if name in params else name
+    return padded
+
+
 def _fitting(stored: Mapping[str, Array], plan: Plan) -> dict[str, Array]:
     expected = {entry.name: (entry.dtype, entry.shape) for entry in plan.params}
-    params = {}
-    for name, array in stored.items():
+    params = {name: array for name, array in stored.items() if not name.startswith(_FILLER)}
+    mapped = _mapped(params)
+    for name, array in params.items():
         if expected.get(name) != (array.dtype.name, array.shape):
             raise FormatError(f"the tensor {name!r} in {_PARAMS} is not as {_GRAPH} describes it")
-        params[name] = private_copy(array)
+        if name not in mapped or array.ctypes.data % ALIGNMENT:
+            params[name] = private_copy(array)
         params[name].flags.writeable = False
     return params

@@ -167,7 +167,7 @@ def _entry(name: str, row: Any) -> Entry:
     if (
         len(shape) > _MOST_DIMENSIONS
         or min(shape, default=0) < 0
-        or offset + math.prod(filter(None, shape)) > _MOST_BYTES
+        or offset + dtypes.itemsize(dtype) * math.prod(filter(None, shape)) > _MOST_BYTES
         or (offset != -1 and (offset < 0 or offset % ALIGNMENT))
     ):
         raise ValueError(f"{name!r} has an impossible shape or offset")

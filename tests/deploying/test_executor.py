@@ -52,7 +52,7 @@ def test_executors_run_in_several_threads_at_once(package):
 def test_separate_params_are_supplied_later(tmp_path):
     bare = rc.compile(models.perceptron(), package_path=tmp_path / "net.tar", params="separate")
     assert not bare.params
-    with pytest.raises(rc.ArgumentError, match="also needs the param 'p0'.*load_params"):
+    with pytest.raises(rc.ArgumentError, match=r"also needs the param 'p0'.*load_params"):
         rc.run(bare)
     with pytest.raises(rc.ArgumentError, match='params="omitted"'):
         bare.executor({"w": W})

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -86,6 +87,18 @@ def test_the_graph_is_in_the_graph_executors_json(package):
     assert [graph["attrs"]["shape"][1][head] for head in heads] == [[2, 5], [40]]
     for node in nodes[len(given) :]:
         assert node["attrs"]["num_inputs"] == str(len(node["inputs"]))
+
+
+def test_large_weights_are_used_where_they_lie_in_the_file():
+    graph = "g (int64[1] at) => (float[1] y) { p = Gather(a, at) q = Gather(b, at) y = Add(p, q) }"
+    a, b = np.arange(4_000_001, dtype="float32"), np.arange(300_003, dtype="float32")
+    path = (compiled := rc.compile(parse(graph, a=a, b=b))).path
+    tracemalloc.start()
+    result = rc.run(path, {"at": [300_002]})
+    used = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result.outputs["y"].tolist(), len(compiled.params)) == ([600_004], 2)
+    assert used < b.nbytes
 
 
 def test_times_and_the_profile_cover_every_kernel(package):

@@ -75,7 +75,7 @@ def test_fixed_shapes_and_tuning_records_are_kept(tmp_path):
 
 
 def test_a_package_is_not_taken_for_a_model(package):
-    with pytest.raises(rc.FormatError, match="open it with refcomp.run"):
+    with pytest.raises(rc.FormatError, match=r"open it with refcomp\.run"):
         rc.load(package.path)
 
 

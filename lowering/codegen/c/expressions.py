@@ -23,6 +23,7 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _ARITHMETIC = {"add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _LOGICAL = {"and": ("&&", BOTH), "min": ("&&", BOTH), "or": ("||", EITHER), "max": ("||", EITHER)}
+_BY_POSITIVE = {"floordiv": "quotient", "floormod": "remainder"}
 _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 
 
@@ -106,6 +107,8 @@ class Speller:
             return Text(f"{first.within(UNARY)} {_BITWISE[op]} {last.within(UNARY)}", BITS)
         if is_float(dtype) and op not in ("min", "max", "fma"):
             return self._call(_LIBRARY_NAMES.get(op, op) + "f" * (dtype == "float32"), *args)
+        if isinstance(args[-1], Const) and args[-1].value > 0 and not dtypes.is_unsigned(dtype):
+            op = _BY_POSITIVE.get(op, op)
         return self._call(self.helpers.operation(op, dtype), *args)
 
     def _constant(self, node: Const) -> Text:

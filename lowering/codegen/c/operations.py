@@ -38,6 +38,9 @@ _ON_SIGNED = {
     "floordiv": _TRIVIAL_DIVISOR + "($T)(($U)a * ($U)b);\n"
     "return a / b - (a % b != 0 && (a < 0) != (b < 0));",
     "floormod": _TRIVIAL_DIVISOR + "0;\nreturn a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);",
+    # For a positive divisor. A branch would keep the loop around it from being vectorised.
+    "quotient": "const $T sign = a >> ($bits - 1);\nreturn ((a ^ sign) / b) ^ sign;",
+    "remainder": "const $T rest = a % b;\nreturn rest + (b & (rest >> ($bits - 1)));",
 }
 _ON_FLOATS = {
     "min": "return a < b || isnan(a) ? a : b;",

@@ -7,7 +7,7 @@
 #if defined(__GNUC__) && !defined(__clang__)
 #define RC_PRAGMA(text) _Pragma(#text)
 #define RC_UNROLL(count) RC_PRAGMA(GCC unroll count)
-#define RC_VECTORIZE RC_PRAGMA(GCC ivdep) RC_PRAGMA(GCC unroll 1)
+#define RC_VECTORIZE RC_PRAGMA(GCC ivdep)
 #else
 #define RC_UNROLL(count)
 #define RC_VECTORIZE
