@@ -79,10 +79,15 @@ def recombine(x: Polynomial, facts: Facts) -> Polynomial:
                     choices.append(
                         (polynomial(other), divide(polynomial(y), Const(m * k), facts)[1])
                     )
+                # The remainder may have lost a term that its quotient needs: y // 6 * 6 + y' % 6.
+                case Call("floordiv", (z, Const(k))), Const(m) if k > 0 and k % m == 0:
+                    whole = divide(polynomial(z), Const(k // m), facts)[0]
+                    if z is not y and divide(whole, divisor, facts)[1].node() is atom:
+                        choices.append((polynomial(other), whole))
         for high_part, together in choices:
             present = (parts[0] * high_part * divisor).where(lambda monomial, _: monomial)
             if present.terms and present.terms.items() <= x.terms.items():
                 x += parts[0] * (together - high_part * divisor - atom)
-                pending += together.atoms
+                pending = x.atoms  # a remainder that was passed over may have its quotient now
                 break
     return x
