@@ -26,6 +26,7 @@ from refcomp.te import Tensor
 
 _TOLERANCE = 1e-4  # of the norm of an output
 _NOISE_MARGIN = 8
+_MOST_ERROR = 0.25  # where the outputs are all the evidence, zeros must not pass
 _TIMED_SECONDS = 0.5
 
 
@@ -67,8 +68,7 @@ def check_model(
             kernels += 1
         return program(arrays)
 
-    outputs = session.run(feeds, launch_checked)
-    errors = check_outputs(network, feeds, outputs, "each kernel is right on its own inputs, but ")
+    errors = check_outputs(network, feeds, session.run(feeds, launch_checked), kernels_agree=True)
     shapes = {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
     return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds))
 
@@ -86,14 +86,15 @@ def _check_kernel(record: Any, strict: bool) -> None:
 
 
 def check_outputs(
-    network: Network, feeds: Mapping[str, Value], outputs: list[Value], preface: str = ""
+    network: Network, feeds: Mapping[str, Value], outputs: list[Value], kernels_agree: bool = False
 ) -> dict[str, float]:
-    """The relative error of each output, or a MismatchError that starts with `preface`."""
+    """The relative error of each output, or a MismatchError."""
     expected = Session(network, "numpy", ahead=False).run(feeds)
     errors = list(map(_relative_error, outputs, expected))
     names = [port.name for port in network.graph.outputs]
     if max(errors) > _TOLERANCE:
-        limits = allowed_errors(network, feeds, expected)
+        limits = allowed_errors(network, feeds, expected, kernels_agree)
+        preface = "each kernel is right on its own inputs, but " * kernels_agree
         for name, error, allowed in zip(names, errors, limits, strict=True):
             if error > allowed:
                 raise MismatchError(
@@ -104,13 +105,14 @@ def check_outputs(
 
 
 def allowed_errors(
-    network: Network, feeds: Mapping[str, Value], expected: list[Value]
+    network: Network, feeds: Mapping[str, Value], expected: list[Value], kernels_agree: bool = False
 ) -> list[float]:
     """How far each output may be from the oracle's `expected`, as a share of its norm."""
     # Narrow floats, quantisation and choices such as ArgMax make much of one rounding error. How
     # much, the oracle shows when it is given random errors of that size.
     noise = map(_relative_error, _run_perturbed(network, feeds), expected)
-    return [max(_TOLERANCE, _NOISE_MARGIN * spread) for spread in noise]
+    most = np.inf if kernels_agree else _MOST_ERROR
+    return [min(max(_TOLERANCE, _NOISE_MARGIN * spread), most) for spread in noise]
 
 
 def _run_perturbed(network: Network, feeds: Mapping[str, Value]) -> list[Value]:
