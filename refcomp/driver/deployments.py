@@ -16,7 +16,7 @@ from refcomp.lowering.codegen.c.headers import header
 from refcomp.lowering.codegen.compiling import source_of
 from refcomp.lowering.codegen.exports.routines import joined, model_routine
 from refcomp.lowering.target import Target
-from refcomp.runtime import exports, host, package
+from refcomp.runtime import exports, host, package, pool
 from refcomp.runtime.archives import FilePath
 from refcomp.runtime.executor import Array
 from refcomp.runtime.files import atomic_write
@@ -109,6 +109,7 @@ def _including(symbol: str, path: Path) -> bytes:
 
 def _compiled(request: Request) -> tuple[Plan, dict[str, Array], dict[str, bytes]]:
     """The plan, its params, and the object code of each kernel."""
+    pool.check_standalone(request.target.triple)
     model = request.fixed()
     with progress_bar() as progress:
         kernels = compile_steps(model.blueprint, request.records, progress)

@@ -12,7 +12,8 @@ from refcomp.runtime.toolchain import workspace
 
 def run_remotely(scheduler: str, package: Path, params: Path | None, **options: Any) -> Result:
     """`refcomp.run`, by a worker of the cluster at the address `scheduler`."""
-    task = partial(_run_sent, package.name, _contents(package), params and _contents(params))
+    weights = _contents(params) if params else None
+    task = partial(_run_sent, package.name, _contents(package), weights)
     with open_cluster(scheduler) as cluster:
         return cluster.executor.submit(task, options).result()
 

@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import llvmlite.binding as llvm
 
+from refcomp.errors import UnsupportedError
 from refcomp.runtime import callbacks, host
 from refcomp.runtime.loading import Addresses, Library, resident, target_machine
 
@@ -18,6 +19,15 @@ _RELAX = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
 }
+
+
+def check_standalone(triple: str) -> None:
+    """Refuse a system whose C library the standalone pool was not written for."""
+    if host.architecture(triple) not in _RELAX or "linux" not in triple:
+        raise UnsupportedError(
+            f"machine code is exported for Linux on {' and '.join(_RELAX)}, not for {triple}; "
+            "C source serves any system"
+        )
 
 
 def assembly(triple: str, standalone: bool = False) -> str:

@@ -103,7 +103,7 @@ def run(
     times = Timing((time.perf_counter() - start,))
     if benchmark:
         times = executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end)
-    kernels = executor.profile(repeat * number if benchmark else 1) if profile else []
+    kernels = executor.profile(repeat) if profile else []
     fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
     return Result(executor.get_outputs(), fed, times, kernels)
 

@@ -1,5 +1,6 @@
 """`refcomp compile` and `refcomp run`."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def test_validating_against_other_weights_is_a_mismatch(command, package):
         ("compile net.onnx -f wasm", "the formats are tar, so, c"),
         ("compile net.onnx -o absent/net.tar", "there is no folder absent"),
         ("compile net.onnx --target interp", "runs only in process"),
+        ("compile net.onnx --target 'llvm -mtriple=arm64-apple-macos'", "exported for Linux"),
         ("compile net.onnx --dump-code relay", "cannot dump 'relay'"),
         ("compile net.onnx --tuning-records absent", "no file of tuning records"),
         ("compile net.onnx -f so --params omitted", "this format has embedded"),
@@ -57,7 +59,7 @@ def test_bad_input_gets_one_message(command, package, line, message):
     onnx.save(models.lookup(), "lookup.onnx")
     np.savez("empty.npz")
     package.save("net.tar")
-    status, printed = command(*line.split())
+    status, printed = command(*shlex.split(line))
     assert status == 2
     assert printed.count("refcomp: ") == 1
     assert message in printed

@@ -5,11 +5,8 @@ function of a range, which the runtime calls through a task that unpacks its arg
 """
 
 import math
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 from refcomp.errors import UnsupportedError
@@ -20,7 +17,8 @@ from refcomp.ir.nodes import TRUE, Checked, Const, Node, Var
 from refcomp.lowering.codegen.c import slots
 from refcomp.lowering.codegen.c.expressions import ATOM, COMPARISON, SUM, UNARY, Speller
 from refcomp.lowering.codegen.c.operations import Helpers, prelude
-from refcomp.lowering.codegen.c.text import c_type, comment, identifier, string
+from refcomp.lowering.codegen.c.scopes import Scopes
+from refcomp.lowering.codegen.c.text import c_type, identifier, string
 from refcomp.lowering.codegen.expressions import Text
 from refcomp.lowering.codegen.outlining import uses
 from refcomp.lowering.codegen.source import Source, annotation, packed_key
@@ -52,28 +50,14 @@ def generate(function: ir.Function, original: ir.Function) -> Source:
     return Source(text, signature, tuple(writer.messages), writer.calls_python)
 
 
-@dataclass
-class _Frame:
-    """The C function being written. `heap` has the blocks that a failure must free."""
-
-    lines: list[str] = field(default_factory=list)
-    depth: int = 1
-    heap: list[str] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-
-
-class Writer:
+class Writer(Scopes):
     """Writes one kernel into `functions`. If `static`, large buffers lie in scratch memory."""
 
     def __init__(self, original: ir.Function, helpers: Helpers, static: bool = False) -> None:
-        self.functions: list[str] = []
+        super().__init__()
         self.messages: dict[str, int] = {}
         self.scratch_bytes, self.calls_python = 0, False
-        self._static, self._name = static, ""
-        self._stack_used = self._scratch_used = 0
-        self._frame = _Frame()
-        self._names: dict[Any, str] = {}
-        self._taken: set[str] = set()
+        self._static, self._kernel_name = static, ""
         self._texts: dict[Node, Text] = {}
         self._read: set[Any] = set()
         self._speller = Speller(self._text_of, self._names, helpers)
@@ -82,63 +66,12 @@ class Writer:
 
     def kernel(self, function: ir.Function, name: str, linkage: str = "") -> str:
         """Write `function` under `name`, and return its prototype."""
-        self._name, body = name, limit_unrolling(function.body)
+        self._kernel_name, body = name, limit_unrolling(function.body)
         roots = [node for s in ir.walk_statements(body) for node in ir.expressions(s)]
         self._read = {getattr(node, "source", node) for node in traversal.walk(*roots)}
         with self._function(f"{linkage}int32_t {name}", [], slot_order(function), body) as head:
             self._body(body)
         return head
-
-    def _fresh(self, wanted: str) -> str:
-        name = identifier(wanted, self._taken)
-        self._taken.add(name)
-        return name
-
-    def _bind(self, thing: Var | ir.Buffer) -> str:
-        name = self._names[thing] = self._fresh(thing.name)
-        return name
-
-    def _line(self, text: str) -> None:
-        self._frame.lines.append("    " * self._frame.depth + text)
-
-    @contextmanager
-    def _scope(self) -> Iterator[None]:
-        """At its end, the names and the memory that it took are free again."""
-        names, taken = dict(self._names), set(self._taken)
-        used, blocks = (self._stack_used, self._scratch_used), len(self._frame.heap)
-        yield
-        while len(self._frame.heap) > blocks:
-            self._line(f"free({self._frame.heap.pop()});")
-        self._names.clear()
-        self._names.update(names)
-        self._taken, (self._stack_used, self._scratch_used) = taken, used
-
-    @contextmanager
-    def _block(self, header: str) -> Iterator[None]:
-        self._line(f"{header} {{".lstrip())
-        self._frame.depth += 1
-        with self._scope():
-            yield
-        self._frame.depth -= 1
-        self._line("}")
-
-    @contextmanager
-    def _function(
-        self, start: str, leading: list[str], parameters: Sequence[Any], body: ir.Body
-    ) -> Iterator[str]:
-        outer, self._frame = self._frame, _Frame()
-        with self._scope():
-            self._taken = {self._name}
-            names, written = [self._bind(p) for p in parameters], slots.written(body)
-            declared = [slots.declaration(p, self._names[p], written) for p in parameters]
-            head = start + slots.listed([*leading, "const rc_runtime *runtime", *declared])
-            yield head
-        words = set(re.findall(r"\w+", re.sub(r'/\*.*\*/|".*"', "", "\n".join(self._frame.lines))))
-        idle = [f"    (void){name};" for name in ("runtime", *names) if name not in words]
-        self.functions.append(
-            "\n".join([head, "{", *idle, *self._frame.lines, "    return 0;\n}\n"])
-        )
-        self._frame = outer
 
     def _text_of(self, node: Node) -> Text:
         return self._texts.get(node) or self._speller.spell(node)
@@ -167,11 +100,6 @@ class Writer:
             counts["t"] += 1
             self._texts[node] = Text(self._fresh(f"t{counts['t']}"))
             self._line(f"const {slots.value_type(node.dtype)} {self._texts[node]} = {text};")
-
-    def _return_if(self, test: str, status: object, remark: str = "") -> None:
-        steps = [*(f"free({block});" for block in self._frame.heap), f"return {status};"]
-        action = steps[0] if len(steps) == 1 else f"{{ {' '.join(steps)} }}"
-        self._line(f"if ({test}) {action}" + (f"  {comment(remark)}" if remark else ""))
 
     def _fail_if(self, test: str, message: str) -> None:
         self._return_if(test, self.messages.setdefault(message, len(self.messages) + 1), message)
@@ -274,7 +202,7 @@ class Writer:
         captured = [used for used in uses(loop.body) if used in self._names]
         # No variable's name has two underscores in a row.
         name, written = (
-            f"{self._name}__parallel{len(self.functions) // 2}",
+            f"{self._kernel_name}__parallel{len(self.functions) // 2}",
             slots.written(loop.body),
         )
         range_of = ["int64_t start", "int64_t stop"]

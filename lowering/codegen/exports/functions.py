@@ -10,6 +10,7 @@ from refcomp.lowering.codegen.exports.routines import check_exportable, kernel_r
 from refcomp.lowering.target import Target
 from refcomp.runtime.exports import Exportable
 from refcomp.runtime.kernel import Kernel
+from refcomp.runtime.pool import check_standalone
 
 
 def native_exportable(
@@ -22,6 +23,7 @@ def native_exportable(
         from refcomp.lowering.codegen.native import emit
 
         check_exportable(function, kernel)
+        check_standalone(target.triple)
         source = source_of(function, target, strict)
         routine, weights = kernel_routine(function, kernel.symbol, source.messages)
         code = emit(source, kernel.symbol, target, "ll").decode()
@@ -44,7 +46,7 @@ def c_exportable(
         routine, weights = kernel_routine(function, kernel.symbol, kernel.messages)
         return [assemble(routine, target, weights=weights), kernel.code]
 
-    forms = {"c": lambda: source().encode(), "h": partial(_header, function, kernel)}
+    forms = {"c": lambda: source().encode(), "h": lambda: _header(function, kernel)}
     return Exportable(forms, objects)
 
 
