@@ -22,9 +22,9 @@ def gemv(rows=4, depth=3, parts=True, fault=""):
         def update():
             if fault == "update":
                 reset()
-            with loops.for_range(int(fault == "body"), depth) as x:
-                with loops.for_range(0, rows, "lane", "vectorized") as y:
-                    c[y] += a[x] * b[y, x]
+            terms = loops.for_range(int(fault == "body"), depth)
+            with terms as x, loops.for_range(0, rows, "lane", "vectorized") as y:
+                c[y] += a[x] * b[y, x]
 
         if parts:
             return None, reset, update

@@ -4,6 +4,7 @@ Numba's simulator has no libdevice, so there each function is its NumPy twin.
 """
 
 import operator
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,7 +23,7 @@ if find_spec("numba_cuda") is None:
 from numba import config, cuda
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
-_OPERATIONS = {name: op for (op, _), name in LIBRARY.items()}
+_OPERATIONS = {name: key for key, name in LIBRARY.items()}
 
 boolean = np.bool_
 __all__ = ["SIMULATED", "boolean", "cuda"]
@@ -33,8 +34,11 @@ def __getattr__(name: str) -> Any:
         if name == "inf" or name in np.sctypeDict:
             return getattr(np, name)
         raise AttributeError(name)
-    if SIMULATED:
-        return operator.mul if _OPERATIONS[name] == "mul" else getattr(twins, _OPERATIONS[name])
-    from numba.cuda import libdevice
+    if not SIMULATED:
+        from numba.cuda import libdevice
 
-    return getattr(libdevice, name)
+        return getattr(libdevice, name)
+    op, dtype = _OPERATIONS[name]
+    if op == "reinterpret":
+        return partial(twins.reinterpret, dtype=dtype)
+    return operator.mul if op == "mul" else getattr(twins, op)

@@ -14,7 +14,7 @@ from refcomp.lowering.codegen.expressions import Speller, Text
 _LOOSEST = -1
 _OPERATORS = {"floordiv": "//", "floormod": "%", "shl": "<<", "shr": ">>"}
 _C_NAMES = {"abs": "fabs", "round": "rint"}
-# The name in NVIDIA's libdevice of each operation on each dtype.
+# The name in NVIDIA's libdevice of each operation, by the dtype of its result.
 LIBRARY = {
     **{
         (op, dtype): _C_NAMES.get(op, op) + suffix
@@ -22,6 +22,10 @@ LIBRARY = {
         for dtype, suffix in (("float32", "f"), ("float64", ""))
     },
     ("popcount", "int64"): "popcll",
+    ("reinterpret", "int32"): "float_as_int",
+    ("reinterpret", "float32"): "int_as_float",
+    ("reinterpret", "int64"): "double_as_longlong",
+    ("reinterpret", "float64"): "longlong_as_double",
     ("mul", "float32"): "fmul_rn",  # a product that is never fused with a sum
     ("mul", "float64"): "dmul_rn",
 }
@@ -62,10 +66,11 @@ class DeviceSpeller(Speller):
             case Cast(value):
                 # NumPy wraps its own integers, but refuses a Python int that does not fit.
                 is_bare = value.dtype == INDEX and node.dtype != "int64"
-                return self.call(type_name(node.dtype), self._typed(value) if is_bare else value)
+                return self.call(
+                    type_name(node.dtype), self.call("int64", value) if is_bare else value
+                )
             case Reinterpret(value):
-                self.used.add(target := type_name(node.dtype))
-                return Text(f"{self._typed(value)}.view({target})")
+                return self.call(LIBRARY["reinterpret", node.dtype], value)
             case Call():
                 text = self._operation(node)
                 widens = is_integer(node.dtype) and node.dtype != INDEX
@@ -85,9 +90,6 @@ class DeviceSpeller(Speller):
                 ("not " if node.dtype == "bool" else "~") + self._operand(args[0]), _LOOSEST
             )
         return super()._operation(node)
-
-    def _typed(self, node: Node) -> Text:
-        return self.call(type_name(node.dtype), node)
 
     def _operand(self, node: Node) -> str:
         return self.text_of(node).within(Text("").precedence)

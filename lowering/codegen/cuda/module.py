@@ -62,8 +62,8 @@ class _Launcher:
 
         if not cuda.is_available():
             raise UnsupportedError(
-                f'there is no GPU to run {self.function.name} on. Build it for the target "interp", '
-                "or start Python with NUMBA_ENABLE_CUDASIM=1 for Numba's simulator"
+                f"there is no GPU to run {self.function.name} on. Build it for the target "
+                '"interp", or start Python with NUMBA_ENABLE_CUDASIM=1 for the simulator'
             )
         return self.source.namespace()[self.source.entry]
 

@@ -26,12 +26,18 @@ def spell_out_operations(function: Function) -> Function:
 def _rule(node: Node) -> Node:
     match node:
         case Const(value) if is_float(node.dtype) and math.isnan(value):
-            word = f"uint{bits(node.dtype)}"  # a literal would lose the sign and the payload
+            word = f"int{bits(node.dtype)}"  # a literal would lose the sign and the payload
             pattern = np.array(value, to_numpy(node.dtype)).view(word)
             return Reinterpret(Const(int(pattern), word), node.dtype)
+        case Reinterpret(value) if value.dtype == node.dtype:
+            return value
         case Cast(value) | Reinterpret(value) if node.dtype == "bool":
             return Call("ne", value, Const(0, value.dtype))
-        case Reinterpret(value) if value.dtype == "bool":
+        case Reinterpret(value) if is_float(node.dtype):  # libdevice has these for signed words
+            return Reinterpret(cast(value, f"int{bits(node.dtype)}"), node.dtype)
+        case Reinterpret(value) if is_float(value.dtype):
+            return cast(Reinterpret(value, f"int{bits(value.dtype)}"), node.dtype)
+        case Reinterpret(value):
             return Cast(value, node.dtype)
         case Cast(value) if is_float(value.dtype) and not is_float(node.dtype):
             return _saturated(value, node.dtype)

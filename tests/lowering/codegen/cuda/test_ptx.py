@@ -1,11 +1,15 @@
 """Compiling for sm_90, which needs numba-cuda but no GPU."""
 
 import re
+from contextlib import suppress
+from random import Random
 
 import pytest
 
 import refcomp as rc
 from refcomp import kernels, te
+from refcomp.conformance.programs import random_program
+from refcomp.conformance.programs.threads import random_gpu_schedule
 from refcomp.ir import operations
 from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules
@@ -53,6 +57,15 @@ def test_every_math_function_compiles_and_two_kernels_share_the_library():
     assert (
         assembled(rc.build(te.create_schedule(z.op), [x, z], target="cuda")).count(".version") == 1
     )
+
+
+def test_random_schedules_compile():
+    compiled = 0
+    for seed in range(16):
+        case = random_gpu_schedule(Random(seed), random_program(Random(seed)))
+        with suppress(rc.ScheduleError):
+            compiled += ".entry" in assembled(rc.build(case.schedule, case.args, target="cuda"))
+    assert compiled >= 8
 
 
 def test_strict_keeps_products_apart_from_sums():

@@ -94,6 +94,8 @@ def test_edge_cases_keep_their_meaning_under_numbas_own_types(dtype):
     source = generate(rc.lower(te.create_schedule(outputs[0].op), [A, B, *outputs]))
     names = dict(np.sctypeDict)
     names |= {"boolean": np.bool_, "inf": np.inf, "fabsf": np.fabs, "cuda": _OnCpu}
+    names["float_as_int"] = numba.njit(lambda x: np.float32(x).view(np.int32))
+    names["int_as_float"] = numba.njit(lambda x: np.int32(x).view(np.float32))
     exec(source.text.partition("\n")[2], names)
     expected = rc.evaluate(list(outputs), dict(zip((A, B), arrays, strict=True)))
     actual = [np.zeros_like(array) for array in expected]
