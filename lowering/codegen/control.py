@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir as ll
-from numba.core import types
+from numba.core.types.containers import Pair
 
 from refcomp.ir.dtypes import INDEX
 from refcomp.lowering.codegen.primitives import (
@@ -66,7 +66,7 @@ def _advance_loop(iterator: Record) -> Typed:
         builder.store(builder.add(value, I64(1), flags=["nsw"]), counter)
         return builder.record([value, builder.icmp_signed("<", value, stop)])
 
-    return types.Pair(Number(INDEX), Number("bool")), emit
+    return Pair(Number(INDEX), Number("bool")), emit
 
 
 def mark_unrolled_loops(builder: Builder) -> None:

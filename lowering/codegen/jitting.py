@@ -14,7 +14,7 @@ from llvmlite import ir as ll
 from numba.core import bytecode, funcdesc, interpreter, lowering, typeinfer, typing
 from numba.core.base import BaseContext
 from numba.core.compiler import Flags
-from numba.core.errors import NumbaWarning, WarningsFixer
+from numba.core.errors import NumbaWarning, WarningsFixer  # type: ignore[attr-defined]
 from numba.core.targetconfig import ConfigStack
 from numba.core.typeconv import Conversion
 

@@ -1,8 +1,6 @@
 """Source to machine code: Numba's LLVM IR, one run of LLVM's optimiser, and an object file."""
 
-import os
 import re
-import threading
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,7 +9,7 @@ from refcomp.lowering.codegen.arithmetic import LIBRARY_MATH
 from refcomp.lowering.codegen.jitting import to_llvm
 from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
-from refcomp.runtime.loading import target_machine
+from refcomp.runtime.loading import target_machine, undisturbed
 
 _MATH = (*LIBRARY_MATH, "floor", "ceil", "trunc", "rint")
 # All that object code may need from outside. LLVM calls the last few where it sees fit.
@@ -19,26 +17,21 @@ EXTERNAL_SYMBOLS = frozenset(
     (*_MATH, *(f"{name}f" for name in _MATH), "malloc", "free", "memset", "memcpy", "memmove")
 )
 
-_compiling = threading.Lock()  # neither Numba nor an LLVM context may be shared by two threads
-os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-)
 
-
+@undisturbed()  # Numba cannot be shared by two threads either
 def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
     """Position-independent code for `source`, as "o", "asm", "ll" or "bc"."""
-    with _compiling:
-        machine = target_machine(target.triple, target.cpu, ",".join(target.features))
-        text = to_llvm(source, symbol)
-        # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
-        width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
-        text = text.replace("noinline nounwind", f"noinline nounwind {width}")
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.name, module.triple = "kernel", target.triple
-            module.data_layout = str(machine.target_data)
-            module.verify()
-            _optimise(module, machine, has_vectors=bool(re.search(r"<\d+ x ", text)))
-            return written_as(form, module, machine)
+    machine = target_machine(target.triple, target.cpu, ",".join(target.features))
+    text = to_llvm(source, symbol)
+    # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
+    width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
+    text = text.replace("noinline nounwind", f"noinline nounwind {width}")
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.name, module.triple = "kernel", target.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        _optimise(module, machine, has_vectors=bool(re.search(r"<\d+ x ", text)))
+        return written_as(form, module, machine)
 
 
 def written_as(form: str, module: Any, machine: Any) -> bytes:

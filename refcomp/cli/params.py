@@ -34,8 +34,8 @@ def list_tensors(file: Tensors, dialect: Dialect = "current") -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *texts, size in rows:
         print(*map(str.ljust, texts, widths), size.rjust(widths[-1]), sep="  ")
-    elements, size = (sum(getattr(a, key) for a in arrays.values()) for key in ("size", "nbytes"))
-    print(f"tensors: {len(arrays):,}, elements: {elements:,}, bytes: {size:,}")
+    elements, total = (sum(getattr(a, key) for a in arrays.values()) for key in ("size", "nbytes"))
+    print(f"tensors: {len(arrays):,}, elements: {elements:,}, bytes: {total:,}")
 
 
 @params.command()

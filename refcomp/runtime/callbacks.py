@@ -50,7 +50,7 @@ def invoke(description: str, values: Iterator[Any]) -> int:
 def array_at(address: int, dtype: str, size: int) -> Any:
     """A flat array over memory that something else owns."""
     memory = (ctypes.c_char * (size * itemsize(dtype))).from_address(address)
-    return np.frombuffer(memory, to_numpy(dtype))
+    return np.frombuffer(memoryview(memory), to_numpy(dtype))
 
 
 def _read_slots(description: str, slots: int) -> Iterator[Any]:

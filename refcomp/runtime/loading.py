@@ -2,7 +2,10 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Iterable
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -18,6 +21,27 @@ os.register_at_fork(
 )
 
 Addresses = Callable[[str], int]  # finds a symbol in loaded code, and keeps that code alive
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keeps other threads out of LLVM, and holds Ctrl-C back until the block ends.
+
+    Interrupted between two of its own steps, llvmlite may free an object twice.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    deferring = callable(handler) and threading.current_thread() is threading.main_thread()
+    received: list[int] = []
+    if deferring:
+        signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        with _llvm_lock:
+            yield
+    finally:
+        if deferring:
+            signal.signal(signal.SIGINT, handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)
 
 
 def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
@@ -39,6 +63,7 @@ class Library:
     `symbols` are the functions that will be asked for.
     """
 
+    @undisturbed()
     def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
         # JITLink, unlike LLVM's older loader, places code and data within reach of each other.
         self._linker = llvm.create_lljit_compiler(target_machine(host.triple()), use_jit_link=True)

@@ -1,7 +1,11 @@
 """Object code: what it needs from outside, and compiling in the face of Ctrl-C and of threads."""
 
+import gc
+import inspect
+import signal
 import struct
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -60,32 +64,52 @@ def test_object_code_needs_only_the_c_library(cpu):
     assert {"malloc", "sinf", "pow"} <= needed <= native.EXTERNAL_SYMBOLS
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.fixture
+def interruptible():
+    """Ctrl-C raises even in a background job, and no collection runs a finaliser to swallow it."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()
+    yield
+    gc.enable()
+    signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_anywhere_in_a_build_leaves_the_compiler_working(tmp_path, monkeypatch):
     monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))
 
+    built = []
+
     def build(size, interrupt_at=None):
-        """The number of Python calls that were made, the last of which may be interrupted."""
+        """The number of Python calls that were made. Ctrl-C may come at one of them."""
         calls = 0
 
         def count(frame, event, argument):
             nonlocal calls
+            code = frame.f_code
+            if "weakref" in code.co_filename or code.co_flags & inspect.CO_GENERATOR:
+                return  # these may be running as finalisers, whose exceptions Python drops
             calls += 1
             if calls == interrupt_at:
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)
 
         tracer = sys.gettrace()
         sys.settrace(count)
         with suppress(KeyboardInterrupt):
-            adder(size)
+            built.append(adder(size))
         sys.settrace(tracer)
         return calls
 
     total = min(build(100), build(101))
     for size, moment in enumerate(range(total // 25, total * 24 // 25, total // 25), 102):
-        assert build(size, moment) == moment
-        with ThreadPoolExecutor(1) as other:  # which would wait on any lock that was left held
-            assert adds_correctly(other.submit(adder, size).result(timeout=300), size)
+        finished = len(built)
+        build(size, moment)
+        assert len(built) == finished
+        # Another thread would wait for any lock that was left held.
+        other = threading.Thread(target=build, args=[size], daemon=True)
+        other.start()
+        other.join(timeout=60)
+        assert not other.is_alive() and adds_correctly(built[-1], size)
 
 
 def test_compiling_again_and_again_uses_little_more_memory():

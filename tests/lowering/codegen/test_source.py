@@ -1,5 +1,6 @@
 """Generated source: whatever the names, and past the limits of Python's own syntax."""
 
+import traceback
 from contextlib import ExitStack
 from functools import reduce
 
@@ -48,6 +49,13 @@ def test_messages_and_the_names_of_callees_stay_text():
             with pytest.raises(rc.ArgumentError) as failure:
                 run(number)
             assert (str(failure.value), tuple(called)) == (name, NAMES[:number])
+
+
+def test_a_traceback_shows_the_line_of_unjitted_source():
+    rc.register_func("source.fail", lambda: 1 / 0, override=True)
+    with pytest.raises(ZeroDivisionError) as failure:
+        rc.build(loops.function([], lambda: loops.call_packed("source.fail"))).unjitted()
+    assert "status = call_packed(" in "".join(traceback.format_exception(failure.value))
 
 
 def test_loops_nest_deeper_than_python_allows():
