@@ -5,6 +5,7 @@ NaN, a kind of dtype. Those are its traits. A cause explains any failure of the 
 with the same symptom, that has all of its traits.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -64,10 +65,8 @@ def _traits(case: Case) -> Iterator[str]:
         yield from (f"input {name}" for name in inputs.values())
         for name in attributes:
             value = node.attributes[name]
-            chooses = isinstance(value, str) or (
-                type(value) is int and name != "axis" and value < 2
-            )
-            yield f"{name}={value}" if chooses else name
+            is_flag = type(value) is int and not re.search("axis|size|heads|dim|index", name)
+            yield f"{name}={value}" if is_flag or isinstance(value, str) else name
     for x in operands:
         real = x.astype(np.float64) if dtypes.is_float(x.dtype.name) else np.zeros(())
         found = {

@@ -12,7 +12,8 @@ from refcomp.errors import UnsupportedError
 # Back ends have no common exception for a valid model that they decline, but they use these words.
 _REFUSALS = (
     r"not ?(yet |currently )?(implemented|supported)|NOT_IMPLEMENTED|unsupported|unimplemented"
-    r"|only supports?\b|only \S+ (is|are) supported|official support"
+    r"|only supports?\b|only \S+ (is|are) supported|official support|does(n't| not) support"
+    r"|not currently registered"
 )
 
 _adapter: dict[str, Any] = {}

@@ -55,7 +55,7 @@ def _rows() -> Iterator[tuple[Any, ...]]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
+        cases: list[Any] = load_model_tests(kind="node")
     tested = {case.name: {node.op_type for node in case.model.graph.node} for case in cases}
     for case in cases:
         # An expanded case is filed under the operator that it expands.

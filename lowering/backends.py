@@ -31,7 +31,8 @@ def _build_native(function: Function, wanted: Target, strict: bool, args: object
 
         return emit(source(), kernel.symbol, target, form).decode()
 
-    sources = {"py": lambda: source().text, **{f: partial(listing, f) for f in ("ll", "asm")}}
+    sources: dict[str, Callable[[], str]] = {"py": lambda: source().text}
+    sources |= {form: partial(listing, form) for form in ("ll", "asm")}
     module = NativeModule(function, kernel, sources, cache(lambda: source().entry()))
     module.exportable = native_exportable(function, kernel, wanted, strict)
     return module

@@ -5,6 +5,7 @@ which would otherwise surface much later, as an error inside Numba.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import wraps
 
 from refcomp.errors import ArgumentError, ExprError
 from refcomp.ir import operations
@@ -36,6 +37,7 @@ def vetted(passes: Sequence[Pass], trusted: Collection[Pass]) -> list[Pass]:
 
 
 def _inspected(step: Pass) -> Pass:
+    @wraps(step)
     def run(function: ir.Function) -> ir.Function:
         result = step(function)
         if problem := next(_problems(result, function), None):
@@ -52,7 +54,11 @@ def _problems(result: object, before: ir.Function) -> Iterator[str]:
     elif (result.params, result.outputs) != (before.params, before.outputs):
         yield "changed the function's parameters, which its callers rely on"
     else:
-        given = {*result.params, *result.sizes, *(buffer for buffer, _ in result.constants)}
+        given: set[object] = {
+            *result.params,
+            *result.sizes,
+            *(buffer for buffer, _ in result.constants),
+        }
         yield from _in_body(result.body, given, given - set(result.outputs))
 
 

@@ -86,9 +86,9 @@ def _test(
     """`body` must compute `meaning`, on results that start as `earlier` or else unwritten."""
     results = [intrinsic.buffers[tensor] for tensor in intrinsic.op.outputs]
     inputs: dict[Tensor, ir.Buffer] = {t: intrinsic.buffers[t] for t in intrinsic.op.input_tensors}
-    for result, tensor in earlier.items():
-        inputs[tensor] = replace(intrinsic.buffers[result])
-        body = _copy(inputs[tensor], intrinsic.buffers[result]) + body
+    for output, tensor in earlier.items():
+        inputs[tensor] = replace(intrinsic.buffers[output])
+        body = _copy(inputs[tensor], intrinsic.buffers[output]) + body
     for result in results:  # reading each element traps one that was never written
         body += _copy(result, result)
     function = ir.Function(intrinsic.name, (*inputs.values(), *results), tuple(results), body)

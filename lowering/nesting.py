@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from refcomp.ir.nodes import ZERO, Load, Node, Var
-from refcomp.ir.statements import Body, For, If, Let, Store
+from refcomp.ir.statements import Body, For, If, Let, LoopKind, Store
 from refcomp.lowering.skeleton import Loop
 
 Around = Callable[[int, Body], Body]  # adds what stands at a depth to the loops inside it
@@ -25,8 +25,8 @@ def nest(
             if max((depths.get(var, 0) for var in guard.vars), default=0) == depth:
                 body = (If(guard, body),)
         if depth and not (loop := loops[depth - 1]).is_trivial:
-            kind, origin = (loop.mark.kind, loop.mark.origin) if loop.mark else ("serial", None)
-            axis = loop.axis.symbol
+            kind: LoopKind = loop.mark.kind if loop.mark else "serial"
+            origin, axis = loop.mark.origin if loop.mark else None, loop.axis.symbol
             body = (For(loop.var, ZERO, loop.extent, body, kind, loop.thread, origin, axis),)
     return body
 

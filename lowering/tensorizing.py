@@ -10,7 +10,7 @@ expression. Each buffer of the intrinsic is then a window on a tensor: `b[y, x]`
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from refcomp.errors import ScheduleError
 from refcomp.ir import statements as ir
@@ -178,7 +178,7 @@ class _Match:
         self._check_windows(windows, lowered)
         return renamed(ir.rewrite_statements(body, rule))
 
-    def _check_windows(self, windows: Mapping[ir.Buffer, _Window], lowered: Lowered) -> None:
+    def _check_windows(self, windows: Mapping[Any, _Window], lowered: Lowered) -> None:
         """The intrinsic may touch all of a buffer, so all of a window must exist."""
         facts = self.facts
         for guard in itertools.chain(*self.guards()):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from refcomp.driver.compiling import compile
     from refcomp.driver.model import Model, load
     from refcomp.driver.verifying import verify
+    from refcomp.explorer import explain
     from refcomp.kernels.scheduling import auto_schedule
     from refcomp.oracle import evaluate
     from refcomp.runtime.libraries import load_module, system_lib
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from refcomp.runtime.registry import get_global_func, register_func
     from refcomp.runtime.running import Result, run
     from refcomp.runtime.toolchain import create_shared
+    from refcomp.tuning.knobs import knob, tuned
+    from refcomp.tuning.tuner import tune
 
 __version__ = "0.1.0"
 
@@ -50,7 +53,9 @@ _HOMES = {
     "compile": "driver.compiling",
     "create_shared": "runtime.toolchain",
     "evaluate": "oracle",
+    "explain": "explorer",
     "get_global_func": "runtime.registry",
+    "knob": "tuning.knobs",
     "load": "driver.model",
     "load_module": "runtime.libraries",
     "load_param_dict": "runtime.params",
@@ -61,6 +66,8 @@ _HOMES = {
     "save_param_dict": "runtime.params",
     "save_param_dict_to_file": "runtime.params",
     "system_lib": "runtime.libraries",
+    "tune": "tuning.tuner",
+    "tuned": "tuning.knobs",
     "verify": "driver.verifying",
 }
 
@@ -82,9 +89,11 @@ __all__ = [
     "compile",
     "create_shared",
     "evaluate",
+    "explain",
     "get_global_func",
     "ir",
     "kernels",
+    "knob",
     "load",
     "load_module",
     "load_param_dict",
@@ -97,6 +106,8 @@ __all__ = [
     "save_param_dict_to_file",
     "system_lib",
     "te",
+    "tune",
+    "tuned",
     "verify",
 ]
 

@@ -18,7 +18,7 @@ from refcomp.graph.importing import ModelSource
 from refcomp.graph.schemas import newest_opset
 from refcomp.graph.session import Session
 from refcomp.graph.support import check_support
-from refcomp.kernels.scheduling.records import RecordFiles
+from refcomp.kernels.scheduling.records import RecordFiles, Records
 
 __all__ = [
     "Backend",
@@ -92,8 +92,9 @@ class Backend(base.Backend):
             )
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device {device!r} is not supported; use 'CPU'")
-        network = load(model, shape_dict).network
-        return BackendRep(Session(network, target, strict, tuning_records=tuning_records))
+        model = load(model, shape_dict)
+        records = model.tuning_records if tuning_records is None else Records(tuning_records)
+        return BackendRep(Session(model.network, target, strict, records=records))
 
     @classmethod
     def run_model(

@@ -9,7 +9,7 @@ from refcomp.lowering.arguments import is_output
 
 
 def run(schedule, args, *inputs, target="interp"):
-    """The output, or a list of them. Shapes are constants, and inputs take their tensors' dtypes."""
+    """The output, or a list of them. Shapes are constants; inputs are converted to fit."""
     given, values = iter(inputs), []
     for arg in args:
         if not isinstance(arg, te.Tensor):

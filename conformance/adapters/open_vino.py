@@ -8,7 +8,7 @@ sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
 VERSION = openvino.__version__
-REFUSALS = "No conversion rule|doesn't support|does not support"
+REFUSALS = "No conversion rule"
 _CORE = openvino.Core()
 # By default it may compute a float32 model in bfloat16.
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}

@@ -98,6 +98,7 @@ def _roi_align(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     corners = draw(arrays("int32", (count, 2), 1, 4)) / 2
     boxes = np.hstack([corners, corners + draw(arrays("int32", (count, 2), 1, 9)) / 2])
     bins, scale = st.sampled_from((1, 2, 4)), st.sampled_from((1.0, 0.5))
+    options: dict[str, st.SearchStrategy[object]]
     options = {"sampling_ratio": st.integers(0, 2), "spatial_scale": scale}
     if opset >= 16:
         shifts = st.sampled_from(("half_pixel", "output_half_pixel"))

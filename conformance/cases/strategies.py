@@ -146,7 +146,8 @@ def _graph_cases(draw: DrawFn, choices: list[tuple[int, str, list[Motif]]]) -> C
     anchors = [
         m for m in motifs if m.operators in (("Conv",), ("MatMul",), ("Pad",), ("Transpose",))
     ]
-    motif = graph.pick(*(anchors if anchors and draw(st.booleans()) else motifs))
+    is_anchored = bool(anchors) and draw(st.booleans())
+    motif = graph.pick(*(anchors if is_anchored else motifs))
     graph.edges.append(_first_input(graph, motif))
     for _ in range(draw(st.integers(2, 5))):
         graph.edges.append(motif.build(graph, graph.edges[-1]))

@@ -67,7 +67,7 @@ def broadcastable_to(draw: DrawFn, shape: Sequence[int], min_rank: int = 0) -> S
 
 
 @st.composite
-def broadcasting_shapes(draw: DrawFn, count: int, **limits: int) -> list[Shape]:
+def broadcasting_shapes(draw: DrawFn, /, count: int, **limits: int) -> list[Shape]:
     """`count` shapes that broadcast with each other. `limits` are those of `shapes`."""
     whole = draw(shapes(**limits))
     return [draw(broadcastable_to(whole)) for _ in range(count)]

@@ -122,7 +122,7 @@ class _Walk:
         return [values[port.name] for port in graph.outputs]
 
     def _node(self, node: Node, values: Mapping[str, Value]) -> list[Value]:
-        operands = [values[name] if name else None for name in node.inputs]
+        operands: list[Value] = [values[name] if name else None for name in node.inputs]
         if node.op_type == "If":
             self._depend_on(operands)
             branch = node.attributes["then_branch" if operands[0].array.item() else "else_branch"]

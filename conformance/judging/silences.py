@@ -5,7 +5,7 @@ so the rules here find the elements that such a choice reaches.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -13,8 +13,9 @@ import numpy as np
 
 from refcomp import te
 from refcomp.graph.ir import Node
+from refcomp.graph.support import apply_definition
 from refcomp.ir import dtypes
-from refcomp.kernels.registry import onnx_operator
+from refcomp.kernels.registry import find
 from refcomp.oracle import evaluate
 from refcomp.oracle.enclosure import format_of
 from refcomp.oracle.scalars import Array
@@ -53,13 +54,11 @@ class Use:
 
     def rerun(self, *inputs: Any, operator: str = "", **attributes: Any) -> Any:
         """The outputs for other inputs, and perhaps more attributes or another operator."""
-        function = onnx_operator(operator) if operator else onnx_operator(*self._identity)
+        definition = find(operator) if operator else find(self.node.op_type, self.node.opset)
+        assert definition is not None
+        node = replace(self.node, attributes={**self.node.attributes, **attributes})
         operands = [None if x is None else te.constant(np.asarray(x)) for x in inputs]
-        return evaluate(function(*operands, **{**self.node.attributes, **attributes}))
-
-    @property
-    def _identity(self) -> tuple[str, int]:
-        return self.node.op_type, self.node.opset
+        return evaluate(apply_definition(definition, node, operands))
 
 
 # Gives a mask for all outputs, or a list with one for each. A mask may be a single bool.
@@ -138,7 +137,7 @@ def _unrepresentable(use: Use) -> Any:
         return False
     numbers = 1 if use.node.op_type.startswith(("Reduce", "Cum")) else len(use.inputs)
     widened = [x if x is None or n >= numbers else _real(x) for n, x in enumerate(use.inputs)]
-    exact, (least, greatest) = use.rerun(*widened), dtypes.integer_range(use.dtype)
+    exact, (least, greatest) = use.rerun(*widened)[0], dtypes.integer_range(use.dtype)
     # Near the ends of 64 bits, float64 cannot tell; there a wrapped result differs in size.
     return (exact < least) | (exact > greatest) | (exact % 1 != 0) | (np.abs(exact - use.y) > 2**32)
 
@@ -182,8 +181,7 @@ def _all_zero(use: Use) -> Any:
 def _only_padding(use: Use) -> Any:
     if not any(use.node.attributes.get("pads", ())):
         return False
-    covered = use.rerun(np.ones(use.x.shape, np.float32))
-    return ~((covered[0] if isinstance(covered, list) else covered) > 0)
+    return ~(use.rerun(np.ones(use.x.shape, np.float32))[0] > 0)
 
 
 @_silent("which of equal maxima is reported", "MaxPool")
@@ -202,7 +200,7 @@ def _colliding(use: Use) -> Any:
     data, indices, updates = use.inputs
     operator = "ScatterND" if use.node.op_type == "ScatterND" else "ScatterElements"
     counts = np.zeros(data.shape), indices, np.ones(updates.shape)
-    return use.rerun(*counts, operator=operator, reduction="add") > 1
+    return use.rerun(*counts, operator=operator, reduction="add")[0] > 1
 
 
 @_silent("a reflection wider than its axis", "Pad")

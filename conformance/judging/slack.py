@@ -71,7 +71,7 @@ _GROUPS = {
     "Softmax": Slack(8, "the largest result", 4),
     "Sum Mean": Slack(2, "the terms", 2),
     "ReduceMean AveragePool GlobalAveragePool": Slack(2, inputs=2),
-    "ReduceL2 ReduceProd LpNormalization LpPool GlobalLpPool LRN": Slack(8, narrow=6, single=True),
+    "ReduceL2 ReduceProd LpNormalization LpPool GlobalLpPool": Slack(8, narrow=6, single=True),
     "Gemm Einsum RotaryEmbedding Range": Slack(2, "the largest value", 1, inputs=1),
     "Conv ConvTranspose CausalConvWithState": Slack(64, "the largest product", 1, inputs=2),
     "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization"
@@ -80,7 +80,7 @@ _GROUPS = {
         8, "the largest value", 4, inputs=4, single=True
     ),
     "RNN GRU LSTM": Slack(32, "one", 8),
-    "Resize Upsample GridSample AffineGrid RoiAlign DeformConv DFT STFT Det": Slack(
+    "Resize Upsample GridSample AffineGrid RoiAlign DeformConv DFT STFT Det LRN": Slack(
         128, "the largest value", 8, single=True
     ),
     "QuantizeLinear DynamicQuantizeLinear QLinearMatMul QLinearConv": Slack(narrow=0, inputs=4),

@@ -284,7 +284,8 @@ class _Writer:
             self.program.run(f"rc.register_func('programs.flip', {flip}, override=True)")
             header, store = "", "te.loops.call_packed('programs.flip', ins[0], outs[0])"
         self.program.run(f"def {function}(ins, outs):\n    {header}{store}")
-        call = f"te.extern([{parenthesised(main.shape)}], [{main.name}], {function}, NAME, reference=np.flip)"
+        operands = f"[{parenthesised(main.shape)}], [{main.name}]"
+        call = f"te.extern({operands}, {function}, NAME, reference=np.flip)"
         return [Source(self.program.define("T", call)[0], main.shape, main.dtype, main.bound)]
 
     def finish(self) -> Program:

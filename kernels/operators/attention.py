@@ -231,8 +231,8 @@ def rotary_embedding(
         check_rank(cos_cache, "without position_ids, cos_cache", 3)
     else:
         check_rank(cos_cache, "with position_ids, cos_cache", 2)
-    tokens = cos_cache.shape[:2] if position_ids is None else position_ids.shape
-    if len(tokens) != 2 or broadcast_shape(tokens, (batch, length)) != (batch, length):
+    tokens = shape_of(cos_cache)[:2] if position_ids is None else shape_of(position_ids)
+    if len(tokens) != 2 or tokens[0] not in (1, batch) or tokens[1] not in (1, length):
         raise ExprError(f"the input has {(batch, length)} tokens, but the positions are {tokens}")
     for cache in (cos_cache, sin_cache):
         check_shape(cache, "each cache", (*shape_of(cos_cache)[:-1], half))

@@ -25,8 +25,9 @@ def _numeral(bits: int | None, radix: int | None, group_size: int | None) -> tup
     if bits is not None and radix is None and group_size is None and 1 <= bits <= 8:
         return 2**bits, 1, bits
     if bits is None and radix and group_size and 2 <= radix <= 256 and 0 < group_size < 63:
-        if (limit := radix**group_size) < 2**63:
-            return radix, group_size, (limit - 1).bit_length()
+        width = (radix**group_size - 1).bit_length()
+        if radix**group_size < 2**63:
+            return radix, group_size, width
     raise ExprError(
         "give either bits from 1 to 8, or a radix from 2 to 256 and a positive group_size "
         "with radix ** group_size under 2 ** 63"

@@ -148,7 +148,8 @@ def stft(
             f"a frame of {length} samples must match the window, {weights.shape}, "
             f"and fit in the signal of {samples}"
         )
-    working = dtypes.accumulator(signal.dtype)
+    # In float32 a quiet bin can cancel to exactly 0, and vocoders divide by it to find its phase.
+    working = "float64"
     frames = te.compute(
         (batch, (samples - length) // step + 1, length, parts),
         lambda n, frame, t, part: signal[n, frame * step + t, part].astype(working) * weights[t],

@@ -89,7 +89,8 @@ def roi_align(
     )
 
     def combined(r: Expr, c: Expr, i: Expr, j: Expr) -> Any:
-        axes, place, weights, present = zip(rows.read(r, i), columns.read(r, j), strict=True)
+        taps: list[Any] = [rows.read(r, i), columns.read(r, j)]
+        axes, place, weights, present = zip(*taps, strict=True)
         term = weights[0] * weights[1] * source(batch_indices[r], c, *place)
         combine = te.sum if mode == "avg" else te.max
         return combine(te.if_then_else(te.all(*present), term, 0), axis=[*axes[0], *axes[1]])
@@ -148,7 +149,7 @@ def _bin_edges(corners: Tensor, column: int, count: int, size: int) -> tuple[Ten
     "MaxRoiPool",
     unspecified=(
         "As in Fast R-CNN, corners are inclusive and round half away from zero.",
-        "A bin has every pixel that it touches. An empty bin gives zero, and one with NaN gives NaN.",
+        "A bin has every pixel that it touches. An empty bin gives zero; one with NaN gives NaN.",
     ),
 )
 def max_roi_pool(

@@ -101,10 +101,11 @@ def slice_(data: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = 
     axes, sizes = normal_axes(axes, data.ndim), shape_of(data)
     if is_moving:
         return _moving_slice(data, starts, ends, axes, steps)
-    cuts = zip(axes, starts, ends, steps, strict=True)
-    return sliced(
-        data, {axis: range(*_clamped(a, b, step, sizes[axis]), step) for axis, a, b, step in cuts}
-    )
+    ranges = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        first, stop = _clamped(start, end, step, sizes[axis])
+        ranges[axis] = range(first, stop, step)
+    return sliced(data, ranges)
 
 
 def pieces(x: Tensor, axis: int, lengths: Sequence[int]) -> tuple[Tensor, ...]:

@@ -34,6 +34,11 @@ class Unit:
     places: dict[Node, IterVar] = field(default_factory=dict)
     tile: Tile | None = None
 
+    def moves_vector(self, coordinate: Node) -> bool:
+        """Whether each value of a coordinate has its own part of the tile's vector operand."""
+        axis = self.places[coordinate]
+        return self.tile is not None and self.own.get(axis, axis).symbol in self.tile.vector.vars
+
 
 @dataclass(eq=False)
 class Group:
@@ -88,7 +93,7 @@ def form_groups(
             reads[load.source.op].append((key, load))
     groups: list[Group] = []
     homes: dict[Operation, tuple[Group, Unit]] = {}
-    for key in reversed(stages):
+    for key in reversed(list(stages)):
         if key in homes:
             continue
         unit = _unit(key, stages, reads, shared, machine)
@@ -203,5 +208,4 @@ def _join(
 
 def _suits_tile(unit: Unit, coordinates: Collection[Node]) -> bool:
     """Whether each task has a part of the vector operand to itself, and enough rows for it."""
-    axes = {unit.own.get(unit.places[c], unit.places[c]).symbol for c in coordinates}
-    return not unit.tile or (len(unit.tile.rows) <= 1 and bool(axes & unit.tile.vector.vars))
+    return not unit.tile or (len(unit.tile.rows) <= 1 and any(map(unit.moves_vector, coordinates)))

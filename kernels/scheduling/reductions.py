@@ -131,11 +131,11 @@ def _across_terms(
         64, lanes * frame.choose("vectors", [4 if size >= 32 * lanes * rows else 2, 1, 2, 4])
     )
     width = min(widest, 1 << size.bit_length() - 1)
-    partials = []
+    partials: list[Any] = []
     for count in [width, *(n for n in (lanes, 4) if n < width)][: 3 if lanes > 4 else 2]:
         partial = schedule[_first(schedule.rfactor(tensor, stage.split(loop, count)[1], -1))]
         *elements, lane = partial.op.axis
-        together = []
+        together: list[IterVar] = []
         if row is not None and not partials:
             place = next(n for n, element in enumerate(elements) if element is row)
             elements[place], *together = partial.split(row, rows)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from refcomp.ir.nodes import Call, Node
+from refcomp.ir.nodes import Call, Const, Node
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.choices import Choices
 from refcomp.kernels.scheduling.contractions import schedule_contraction
@@ -20,6 +20,8 @@ from refcomp.lowering.inlining import Inliner
 from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
 from refcomp.te import ComputeOp, IterVar, Operation, ScanOp, Schedule, Stage, create_schedule
+
+_TILE_ROWS = 12  # a multiple of the usual heights of a register tile
 
 
 def machine_for(target: str | Target) -> Machine:
@@ -51,7 +53,7 @@ def auto_schedule(
     for op in order:
         if op in inlined:
             schedule[op].compute_inline()
-    bodies = {
+    bodies: dict[Operation, ComputeOp] = {
         op: run.expanded(schedule[op])
         for op in order
         if isinstance(op, ComputeOp) and op not in inlined
@@ -92,44 +94,49 @@ def plan_groups(
 
 
 def _blocks(run: Scheduling, group: Group, stages: Mapping[Operation, Accesses]) -> dict[Node, int]:
-    """How many values of each coordinate one task takes: one, except for the rows of a tile."""
-    blocks = dict.fromkeys(group.coordinates, 1)
+    """How many values of each coordinate one task takes: one, except for the rows."""
+    blocks, target = dict.fromkeys(group.coordinates, 1), run.machine.target
     tiled = next((unit for unit in group.units if unit.tile), None)
-    if not tiled or not tiled.tile:
+    rows = [c for c in group.coordinates if not tiled or not tiled.moves_vector(c)]
+    if (
+        not rows
+        or not all(group.coordinates.values())
+        or not any(stages[op].reduce for op in group.ops)
+    ):
         return blocks
-    for coordinate, count in reversed(group.coordinates.items()):
-        axis = tiled.places[coordinate]
-        if tiled.own.get(axis, axis).symbol not in tiled.tile.vector.vars:
-            elements = sum(volume(unit.root.output(0).extents) for unit in group.units)
-            others = math.prod(group.coordinates.values()) // count
-            parts = max(
-                ceildiv(4 * elements // others, run.machine.target.l2_bytes // 2),
-                ceildiv(2 * run.machine.threads, others),
-            )
-            blocks[coordinate] = min(count, 12 * ceildiv(count, 12 * parts))
-            break
-    return blocks
+    count, tasks = group.coordinates[rows[-1]], math.prod(group.coordinates.values())
+    row_bytes = 4 * sum(volume(unit.root.output(0).extents) for unit in group.units) // tasks + 1
+    if tiled:
+        parts = max(
+            ceildiv(row_bytes * count, target.l2_bytes // 2),
+            ceildiv(2 * run.machine.threads * count, tasks),
+        )
+        options = [
+            min(count, _TILE_ROWS * ceildiv(count, _TILE_ROWS * parts * n)) for n in (1, 2, 4)
+        ]
+    else:  # Each step of a short row waits for the last, but the CPU overlaps several rows.
+        most = min(8, target.l1_bytes // 2 // row_bytes, tasks // (4 * run.machine.threads))
+        options = [*(n for n in range(most, 1, -1) if count % n == 0), 1]
+    return blocks | {rows[-1]: run.choices.choose(f"{run.stages_seen}.rows in a task", options)}
 
 
 def _schedule_group(run: Scheduling, group: Group, stages: Mapping[Operation, Accesses]) -> None:
-    s = run.schedule
     blocks = _blocks(run, group, stages) if len(group.units) > 1 else {}
     site: tuple[Stage, IterVar] | None = None
     for unit in group.units:
-        stage, accesses = s[unit.root], stages[unit.root]
-        sizes = {axis: accesses.sizes[axis] for axis in accesses.op.axis}
-        for coordinate, block in blocks.items():
-            is_divided = unit is group.units[0] and isinstance(coordinate, Call)
-            sizes[unit.places[coordinate]] = block * (coordinate.args[1].value if is_divided else 1)  # type: ignore[attr-defined]
+        stage, accesses = run.schedule[unit.root], stages[unit.root]
+        parts = {unit.places[coordinate]: block for coordinate, block in blocks.items()}
+        for coordinate in blocks if site is None else ():
+            match coordinate:
+                case Call("floordiv", (_, Const(period))):
+                    parts[unit.places[coordinate]] *= period
+        sizes = {axis: accesses.sizes[axis] for axis in accesses.op.axis} | parts
         anchor, own = _finished_apart(run, unit)
-        loops = {}
+        loops: dict[IterVar, IterVar] = {}
         if site:
             stage.compute_at(*site)
         elif blocks:
-            work = sum(stages[op].work for op in group.ops)
-            site, loops = _outer_loops(
-                stage, {unit.places[c]: sizes[unit.places[c]] for c in blocks}, work
-            )
+            site, loops = _outer_loops(stage, parts, sum(stages[op].work for op in group.ops))
         _schedule_unit(run, stage, anchor, own, sizes, loops, may_fork=not blocks)
 
 

@@ -1,6 +1,6 @@
 """The IR's operations and casts as LLVM instructions, alike for scalars and vectors.
 
-No instruction carries a fast-math or no-overflow flag, and each case that LLVM leaves undefined
+No instruction may assume that NaN or overflow is absent, and each case that LLVM leaves undefined
 (a zero divisor, a long shift, a float out of range) is selected away.
 """
 
@@ -105,11 +105,10 @@ def _extreme(name: str, number: Number, _: Number) -> Typed:
     def emit(builder: Builder, a: Value, b: Value) -> Value:
         if not is_float(number.dtype):
             return builder.intrinsic(("s" if _signed(number) else "u") + name, a, b)
-        # This select is one instruction on x86, and already right if `b` is NaN.
-        chosen = builder.select(
-            _compare(builder, number, "<" if name == "min" else ">", a, b), a, b
-        )
-        return builder.select(_compare(builder, number, "!=", a, a), a, chosen)
+        # x86 tests the first operand for NaN. In a reduction, that should not be the total.
+        extreme = builder.intrinsic(f"{name}imum", b, a)
+        extreme.fastmath.add("nsz")  # the IR leaves the sign of a zero open
+        return extreme
 
     return _like(number), emit
 

@@ -137,9 +137,6 @@ class Speller:
                 return self._infix(*_INFIX[op], left, right)
             case op, (left, Const(divisor) as right) if op in _INFIX_DIVISIONS and divisor > 0:
                 return self._infix(*_INFIX_DIVISIONS[op], left, right)
-            case "min" | "max", (left, right) if isinstance(_uniform(right), Const):
-                # The first operand is the one tested for NaN, which a constant spares.
-                return self.call(node.op, right, left)
         return self.call(node.op, *node.args)
 
     def _infix(self, symbol: str, precedence: int, left: Node, right: Node) -> Text:

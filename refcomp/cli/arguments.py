@@ -1,6 +1,7 @@
 """The arguments that several commands share, and how each is read."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,7 +38,8 @@ def parse_input_shapes(text: str | None) -> dict[str, tuple[int, ...]] | None:
     """The `shape_dict` that --input-shapes stands for."""
     if text is None:
         return None
-    shapes, position = {}, 0
+    shapes: dict[str, tuple[int, ...]] = {}
+    position = 0
     while position < len(text) or not shapes:
         if not (found := _SHAPE.match(text, position)):
             raise ArgumentError(
@@ -52,12 +54,18 @@ def parse_input_shapes(text: str | None) -> dict[str, tuple[int, ...]] | None:
 
 def load_file(file: str, input_shapes: str | None = None) -> "Model | Scheduled":
     """What a FILE argument names: a model, or a script's schedule and arguments."""
+    subject = load_tunable(file, input_shapes)
+    return subject() if callable(subject) else subject
+
+
+def load_tunable(file: str, input_shapes: str | None = None) -> "Model | Callable[[], Scheduled]":
+    """The same, with a script's function not yet called."""
     if script := _SCRIPT.fullmatch(file):
-        from refcomp.driver.scripts import run_script
+        from refcomp.driver.scripts import script_function
 
         if input_shapes is not None:
             raise ArgumentError("--input-shapes is for a model; a script gives its own shapes")
-        return run_script(Path(script[1]), script[2])
+        return script_function(Path(script[1]), script[2])
     return load_model(file, input_shapes)
 
 

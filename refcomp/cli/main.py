@@ -7,9 +7,11 @@ import typer
 from refcomp.cli.check import check
 from refcomp.cli.compile import compile
 from refcomp.cli.conform import conform
+from refcomp.cli.explain import explain
 from refcomp.cli.params import params
 from refcomp.cli.run import run
 from refcomp.cli.summary import summary
+from refcomp.cli.tune import tune
 from refcomp.errors import MismatchError, RefcompError
 
 app = typer.Typer(
@@ -19,8 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(check)
+app.command()(explain)
 app.command()(summary)
 app.command()(conform)
+app.command()(tune)
 app.command()(compile)
 app.command()(run)
 app.add_typer(params, name="params")

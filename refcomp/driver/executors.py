@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from refcomp.driver.workers import Worker
 from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.runtime import host
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -75,9 +76,11 @@ def open_cluster(
     scheduler: str | None = None,
     jobs: int | None = None,
     environment: Mapping[str, str] | None = None,
+    cpu: str | None = None,
 ) -> Iterator[Cluster]:
     """The Dask cluster at the address `scheduler`, or else `jobs` processes with `environment`.
 
+    Given a `cpu`, only a cluster's workers that have it are used.
     Leaving the block abandons unfinished tasks. Dask runs a task again if its worker is lost.
     """
     if jobs is not None and jobs < 1:
@@ -97,4 +100,13 @@ def open_cluster(
         raise ArgumentError(f"no Dask scheduler answers at {scheduler}: {error}") from error
     with client:
         client.wait_for_workers(1)
-        yield Cluster(client.get_executor(pure=False), jobs or sum(client.nthreads().values()))
+        workers = None
+        if cpu is not None:
+            cpus = client.run(host.cpu)
+            if not (workers := [address for address in cpus if cpus[address] == cpu]):
+                raise ArgumentError(
+                    f"no worker at {scheduler} has the CPU {cpu}; name theirs, "
+                    f'as in the target "llvm -mcpu={min(cpus.values())}"'
+                )
+        slots = jobs or sum(client.nthreads(workers).values())
+        yield Cluster(client.get_executor(pure=False, workers=workers), slots)

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,22 +27,35 @@ class Scheduled(NamedTuple):
     args: Sequence[Any]
 
 
-def run_script(path: Path, name: str | None = None) -> Scheduled:
-    """Run the file, and call its function `name`: by default `program`, or its only one."""
+def script_function(path: Path, name: str | None = None) -> Callable[[], Scheduled]:
+    """Run the file, and give its function `name`: by default `program`, or its only one."""
+    function = _chosen(run_file(path), path, name)
+
+    @wraps(function)
+    def call() -> Scheduled:
+        with _blaming(path):
+            result = function()
+        return as_scheduled(result, f"{path}:{name or function.__name__}")
+
+    return call
+
+
+def run_file(path: Path) -> dict[str, Any]:
+    """The names that a user's file defines."""
     if not path.is_file():
         raise ArgumentError(f"there is no file {path}")
     # As under `python file.py`, the script can import the modules beside it.
     sys.path.insert(0, str(path.resolve().parent))
     with _blaming(path):
-        namespace = runpy.run_path(str(path))
-    function = _chosen(namespace, path, name)
-    with _blaming(path):
-        result = function()
+        return runpy.run_path(str(path))
+
+
+def as_scheduled(result: Any, function: str) -> Scheduled:
     match result:
         case (Schedule() as schedule, [*args]):
             return Scheduled(schedule, args)
     raise ArgumentError(
-        f"{path}:{name or function.__name__} must return (schedule, args), as in "
+        f"{function} must return (schedule, args), as in "
         f"`return s, [A, B, C]`, but returned {type(result).__name__}"
     )
 

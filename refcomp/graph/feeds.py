@@ -95,7 +95,8 @@ def _check_names(graph: Graph, names: Collection[str]) -> None:
     known = {port.name for port in graph.inputs}
     if unknown := [repr(name) for name in names if name not in known]:
         raise ArgumentError(
-            f"the model has no input {', '.join(unknown)}; it takes {_listed(graph.required_inputs)}"
+            f"the model has no input {', '.join(unknown)}; "
+            f"it takes {_listed(graph.required_inputs)}"
         )
 
 

@@ -12,7 +12,7 @@ from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
 from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
-from refcomp.kernels.scheduling.records import RecordFiles, Records
+from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.target import Target
 from refcomp.te.tensor import Tensor
 
@@ -50,10 +50,8 @@ class Session:
         target: str = "numba",
         strict: bool = False,
         ahead: bool = True,
-        tuning_records: RecordFiles | None = None,
+        records: Records | None = None,
     ) -> None:
-        records = None if tuning_records is None else Records(tuning_records)
-
         def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
             with progress_bar() as progress:
                 return compiler.compile_program(inputs, outputs, target, strict, progress, records)

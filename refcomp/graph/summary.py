@@ -1,7 +1,7 @@
 """A model in a few lines: its inputs, outputs, operators, parameters and arithmetic."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from refcomp.graph.execution import start
 from refcomp.graph.feeds import blank_inputs, with_shapes
 from refcomp.graph.ir import Graph, Network, Port
 from refcomp.graph.support import check_support, reachable_graphs
+from refcomp.graph.tables import table
 from refcomp.graph.values import tensors_in
 from refcomp.te import ComputeOp, Tensor
 from refcomp.te.flops import count_flops
@@ -34,11 +35,11 @@ def summarize(network: Network) -> str:
     return "\n".join(
         [
             "Inputs",
-            *_table([_port_row(port) for port in graph.required_inputs], "<<"),
+            *table([_port_row(port) for port in graph.required_inputs], "<<"),
             "Outputs",
-            *_table([_port_row(port) for port in graph.outputs], "<<"),
+            *table([_port_row(port) for port in graph.outputs], "<<"),
             f"Operators ({versions or 'none'})",
-            *_table([("", "nodes", "FLOPs"), *rows], "<>>"),
+            *table([("", "nodes", "FLOPs"), *rows], "<>>"),
             f"Nodes: {counts.total():,}",
             f"Parameters: {_sizes(weights)}",
             verdict,
@@ -48,13 +49,6 @@ def summarize(network: Network) -> str:
 
 def _port_row(port: Port) -> tuple[str, str]:
     return port.name, str(port.type or "any type")
-
-
-def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, alignments, widths, strict=True)
-        yield "".join(f"  {cell:{side}{width}}" for cell, side, width in cells).rstrip()
 
 
 def _sizes(weights: Sequence[NDArray[Any]]) -> str:

@@ -43,7 +43,7 @@ class WeightReader:
             array = numpy_helper.to_array(tensor) if raw is None else _decoded(tensor, raw)
         except (ValueError, TypeError, OSError, OverflowError) as error:
             raise FormatError(f"the tensor {tensor.name!r} cannot be read: {error}") from error
-        array = np.require(array, requirements="AC")
+        array = np.require(array, requirements=["A", "C"])
         array.flags.writeable = False
         return array
 

@@ -137,7 +137,8 @@ class Launcher:
         self.pack = struct.Struct(f"{len(kernel.signature)}Q").pack
         self.scalars = [(n, p) for n, p in enumerate(function.params) if isinstance(p, Var)]
         self.constants = [
-            np.require(array, to_numpy(buffer.dtype), "CA") for buffer, array in function.constants
+            np.require(array, to_numpy(buffer.dtype), ["C", "A"])
+            for buffer, array in function.constants
         ]
         self.constant_addresses = [array.ctypes.data for array in self.constants]
 
@@ -153,7 +154,7 @@ class Launcher:
             raise_failure(status, self.kernel.messages)
 
     def python_arguments(self, bound: Bound) -> list[Any]:
-        values = [*bound.values, *self.constants, *bound.sizes.values()]
+        values: list[Any] = [*bound.values, *self.constants, *bound.sizes.values()]
         for position, var in self.scalars:
             values[position] = self._stored(position, var, values[position])
         return [

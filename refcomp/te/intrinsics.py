@@ -76,8 +76,8 @@ def decl_tensor_intrin(
         raise ExprError(f"fcompute of {name} wrote no statement")
     for part, known in ((body, ins + outs), (reset, outs), (update, ins + outs)):
         loops.check_scopes(part, set(known))
-        for buffer in loops.stored_buffers(part).intersection(ins):
-            raise ExprError(f"{name} stores to its input {buffer.name}")
+        for written in loops.stored_buffers(part).intersection(ins):
+            raise ExprError(f"{name} stores to its input {written.name}")
     return TensorIntrin(str(name), op, buffers, body, reset, update, caller())
 
 

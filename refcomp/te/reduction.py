@@ -128,7 +128,8 @@ class Reducer:
             is_axis = isinstance(rest[0], IterVar) and rest[0].kind == "reduce"
             if not is_axis and not isinstance(rest[0], list | tuple):
                 return reduce(self._combine, rest, expr)
-            axis, where, init = [*rest, *[axis, where, init][len(rest) :]]
+            given = [*rest, *[axis, where, init][len(rest) :]]
+            axis, where, init = given
         elif rest or axis is None:
             raise ExprError(f"{self.__name__} takes one expression, and axis= from te.reduce_axis")
         axes = _tuple(axis)

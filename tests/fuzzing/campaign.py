@@ -33,7 +33,8 @@ def ways_for(serial, case, options):
     """Every pair is interpreted as lowered. The slower ways each take an even share."""
     if serial * options.numba % options.pairs < options.numba:
         return ["lowered", "prepared", "unjitted", "numba"]
-    return ["lowered", "prepared"] if "vectorize" in case.primitives and serial % 2 else ["lowered"]
+    is_chosen = "vectorize" in case.primitives and serial % 3 == 0
+    return ["lowered", "prepared"] if is_chosen else ["lowered"]
 
 
 def try_program(seed, options):

@@ -36,7 +36,7 @@ def test_the_branch_that_is_not_taken_need_not_fit_the_inputs():
 
 DOUBLING = """g (int64 most, int64 first, int64 limit) => (last, all) {
     go = Less(first, limit)
-    last, all = Loop <body = b (int64 i, bool c, int64 value) => (bool more, int64 next, int64 seen) {
+    last, all = Loop <body = b (int64 i, bool c, int64 value) => (more, next, seen) {
         next = Add(value, value)
         more = Less(next, limit)
         seen = Identity(value)
@@ -119,7 +119,7 @@ def test_a_scan_follows_its_axes_and_directions(target):
 
 FUNCTIONS = """
     <domain: "local", opset_import: ["" : 21]>
-    Scale <by: int = 2> (x) => (y) { factor = Constant <value_int: int = @by> () y = Mul(x, factor) }
+    Scale <by: int = 2> (x) => (y) { k = Constant <value_int: int = @by> () y = Mul(x, k) }
     <domain: "local", opset_import: ["" : 21, "local" : 1]>
     Twice <by> (x) => (y) { z = local.Scale <by: int = @by> (x) y = local.Scale(z) }
 """

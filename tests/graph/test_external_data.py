@@ -37,7 +37,7 @@ def test_data_outside_the_models_folder_is_refused_naming_the_tensor(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/link.bin").symlink_to(tmp_path / "w.bin")
     for location in ("../w.bin", tmp_path / "w.bin", "link.bin"):
-        with pytest.raises(rc.FormatError, match="'weight'.*outside the model's folder"):
+        with pytest.raises(rc.FormatError, match=r"'weight'.*outside the model's folder"):
             rc.load(save(tmp_path / "model/m.onnx", location))
 
 

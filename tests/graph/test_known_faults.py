@@ -88,7 +88,7 @@ def test_values_keep_names_that_are_not_identifiers(target):
 
 
 def test_an_attribute_that_the_operator_lacks_is_an_error():
-    with pytest.raises(FormatError, match="Relu.*unknown attribute 'alpha'"):
+    with pytest.raises(FormatError, match=r"Relu.*unknown attribute 'alpha'"):
         backend.prepare(parse("g (float[1] x) => (y) { y = Relu <alpha = 0.1> (x) }"))
 
 

@@ -35,7 +35,7 @@ def test_equality_in_python_is_identity_but_constants_compare_by_value():
     assert A.shape[1] == n and n != twin
     assert i in [j, i] and i not in [j]
     assert len({n, twin, A.shape[1]}) == 2
-    assert A != te.placeholder((3, n))
+    assert te.placeholder((3, n)) != A
 
 
 def test_constant_extents_work_as_python_integers():

@@ -79,7 +79,7 @@ def best_tiling(op: ComputeOp, strict: bool) -> Tiling | None:
     others = math.prod(accesses.sizes[a] for a in op.axis if all(a is not b for b in tiled))
     pairs = itertools.product(*(_options(side[-2:], accesses.sizes) for side in sides))
     fitting = (pair for pair in pairs if pair[0].threads * pair[1].threads <= BLOCK_THREADS)
-    for first, second in sorted(fitting, key=lambda pair: _cost(*pair, others)):
+    for first, second in sorted(fitting, key=lambda pair: _cost(pair[0], pair[1], others)):
         parts = first.parts | second.parts
         spans = {axis: part.threads * part.each for axis, part in parts.items()}
         spans |= {axis: accesses.sizes[axis] for axis in whole}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial, reduce
 
 from refcomp.errors import ScheduleError
 from refcomp.ir.algebra import Facts, simplify
@@ -22,7 +21,10 @@ def is_launch(statement: Statement) -> bool:
 
 
 def product(*factors: Node) -> Node:
-    return simplify(reduce(partial(Call, "mul"), factors, ONE), Facts())
+    total: Node = ONE
+    for factor in factors:
+        total = Call("mul", total, factor)
+    return simplify(total, Facts())
 
 
 def constant_bytes(buffer: Buffer) -> int | None:

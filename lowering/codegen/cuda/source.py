@@ -197,9 +197,9 @@ class _CudaWriter(Writer):
         for tag in owners:
             count = tag.replace("blockIdx", "gridDim").replace("threadIdx", "blockDim")
             number = f"({number}) * cuda.{count} + cuda.{tag}"
-        self.evaluate(length := launches.product(*_lengths(buffer)))
+        self.evaluate(share := launches.product(*_lengths(buffer)))
         whole = self.names[buffer]
-        self.line(f"{self.bind(buffer)} = {whole}[({number}) * ({self.text_of(length)}) :]")
+        self.line(f"{self.bind(buffer)} = {whole}[({number}) * ({self.text_of(share)}) :]")
 
     def body(self, body: ir.Body) -> None:
         if not self.on_device:

@@ -27,7 +27,8 @@ def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[T
         if is_defined and op not in steps and all(t.op in behind for t in op.input_tensors):
             behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
 
-    needed, folded = {tensor.op for tensor in outputs}, []
+    needed = {tensor.op for tensor in outputs}
+    folded: list[Tensor] = []
     for op in (op for op in reversed(order) if op in needed and not isinstance(op, ConstantOp)):
         size = max(volume(tensor.extents) for tensor in op.outputs)
         is_small = op in behind and size <= max(_ALWAYS_FOLDED, _GROWTH * behind[op])

@@ -72,7 +72,9 @@ class Program:
 
     def _given(self, arrays: Sequence[Array]) -> Arrays:
         inputs = zip(self.blueprint.inputs, arrays, strict=True)
-        return self._constants | {t: np.require(a, to_numpy(t.dtype), "CA") for t, a in inputs}
+        return self._constants | {
+            t: np.require(a, to_numpy(t.dtype), ["C", "A"]) for t, a in inputs
+        }
 
     def _stepwise(self, values: Arrays) -> Iterator[Step]:
         steps = self.blueprint.steps
@@ -101,7 +103,7 @@ class NativeProgram(Program):
         pairs = zip(blueprint.steps, kernels, strict=True)
         super().__init__(blueprint, [_alone(kernel, step) for step, kernel in pairs])
         self.kernels = kernels
-        self._constants = {t: np.require(a, requirements="CA") for t, a in self._constants.items()}
+        self._constants = {t: np.require(a, None, ["C", "A"]) for t, a in self._constants.items()}
         given = {*blueprint.inputs, *self._constants}
         self._made = [tensor for tensor in dict.fromkeys(blueprint.results) if tensor not in given]
         changing = {*blueprint.inputs, *self._made}

@@ -135,7 +135,7 @@ def _times(matrix: NDArray[Any], row: Node, element: Callable[[Node], Node]) -> 
 
     def formula(coefficients: NDArray[Any]) -> Node:
         used = sorted(np.flatnonzero(coefficients), key=lambda n: coefficients[n] != 1)
-        terms = [(element(Const(n)), Const(coefficients[n], "float32")) for n in used]
+        terms = [(element(Const(int(n))), Const(coefficients[n], "float32")) for n in used]
         return reduce(
             partial(Call, "add"), [x if c.value == 1 else Call("mul", x, c) for x, c in terms]
         )

@@ -1,0 +1,154 @@
+"""The same schedule on less work, so that every load and store of it can be shown.
+
+Shapes cannot be scaled, since definitions have them built in. But a program that is asked for
+only a corner of each output computes, by bound inference, only what that corner needs. Long
+reductions are cut short as well, and very large tiles made smaller.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from refcomp import te
+from refcomp.errors import RefcompError
+from refcomp.explorer.sample import Sample
+from refcomp.ir.nodes import Const, Node, Var
+from refcomp.ir.statements import Buffer, Function, buffers_used, substitute_in
+from refcomp.ir.traversal import substitute
+from refcomp.lowering import pipeline, simplify_statements
+from refcomp.lowering.arguments import is_output, with_whole_copies
+from refcomp.lowering.bounds import Bounds
+from refcomp.lowering.counting import accesses
+from refcomp.te import ComputeOp, IterVar, Schedule, Tensor
+from refcomp.te.schedule.plans import Plan, root_axes
+from refcomp.te.schedule.relations import Fuse, Relation, Split
+
+MOST_ACCESSES = 50_000
+
+
+class _Scale(NamedTuple):
+    """The most iterations of a loop: inside a tile, over tiles, and of an axis that is whole."""
+
+    tile: int
+    tiles: int
+    whole: int
+
+
+_SCALES = [
+    *(_Scale(16, 3, 16), _Scale(16, 3, 8), _Scale(16, 2, 8), _Scale(8, 3, 6), _Scale(8, 2, 6)),
+    *(_Scale(4, 2, 6), _Scale(4, 2, 3), _Scale(2, 2, 3), _Scale(2, 1, 2)),
+]
+
+
+@dataclass(frozen=True)
+class Miniature:
+    """Loops with constant sizes, whose parameters stand for `args`. `cuts` says what was cut."""
+
+    function: Function
+    args: Sequence[object]
+    bounds: Bounds
+    outputs: Sequence[Tensor]
+    cuts: list[str]
+
+
+def miniature(schedule: Schedule, sample: Sample) -> Miniature:
+    """The largest version of the program that is small enough, or else the smallest."""
+    outputs = [arg for arg in sample.args if isinstance(arg, Tensor) and is_output(arg)]
+    function, bounds = pipeline.to_loops(schedule, sample.args)
+    best = Miniature(_specialised(function, sample), sample.args, bounds, outputs, [])
+    for scale in _SCALES if outputs else ():
+        if accesses(best.function.body, sample.facts) <= MOST_ACCESSES:
+            break
+        with suppress(RefcompError):  # a schedule may rely on its exact sizes, as `tensorize` does
+            best = _corner(schedule, outputs, sample, scale)
+    return best
+
+
+def _specialised(function: Function, sample: Sample) -> Function:
+    body = substitute_in(function.body, sample.constants)
+    return simplify_statements(replace(function, body=body))
+
+
+def _corner(
+    schedule: Schedule, outputs: Sequence[Tensor], sample: Sample, scale: _Scale
+) -> Miniature:
+    plans, stored = with_whole_copies(schedule.plans, outputs)
+    cuts: list[str] = []
+    windows = []
+    for output in stored.values():
+        plan = plans[output.op]
+        shape = [min(sample.number(extent) or 0, scale.whole) for extent in output.extents]
+        if isinstance(plan.op, ComputeOp):
+            axes = zip(plan.roots or root_axes(plan.op), output.extents, strict=False)
+            shape = [min(sample.number(n) or 0, _wanted(a, plan, scale)) for a, n in axes]
+        if shape != list(map(sample.number, output.extents)):
+            cuts.append(f"{output.name}[{', '.join(f':{size}' for size in shape)}]")
+        windows.append(te.compute(shape, output.__call__, "window"))
+    small = Schedule([window.op for window in windows])
+    small.record("", {key: _shrunk(plan, sample, scale, cuts) for key, plan in plans.items()})
+
+    function, bounds = pipeline.to_loops(small, [*sample.sources, *windows])
+    asking: set[Buffer] = set(function.outputs)
+    body = tuple(s for s in function.body if asking.isdisjoint(buffers_used([s])))
+    function = replace(
+        function, params=function.params[: -len(windows)], outputs=(), body=body, in_place=()
+    )
+    function = _specialised(function, sample)
+    return Miniature(
+        function, sample.sources, bounds, list(stored.values()), list(dict.fromkeys(cuts))
+    )
+
+
+def _wanted(axis: IterVar, plan: Plan, scale: _Scale, as_leaf: int = 0) -> int:
+    """The extent at which `axis` gives each loop that comes of it a few iterations."""
+    match next((r for r in plan.relations if any(axis is s for s in r.sources)), None):
+        case Split(_, outer) as split:
+            return _wanted(outer, plan, scale, scale.tiles) * _tile(split, plan, scale)
+        case Fuse(_, _, fused) if not as_leaf:
+            return min(_wanted(fused, plan, scale), scale.whole)
+    return as_leaf or scale.whole
+
+
+def _tile(split: Split, plan: Plan, scale: _Scale) -> int:
+    wanted = _wanted(split.inner, plan, scale, scale.tile)
+    return min(split.factor or wanted, wanted)
+
+
+def _shrunk(plan: Plan, sample: Sample, scale: _Scale, cuts: list[str]) -> Plan:
+    """`plan` with smaller tiles and shorter reductions."""
+    if not isinstance(op := plan.op, ComputeOp):
+        return plan
+    roots = plan.roots or root_axes(op)
+
+    def smaller(relation: Relation) -> Relation:
+        if isinstance(relation, Split) and (relation.factor or 0) > (
+            size := _tile(relation, plan, scale)
+        ):
+            cuts.append(f"{relation.parent.name} split by {size} and not {relation.factor}")
+            return replace(relation, factor=size)
+        return relation
+
+    def shorter(axis: IterVar, root: IterVar) -> IterVar:
+        if (sample.number(axis.extent) or 0) <= (terms := _wanted(root, plan, scale)):
+            return axis
+        cuts.append(f"{terms} values of {axis.name}")
+        return IterVar(axis.name, "reduce", Const(terms), axis.start)
+
+    if op.reduction:
+        op = _over(op, list(map(shorter, op.reduce_axis, roots[len(op.axis) :])))
+    return replace(plan, op=op, roots=roots, relations=tuple(map(smaller, plan.relations)))
+
+
+def _over(op: ComputeOp, axes: Sequence[IterVar]) -> ComputeOp:
+    """The reduction `op`, over other axes. One whose range depends on them is left as it is."""
+    values: dict[Var, Node] = {
+        a.symbol: b.symbol for a, b in zip(op.reduce_axis, axes, strict=True)
+    }
+    if not op.reduction or any(values.keys() & (a.start.vars | a.extent.vars) for a in axes):
+        return op
+    reduction = replace(
+        op.reduction, axes=tuple(axes), where=substitute(op.reduction.where, values)
+    )
+    terms = [substitute(term, values) for term in op.values]
+    return ComputeOp(op.name, op.axis, terms, reduction, [t.dtype for t in op.outputs])

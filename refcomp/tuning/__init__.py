@@ -1,0 +1,10 @@
+"""The tuner: a measured search among the schedules of a model's kernels, or of one kernel.
+
+tasks.py, knobs.py    what there is to tune
+search.py             which candidate to try next
+trials.py             the trials of one task
+measuring.py, racing.py    one trial, in an isolated process
+tuner.py              `tune`, which shares a budget among the tasks
+
+The records are read in `refcomp.kernels.scheduling.records`, where the compiler reaches them.
+"""

@@ -1,0 +1,143 @@
+"""The tasks of a model, of a template, or of tensors: one for each distinct kernel."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from refcomp.driver.model import Model, load
+from refcomp.driver.scripts import Scheduled
+from refcomp.errors import ArgumentError
+from refcomp.graph.compiler import Blueprint, Step, compile_program, plan_program
+from refcomp.graph.compiler.arena import size_in_bytes
+from refcomp.graph.examples import example_inputs
+from refcomp.graph.execution import Executor
+from refcomp.graph.feeds import checked_feeds
+from refcomp.graph.ir import Network
+from refcomp.graph.support import check_support
+from refcomp.ir.nodes import Const
+from refcomp.kernels.scheduling import Choices, auto_schedule
+from refcomp.kernels.scheduling.keys import definition_key
+from refcomp.lowering.target import Target
+from refcomp.te import PlaceholderOp, Schedule, Tensor, create_schedule
+from refcomp.te.tensor import ConstantOp, dependency_order
+from refcomp.tuning.knobs import Template, instantiate, template_key
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A kernel that a model `calls` some times in a run, and its `program` for any choices.
+
+    `weights` are the positions of the arguments that are a model's constants. The model reads
+    `footprint` bytes of those between two uses of one. `inputs` fixes arguments for the checks.
+    """
+
+    name: str
+    key: str
+    program: Callable[[Choices], Scheduled]
+    calls: int = 1
+    weights: tuple[int, ...] = ()
+    footprint: int = 0
+    inputs: Mapping[Any, Any] = field(default_factory=dict)
+
+
+def tasks_of(subject: Any, target: Target, strict: bool, inputs: Mapping[Any, Any]) -> list[Task]:
+    """`subject` is any that `tune` takes."""
+    match subject:
+        case Model() | onnx.ModelProto() | str() | os.PathLike():
+            return _model_tasks(load(subject).network, target, strict, inputs)
+        case Tensor():
+            return tasks_of([subject], target, strict, inputs)
+        case (Schedule() as schedule, [*args]):
+            program = _automatic(schedule.outputs, _fixed(args), target, strict)
+            name = "_".join(op.name for op in schedule.outputs)
+            return [Task(name, definition_key(schedule.outputs), program, inputs=inputs)]
+        case [*outputs] if outputs and all(isinstance(output, Tensor) for output in outputs):
+            schedule = create_schedule(outputs)
+            args = [op.output(0) for op in dependency_order(schedule.outputs) if _is_input(op)]
+            args += [tensor for op in schedule.outputs for tensor in op.outputs]
+            return tasks_of((schedule, args), target, strict, inputs)
+    if not callable(subject):
+        raise ArgumentError(
+            f"tune takes a model, output tensors or a template, not {type(subject).__name__}"
+        )
+    default = instantiate(subject, choices := Choices())
+    if choices.space:
+        return [template_task(subject, inputs)]
+    return tasks_of(default, target, strict, inputs)
+
+
+def template_task(template: Template, inputs: Mapping[Any, Any]) -> Task:
+    def program(choices: Choices) -> Scheduled:
+        schedule, args = instantiate(template, choices)
+        return Scheduled(schedule, _fixed(args))
+
+    name = getattr(getattr(template, "func", template), "__name__", "template")
+    return Task(name, template_key(template), program, inputs=inputs)
+
+
+def _is_input(op: object) -> bool:
+    return isinstance(op, PlaceholderOp) and not isinstance(op, ConstantOp)
+
+
+def _fixed(args: Sequence[Any]) -> Sequence[Tensor]:
+    for arg in args:
+        if not (isinstance(arg, Tensor) and all(isinstance(n, Const) for n in arg.extents)):
+            raise ArgumentError(
+                "the best schedule depends on the sizes, so each argument of a kernel that is "
+                f"tuned must be a tensor of a fixed shape; {arg!r} is not"
+            )
+    return args
+
+
+def _automatic(
+    outputs: Any, args: Sequence[Tensor], target: Target, strict: bool
+) -> Callable[[Choices], Scheduled]:
+    return lambda choices: Scheduled(auto_schedule(outputs, target, strict, choices), args)
+
+
+def _model_tasks(
+    network: Network, target: Target, strict: bool, inputs: Mapping[str, Any]
+) -> list[Task]:
+    launches = _launches(network, target, strict, inputs)
+    footprint = sum(size_in_bytes(tensor) for plan in launches for tensor in plan.constants)
+    calls: Counter[str] = Counter()
+    steps: dict[str, Step] = {}
+    for blueprint, count in launches.items():
+        for step in blueprint.steps:
+            calls[step.workload.key] += count
+            steps.setdefault(step.workload.key, step)
+    tasks = []
+    for key, step in steps.items():
+        given, outputs = step.workload.definition
+        program = _automatic(outputs, [*given, *outputs], target, strict)
+        weights = tuple(n for n, t in enumerate(step.inputs) if isinstance(t.op, ConstantOp))
+        name = step.nodes[0] if step.nodes else step.name
+        tasks.append(Task(name, key, program, calls[key], weights, footprint))
+    return tasks
+
+
+def _launches(
+    network: Network, target: Target, strict: bool, inputs: Mapping[str, Any]
+) -> Counter[Blueprint]:
+    """The programs of one run. Data can decide which they are, so the model is really run."""
+    launches: Counter[Blueprint] = Counter()
+    runs_here = target.runs_here
+
+    def compile_here(given: list[Tensor], outputs: list[Tensor]) -> Any:
+        program: Any = compile_program(given, outputs, target if runs_here else "numba", strict)
+        plan = program.blueprint if runs_here else plan_program(given, outputs, target, strict)
+        return program, plan
+
+    def launch(compiled: Any, arrays: Any) -> Any:
+        program, blueprint = compiled
+        launches[blueprint] += 1
+        return program(arrays)
+
+    check_support(network)
+    feeds = checked_feeds(network.graph, example_inputs(network.graph, inputs, seed=0))
+    Executor(network.graph, network.functions, compile_here).run(feeds, launch)
+    return launches

@@ -1,0 +1,23 @@
+"""What a session shows while it compiles."""
+
+import io
+import sys
+
+import pytest
+
+from refcomp import backend
+from refcomp.graph import session
+from tests.graph.text import parse
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_compile_shows_progress_only_on_a_terminal(is_terminal, monkeypatch, tmp_path):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(session, "_SECONDS_BEFORE_PROGRESS", -1)
+    monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("TTY_INTERACTIVE", "1")
+    backend.prepare(parse("g (float[2] x) => (y) { y = Neg(x) }"))
+    assert ("Compiling kernels" in screen.getvalue()) == is_terminal
