@@ -148,7 +148,7 @@ class _Walk:
         results = map_tensors(relaxed, results)
         for reason, masks in silences(Use(node, inputs, _arrays(results))):
             self.found.open_matters.append(f"{node.op_type}: {reason}")
-            results = list(map(_opened, results, masks))
+            results = list(map(_opened, results, masks))  # type: ignore[arg-type]
         return results
 
     def _depend_on(self, operands: Sequence[Bounded]) -> None:

@@ -131,7 +131,7 @@ def _across_terms(
         64, lanes * frame.choose("vectors", [4 if size >= 32 * lanes * rows else 2, 1, 2, 4])
     )
     width = min(widest, 1 << size.bit_length() - 1)
-    partials: list[Any] = []
+    partials: list[Stage] = []
     for count in [width, *(n for n in (lanes, 4) if n < width)][: 3 if lanes > 4 else 2]:
         partial = schedule[_first(schedule.rfactor(tensor, stage.split(loop, count)[1], -1))]
         *elements, lane = partial.op.axis

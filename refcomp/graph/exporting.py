@@ -42,7 +42,7 @@ def export_node(node: Node) -> onnx.NodeProto:
         node.op_type, node.inputs, node.outputs, node.name, None, node.domain, node.overload or None
     )
     schema = schema_of(node)
-    kinds = {name: int(a.type) for name, a in schema.attributes.items()} if schema else {}
+    kinds = {name: a.type.value for name, a in schema.attributes.items()} if schema else {}  # type: ignore[attr-defined]
     for name, value in node.attributes.items():
         kind = kinds.get(name)
         value = float(value) if kind == onnx.AttributeProto.FLOAT else _attribute_value(value)

@@ -36,7 +36,7 @@ def schema_of(node: Node) -> OpSchema | None:
 
 @cache
 def _attributes(schema: OpSchema) -> dict[str, tuple[int, bool]]:
-    return {name: (int(a.type), a.required) for name, a in schema.attributes.items()}
+    return {name: (a.type.value, a.required) for name, a in schema.attributes.items()}  # type: ignore[attr-defined]
 
 
 @cache

@@ -64,6 +64,15 @@ def is_archive(path: FilePath) -> bool:
         return file.read(tarfile.BLOCKSIZE)[_MAGIC_AT:].startswith(b"ustar")
 
 
+def kind_of(path: FilePath) -> str | None:
+    """The kind of archive that `path` says it is, if it is one. Nothing is verified."""
+    if not is_archive(path):
+        return None
+    with opening(path), reading(MANIFEST):
+        manifest = json.loads(bytes(_members(path, "archive")[MANIFEST]))
+        return typed(manifest["format"], str).removeprefix("refcomp ")
+
+
 @contextmanager
 def opening(path: FilePath) -> Iterator[None]:
     """Name `path` in an error that comes of reading it."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from refcomp.ir.traversal import walk
 Literal = bool | int | float
 _WIDENED = frozenset(("add", "sub", "mul", "neg", "abs", "min", "max", "shl", "shr", "and", "or"))
 _WIDENED |= {"xor", *operations.DIVISIONS}
+
+# Set only for scripts from before TVM 0.6, in which `/` on integers truncated.
+integers_divide = ContextVar("integers_divide", default=False)
 
 
 def constant(value: Literal, dtype: str) -> Const:
@@ -79,6 +83,8 @@ def apply(op: str, operands: Sequence[Node | Literal]) -> Node:
         )
     nodes = unify(operands)
     dtype = nodes[0].dtype
+    if op == "div" and dtypes.is_integer(dtype) and integers_divide.get():
+        op = "truncdiv"
     if dtypes.is_float(dtype) and op not in operations.ON_FLOATS:
         raise ExprError(
             f"'{op}' needs integers, but got {dtype}. For floats there are /, te.floor and te.fmod"

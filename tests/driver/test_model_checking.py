@@ -51,8 +51,8 @@ def test_the_first_node_that_goes_wrong_is_named():
 
 
 def test_a_fault_between_the_kernels_shows_in_the_output(monkeypatch):
-    in_panels = packing._in_panels
-    monkeypatch.setattr(packing, "_in_panels", lambda *arguments: in_panels(*arguments) * 1.001)
+    in_panels = packing.in_panels
+    monkeypatch.setattr(packing, "in_panels", lambda *arguments: in_panels(*arguments) * 1.001)
     with pytest.raises(rc.MismatchError, match=r"each kernel is right.*output 'y' differs"):
         load(LAYERS).check({"x": np.ones((8, 32), "float32")})
 

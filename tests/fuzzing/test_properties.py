@@ -15,6 +15,7 @@ from refcomp.conformance.programs import (
     scheduled_programs,
 )
 from refcomp.ir.algebra import polynomial, simplifier
+from refcomp.ir.traversal import walk
 from refcomp.lowering import bounds
 from refcomp.lowering.codegen import expressions
 from refcomp.lowering.interpreter import Trap
@@ -114,15 +115,18 @@ def test_a_simplifier_that_floors_a_truncating_division_is_caught(monkeypatch):
 
 @pytest.mark.parametrize("way", ["unjitted", "numba"])
 def test_a_code_generator_that_swaps_operands_is_caught(way, monkeypatch, tmp_path):
+    def is_hit(node):  # only floats, so that no subscript goes astray
+        return getattr(node, "op", None) == "sub" and node.dtype.startswith("float")
+
     def swapping(speller, node, spell=expressions.Speller._operation):
-        is_hit = node.op == "sub" and node.dtype == "float32"  # no subscript goes astray
-        return spell(speller, node.with_args(node.args[::-1]) if is_hit else node)
+        return spell(speller, node.with_args(node.args[::-1]) if is_hit(node) else node)
 
     def check(case):
-        if any("'float32'" in line and "] - " in line for line in case.lines):  # saves compiling
+        values = (v for op in case.schedule.plans for v in getattr(op, "values", ()))
+        if any(is_hit(node) for value in values for node in walk(value)):  # saves compiling
             assert_agrees(case, [way])
 
     monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))  # keeps the faulty kernels apart
     monkeypatch.setattr(expressions.Speller, "_operation", swapping)
     with pytest.raises(AssertionError, match=f"{way} gave"):
-        check_random_cases(check)
+        check_random_cases(check, 2000)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,15 @@ def build_cuda(function: Function, target: Target, strict: bool, args: object = 
     module = CudaModule(function, source, ptx)
     module.import_module(CudaModule(function, source, ptx))  # where classic TVM keeps device code
     return module
+
+
+def has_gpu() -> bool:
+    """Whether a module for the target "cuda" can run here, on a GPU or on the simulator."""
+    if find_spec("numba_cuda") is None:
+        return False
+    from refcomp.lowering.codegen.cuda.device import cuda
+
+    return bool(cuda.is_available())
 
 
 class _Launcher:

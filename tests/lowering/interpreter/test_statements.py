@@ -221,7 +221,8 @@ def test_a_barrier_lets_threads_exchange_through_shared_memory():
     [
         (reversal(), "read before it is written"),
         (reversal(Barrier(), outer="serial"), "no barrier in between"),
-        (reversal(If(op("lt", i, 3), (Barrier(),))), "misses a barrier.*threadIdx.x = 3"),
+        (reversal(If(op("lt", i, 3), (Barrier(),))), "race.*threadIdx.x = 3"),
+        (reversal(Barrier(), after=[If(op("lt", i, 3), (Barrier(),))]), "misses a barrier.*x = 3"),
         (reversal(If(op("lt", i, 3), (Barrier(),), (Barrier(),))), "misses a barrier"),
         (reversal(Barrier(), after=[Barrier(), put(B, 0, k)]), "another block"),
     ],
