@@ -250,9 +250,11 @@ class _Writer:
         return axis_over(name, extent), [0, extent]
 
     def _scan(self, main: Source, shape: Shape) -> list[Source]:
-        if not shape or not shape[0].value:
+        # A symbolic length leaves a step to take, since the reads must be in range at that step.
+        most = min(shape[0].value - (not shape[0].text.isdigit()), 2) if shape else 0
+        if most < 1:
             return self._elementwise(main, shape)
-        dice, dtype, given = self.dice, self._dtype(), self.dice.between(1, min(shape[0].value, 2))
+        dice, dtype, given = self.dice, self._dtype(), self.dice.between(1, most)
         first_rows = (_constant(given), *shape[1:])
         scope, inits, states, updates = self._scope(_axes(first_rows)), [], [], []
         for _ in range(1 + dice.one_in(4)):
