@@ -40,5 +40,5 @@ $(VENV)/.dev: $(VENV)/.base
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/pip install --quiet -e ".[peers,cuda,hub]" -r tests/requirements-peers.txt
+	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,hub,peers]" -r tests/requirements-peers.txt
 	touch $@

@@ -27,6 +27,14 @@ InputShapes = Annotated[
 Inputs = Annotated[
     Path | None, typer.Option("--inputs", "-i", help="An .npz file with arrays by input name.")
 ]
+Offload = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="Give what it matches to this back end: onnxruntime, coreml, an installed one, "
+        "or a file.py that registers one. It may be repeated.",
+    ),
+]
 Target = Annotated[str, typer.Option(help="What to compile for.")]
 
 # A name may hold colons itself, as TensorFlow's "input:0" does.
@@ -75,6 +83,18 @@ def load_model(file: str | Path, input_shapes: str | None = None) -> "Model":
     from refcomp.driver.model import load
 
     return load(file, shape_dict)
+
+
+def offloaded(subject: Any, offload: list[str] | None) -> Any:
+    """What `load_file` gave, with --offload applied."""
+    from refcomp.driver.scripts import Scheduled, backends_in
+
+    if not offload:
+        return subject
+    if isinstance(subject, Scheduled):
+        raise ArgumentError("--offload is for a model, not for a script")
+    names = [backends_in(Path(word)) if word.endswith(".py") else [word] for word in offload]
+    return subject.offload(*(name for found in names for name in found))
 
 
 def load_inputs(path: Path | None) -> dict[str, Any]:

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from refcomp.cli.arguments import File, Inputs, InputShapes, Target, load_file, load_inputs
+from refcomp.cli.arguments import (
+    File,
+    Inputs,
+    InputShapes,
+    Offload,
+    Target,
+    load_file,
+    load_inputs,
+    offloaded,
+)
 from refcomp.errors import ArgumentError
 
 
@@ -20,13 +29,14 @@ def check(
     verify: Annotated[
         bool, typer.Option("--verify", help="Check a script's loop IR after every pass too.")
     ] = False,
+    offload: Offload = None,
 ) -> None:
     """Compile, run, compare with the oracle, and print the error and the time."""
     from refcomp.driver import verifying
     from refcomp.driver.scripts import Scheduled, check_and_time
 
     arrays = load_inputs(inputs)
-    subject = load_file(file, input_shapes)
+    subject = offloaded(load_file(file, input_shapes), offload)
     if isinstance(subject, Scheduled):
         if verify:
             print(verifying.verify(*subject, target, inputs=arrays, seed=seed, strict=strict))

@@ -20,7 +20,7 @@ def compile(
         typer.Option(
             "--output-format",
             "-f",
-            help="tar (a package), so (a library) or c (a project). By default, as the suffix is.",
+            help="tar (a package), so (a library), c (a project) or coreml; or as the suffix is.",
         ),
     ] = None,
     target: Target = "numba",
@@ -39,7 +39,7 @@ def compile(
         bool, typer.Option("--strict", help="No approximations, and no reordered float sums.")
     ] = False,
 ) -> None:
-    """Compile a model to a package, a shared library or a C project."""
+    """Compile a model to a package, a shared library, a C project or Core ML."""
     from refcomp.driver import compiling
 
     if output and output.resolve() == model.resolve():

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from refcomp.cli.arguments import File, Inputs, InputShapes, Target, load_file, load_inputs
+from refcomp.cli.arguments import (
+    File,
+    Inputs,
+    InputShapes,
+    Offload,
+    Target,
+    load_file,
+    load_inputs,
+    offloaded,
+)
 from refcomp.errors import ArgumentError
 
 
@@ -22,6 +31,7 @@ def explain(
     strict: Annotated[
         bool, typer.Option("--strict", help="No approximations, and no reordered float sums.")
     ] = False,
+    offload: Offload = None,
 ) -> None:
     """Show each step of the lowering, why each buffer has its size, and where the time goes."""
     from refcomp import explorer
@@ -29,7 +39,7 @@ def explain(
 
     if output and output.suffix in (".py", ".onnx"):
         raise ArgumentError(f"the page is HTML, so it is not written to {output}")
-    arrays, loaded = load_inputs(inputs), load_file(file, input_shapes)
+    arrays, loaded = load_inputs(inputs), offloaded(load_file(file, input_shapes), offload)
     subject, args = loaded if isinstance(loaded, Scheduled) else (loaded, None)
     explanation = explorer.explain(
         subject,

@@ -1,4 +1,4 @@
-"""`compile`: a model to a package, a shared library or a C project."""
+"""`compile`: a model to a package, a shared library, a C project or Core ML."""
 
 import tempfile
 import weakref
@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from refcomp.driver import deployments, projects
+from refcomp.driver import coreml, deployments, projects
 from refcomp.driver.deployments import Request
 from refcomp.driver.model import Model, load
+from refcomp.driver.planning import refuse_regions
 from refcomp.errors import ArgumentError
 from refcomp.graph.importing import ModelSource
 from refcomp.kernels.scheduling.records import RecordFiles, Records
@@ -30,6 +31,7 @@ FORMATS = {
     "tar": Format(deployments.write_package, ".tar", ("embedded", "separate", "omitted")),
     "so": Format(deployments.write_library, ".so", ("embedded",)),
     "c": Format(projects.write_project, "", ("embedded", "separate")),
+    "coreml": Format(coreml.write_model, ".mlmodel", ("embedded",)),
 }
 
 
@@ -49,10 +51,10 @@ def compile(
 ) -> Any:
     """Compile a model with fixed shapes. The result is a Package, or the path of another format.
 
-    `output_format` is "tar" for a package, "so" for a shared library, or "c" for a folder of C.
-    By default it follows the suffix of `package_path`. Without a path, a package lasts as long as
-    the Package does. `params` puts the weights in the result ("embedded") or in a file beside it
-    ("separate"), or leaves them to be supplied under the model's own names ("omitted").
+    `output_format` is "tar" for a package, "so" for a shared library, "c" for a folder of C, or
+    "coreml". By default it follows the suffix of `package_path`. Without a path, a package lasts as
+    long as the Package does. `params` puts the weights in the result ("embedded") or in a file
+    beside it ("separate"), or leaves them to be supplied under the model's own names ("omitted").
     `module_name` starts the C symbols. `cross` and `cross_options` are the C compiler and its
     options. `dump_code` lists the forms to write beside the result: ir, py, ll, asm and c.
     """
@@ -64,6 +66,8 @@ def compile(
     if package_path is None and (chosen is not FORMATS["tar"] or forms or params == "separate"):
         raise ArgumentError("say where the result goes, with package_path")
     target, model = Target.parse(target), load(model)
+    if model.backends and chosen is not FORMATS["coreml"]:
+        refuse_regions(model.network, model.backends)
     records = model.tuning_records if tuning_records is None else Records(tuning_records)
     folder = None if package_path else tempfile.TemporaryDirectory(prefix="refcomp-")
     path = Path(folder.name, "module.tar") if folder else Path(package_path or "")

@@ -11,6 +11,7 @@ from refcomp.errors import ArgumentError
 from refcomp.graph.feeds import ShapeDict, checked_feeds, with_shapes
 from refcomp.graph.importing import ModelSource, import_model
 from refcomp.graph.ir import Network
+from refcomp.graph.offloading.backends import Backend, find_backend
 from refcomp.graph.summary import summarize
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.runtime.archives import FilePath, is_archive
@@ -23,6 +24,14 @@ class Model:
 
     network: Network
     tuning_records: Records | None = None
+    backends: tuple[Backend, ...] = ()
+
+    def offload(self, *backends: str) -> "Model":
+        """The same model, with all that these back ends match given to them, in their order.
+
+        Each is "onnxruntime", "coreml", or a name from `refcomp.graph.register_backend`.
+        """
+        return replace(self, backends=tuple(map(find_backend, dict.fromkeys(backends))))
 
     @property
     def params(self) -> dict[str, Any]:
@@ -31,12 +40,14 @@ class Model:
 
     def save(self, path: FilePath, tuning_records: RecordFiles | None = None) -> None:
         """Write a tar that `load` opens, with the records at a path or else with its own."""
+        if self.backends:
+            raise ArgumentError("back ends are not saved; save the model from before `offload`")
         records = self.tuning_records if tuning_records is None else Records(tuning_records)
         saved_models.save(path, self.network, records)
 
     def summary(self) -> str:
         """Its inputs, outputs, operators, parameters and FLOPs, and anything that cannot run."""
-        return summarize(self.network)
+        return summarize(self.network, self.backends)
 
     def check(
         self,
@@ -45,12 +56,12 @@ class Model:
         seed: int = 0,
         strict: bool = False,
     ) -> ModelReport:
-        """Compile it, and compare each kernel and then each output with the oracle.
+        """Compile it, and compare each kernel or region, and then each output, with the oracle.
 
         Inputs that are not given are drawn from `seed`. `MismatchError` names the first node that
         goes wrong.
         """
-        return check_model(self.network, inputs or {}, target, seed, strict)
+        return check_model(self.network, inputs or {}, target, seed, strict, self.backends)
 
     def validate(self, result: Result) -> dict[str, float]:
         """Compare a package's result with the oracle's for this model, on the same inputs.

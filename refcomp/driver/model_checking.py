@@ -19,6 +19,9 @@ from refcomp.graph.examples import example_inputs
 from refcomp.graph.execution import Executor, launch_plainly
 from refcomp.graph.feeds import checked_feeds
 from refcomp.graph.ir import Network
+from refcomp.graph.offloading.backends import Backend
+from refcomp.graph.offloading.regions import alone, graph_of
+from refcomp.graph.offloading.running import RegionProgram
 from refcomp.graph.session import Session
 from refcomp.graph.values import Value, signature, tensors_in
 from refcomp.oracle.estimation import perturbed
@@ -38,6 +41,7 @@ class ModelReport:
     kernels: int
     errors: dict[str, float]
     seconds: float
+    regions: dict[str, float]  # the largest error among the outputs of each
 
     def __str__(self) -> str:
         shapes = " ".join(f"{name}:{list(shape)}" for name, shape in self.shapes.items())
@@ -45,6 +49,7 @@ class ModelReport:
             [
                 f"agrees with the oracle on {shapes or 'its inputs'}",
                 f"  {self.kernels} kernels, each within its error bound",
+                *(f"  region {name}: relative error {e:.2g}" for name, e in self.regions.items()),
                 *(f"  {name}: relative error {error:.2g}" for name, error in self.errors.items()),
                 f"time: {self.seconds * 1e3:.4g} ms",
             ]
@@ -54,15 +59,23 @@ class ModelReport:
 
 
 def check_model(
-    network: Network, inputs: Mapping[str, Any], target: str, seed: int, strict: bool
+    network: Network,
+    inputs: Mapping[str, Any],
+    target: str,
+    seed: int,
+    strict: bool,
+    backends: Sequence[Backend] = (),
 ) -> ModelReport:
     """Raise MismatchError, naming the first node that goes wrong, or else report."""
-    session = Session(network, target, strict, ahead=False)
+    session = Session(network, target, strict, ahead=False, backends=backends)
     feeds = checked_feeds(network.graph, example_inputs(network.graph, inputs, seed))
-    kernels = 0
+    kernels, regions = 0, {}
 
     def launch_checked(program: Any, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
         nonlocal kernels
+        if isinstance(program, RegionProgram):
+            regions[program.region.name] = _check_region(program, arrays)
+            return program(arrays)
         for record in program.trace(arrays):
             _check_kernel(record, strict)
             kernels += 1
@@ -70,7 +83,7 @@ def check_model(
 
     errors = check_outputs(network, feeds, session.run(feeds, launch_checked), kernels_agree=True)
     shapes = {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
-    return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds))
+    return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds), regions)
 
 
 def _check_kernel(record: Any, strict: bool) -> None:
@@ -83,6 +96,35 @@ def _check_kernel(record: Any, strict: bool) -> None:
             raise MismatchError(
                 f"the first kernel to go wrong is that of {first}: {comparison}{fused}"
             )
+
+
+def _check_region(program: RegionProgram, arrays: Sequence[NDArray[Any]]) -> float:
+    """Another back end may order its arithmetic in any way, so a region is held to a norm."""
+    region = program.region
+    feeds = {operand.name: x for operand, x in zip(region.inputs, arrays, strict=True)}
+    outputs = program(arrays)
+    try:
+        return max(check_outputs(Network(graph_of(region)), feeds, outputs).values())
+    except MismatchError as error:
+        raise MismatchError(
+            f"the region {region.name} is wrong: {error}\n  {_culprit(program, feeds)}"
+        ) from None
+
+
+def _culprit(program: RegionProgram, feeds: Mapping[str, Value]) -> str:
+    """The first composite that is wrong when it is compiled alone, and given the right inputs."""
+    values = dict(feeds)
+    for composite in program.region.composites:
+        part = alone(composite, program.backend.name)
+        network, given = Network(graph_of(part)), {x.name: values[x.name] for x in part.inputs}
+        try:
+            check_outputs(network, given, RegionProgram(part, program.backend)([*given.values()]))
+        except MismatchError:
+            labels = ", ".join(node.label for node in composite.nodes)
+            return f"the first composite to go wrong is {composite.name}: {labels}"
+        results = Session(network, "numpy").run(given)
+        values.update(zip((x.name for x in part.outputs), results, strict=True))
+    return "each of its composites is right when it is compiled alone"
 
 
 def check_outputs(

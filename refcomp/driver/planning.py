@@ -12,6 +12,8 @@ from refcomp.graph.compiler.blueprint import Blueprint, plan_program, shape_of
 from refcomp.graph.execution import placeholders_for
 from refcomp.graph.feeds import blank_inputs
 from refcomp.graph.ir import Graph, Network
+from refcomp.graph.offloading.backends import Backend
+from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.support import check_support
 from refcomp.lowering.target import Target
 from refcomp.runtime.plans import Entry, KernelCall, Output, Plan, output_names
@@ -71,7 +73,7 @@ def fix_model(
     """Trace and plan `network`, or raise UnsupportedError naming what cannot be fixed now."""
     check_support(network)
     graph = network.graph
-    blanks = _blanks(graph)
+    blanks = fixed_inputs(graph)
     weights = {
         name: array
         for name, array in graph.initializers.items()
@@ -103,7 +105,14 @@ def calling_python(label: str) -> UnsupportedError:
     return UnsupportedError(f"{label} calls Python or another runtime; {_STILL_RUNS}")
 
 
-def _blanks(graph: Graph) -> dict[str, NDArray[Any]]:
+def refuse_regions(network: Network, backends: Sequence[Backend]) -> None:
+    """What another back end runs cannot leave the process."""
+    for region in partition(network, fixed_inputs(network.graph), backends).regions:
+        raise calling_python(region.nodes[0].label)
+
+
+def fixed_inputs(graph: Graph) -> dict[str, NDArray[Any]]:
+    """A blank for each input, or an error that names one whose shape is open."""
     blanks: dict[str, NDArray[Any]] = {}
     for port in graph.required_inputs:
         if (blank := blank_inputs(replace(graph, inputs=(port,)))) is None:

@@ -50,6 +50,17 @@ def run_file(path: Path) -> dict[str, Any]:
         return runpy.run_path(str(path))
 
 
+def backends_in(path: Path) -> list[str]:
+    """Run the file, and give the names of the offload back ends that it registers."""
+    from refcomp.graph.offloading.backends import registered
+
+    before = dict(registered)
+    run_file(path)
+    if not (names := [name for name, found in registered.items() if found is not before.get(name)]):
+        raise ArgumentError(f"{path} does not call refcomp.graph.register_backend")
+    return names
+
+
 def as_scheduled(result: Any, function: str) -> Scheduled:
     match result:
         case (Schedule() as schedule, [*args]):

@@ -97,6 +97,6 @@ def explain(
     from refcomp.driver.model import load
     from refcomp.explorer.model import model_views
 
-    records = None if tuning_records is None else Records(tuning_records)
-    network = load(subject).network
-    return Explanation(model_views(network, target, inputs or {}, strict, records, measure))
+    model = load(subject)
+    records = model.tuning_records if tuning_records is None else Records(tuning_records)
+    return Explanation(model_views(model, target, inputs or {}, strict, records, measure))

@@ -24,6 +24,8 @@ class Row:
     layout: str = ""
     weights: list[str] = field(default_factory=list)
     is_new: bool = False
+    region: str = ""  # of another back end
+    placement: str = ""  # who runs it and why, if any part of the model is offloaded
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Snapshot:
     rows: list[Row]
 
 
-def imported(graph: ir.Graph) -> Snapshot:
+def imported(graph: ir.Graph, placements: Mapping[ir.Node, tuple[str, str]]) -> Snapshot:
     rows = [Row("input", f"{port.name}: {port.type}", [], []) for port in graph.required_inputs]
     makers = {port.name: n for n, port in enumerate(graph.required_inputs)}
     for node in graph.nodes:
@@ -47,6 +49,7 @@ def imported(graph: ir.Graph) -> Snapshot:
             for k, v in node.attributes.items()
             if isinstance(v, int | float | str | tuple)
         ]
+        region, placement = placements.get(node, ("", ""))
         row = Row(
             node.operator,
             node.name or next(filter(None, node.outputs), ""),
@@ -56,6 +59,8 @@ def imported(graph: ir.Graph) -> Snapshot:
                 f"{', '.join(node.outputs)} = {node.op_type}({', '.join([*node.inputs, *plain])})"
             ),
             weights=[f"{name}: {array.dtype}{list(array.shape)}" for name, array in weights],
+            region=region,
+            placement=placement,
         )
         makers |= dict.fromkeys(node.outputs, len(rows))
         rows.append(row)

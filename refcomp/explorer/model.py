@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from refcomp.driver.model import Model
 from refcomp.explorer.graphs import (
     Describer,
     Row,
@@ -29,7 +30,9 @@ from refcomp.graph.compiler.program import NativeProgram
 from refcomp.graph.examples import example_inputs
 from refcomp.graph.execution import Executor
 from refcomp.graph.feeds import checked_feeds
-from refcomp.graph.ir import Network
+from refcomp.graph.ir import Graph, Node
+from refcomp.graph.offloading.partitioning import Partition, partition
+from refcomp.graph.offloading.running import RegionProgram, executor_for
 from refcomp.graph.session import progress_bar
 from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
@@ -82,14 +85,14 @@ class ModelViews:
 
 
 def model_views(
-    network: Network,
+    model: Model,
     target: Target,
     inputs: Mapping[str, Any],
     strict: bool,
     records: Records | None,
     measure: bool,
 ) -> ModelViews:
-    check_support(network)
+    check_support(network := model.network)
     graph, describer = network.graph, Describer(network.graph)
     feeds = checked_feeds(graph, example_inputs(graph, inputs, seed=0))
     stages: dict[str, list[Row]] = defaultdict(list)
@@ -107,9 +110,13 @@ def model_views(
         with progress_bar() as progress:
             return NativeProgram(blueprint, compile_steps(blueprint, records, progress))
 
-    executor = Executor(graph, network.functions, compile_watched)
-    executor.prepare(feeds)
-    seconds = _timed(executor, feeds) if measure else {}
+    parts = partition(network, feeds, model.backends) if model.backends else None
+    seconds = {}
+    if measure:
+        seconds = _timed(executor_for(network, model.backends, compile_watched), feeds)
+    else:
+        for part, blanks in _own_stages(parts) if parts else [(graph, feeds)]:
+            Executor(part, network.functions, compile_watched).prepare(blanks)
 
     rows: list[Row] = []
     kernels: list[Kernel] = []
@@ -127,7 +134,11 @@ def model_views(
         target.cpu,
         thread_count(),
         {name: list(x.shape) for name, x in feeds.items() if isinstance(x, np.ndarray)},
-        [imported(graph), *_snapshots(stages, target, strict), Snapshot("kernels", note, rows)],
+        [
+            imported(graph, _placements(parts) if parts else {}),
+            *_snapshots(stages, target, strict),
+            Snapshot("kernels", note, rows),
+        ],
         kernels,
         list(map(Listing, texts)),
         blocks,
@@ -136,14 +147,32 @@ def model_views(
     )
 
 
-def _timed(executor: Executor, feeds: Mapping[str, Value]) -> dict[Blueprint, NDArray[Any]]:
+def _own_stages(parts: Partition) -> Iterator[tuple[Graph, dict[str, Value]]]:
+    """Each of refcomp's stages that can be planned without a run, and blanks for its inputs."""
+    for stage in parts.stages:
+        known = [parts.operands.get(port.name) for port in stage.inputs]
+        if isinstance(stage, Graph) and all(known):
+            yield stage, {x.name: np.empty(x.shape, x.dtype) for x in known if x}
+
+
+def _placements(parts: Partition) -> dict[Node, tuple[str, str]]:
+    """For each node, the region that runs it, or the reason why none does."""
+    placed = {node: ("", f"Left to refcomp. {why}") for node, why in parts.reasons.items()}
+    for region in parts.regions:
+        for match in region.composites:
+            note = f"{region.backend} runs it, as the composite {match.name}."
+            placed |= dict.fromkeys(match.nodes, (region.name, note))
+    return placed
+
+
+def _timed(executor: Any, feeds: Mapping[str, Value]) -> dict[Blueprint, NDArray[Any]]:
     """The least time of each step over a few runs. A step in a loop counts with all its turns."""
     runs: list[dict[Blueprint, Any]] = []
 
-    def launch(program: NativeProgram, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        outputs = program(arrays)
-        runs[-1][program.blueprint] += np.array(program.profile(arrays))
-        return outputs
+    def launch(program: Any, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        if not isinstance(program, RegionProgram):
+            runs[-1][program.blueprint] += np.array(program.profile(arrays))
+        return program(arrays)
 
     deadline = np.inf
     while len(runs) < _RUNS and time.perf_counter() < deadline:

@@ -146,9 +146,11 @@ def model_text(views: "ModelViews") -> str:
         f"share an arena of {views.arena_bytes:,} bytes. The weights take {views.weight_bytes:,}."
     )
     heading = ("", "ms", "GFLOP/s", "result", "layout", "nodes")
-    sections = {
+    sections: dict[str, Iterable[str]] = {
         "Graph": table([("", "rows", ""), *passes], "<><"),
         "Kernels": [*table([heading, *rows], ">>><<<"), *(total if seconds else ())],
         "Memory": [memory],
     }
+    if placed := [(n.name, n.detail, n.region, n.placement) for n in nodes if n.placement]:
+        sections["Placement"] = table(placed, "<<<<")
     return _joined(sections.items())

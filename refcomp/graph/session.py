@@ -2,14 +2,16 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from refcomp.graph import compiler
-from refcomp.graph.execution import Executor, Launch, launch_plainly
+from refcomp.graph.execution import Launch, launch_plainly
 from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
+from refcomp.graph.offloading.backends import Backend
+from refcomp.graph.offloading.running import executor_for
 from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
 from refcomp.kernels.scheduling.records import Records
@@ -51,6 +53,7 @@ class Session:
         strict: bool = False,
         ahead: bool = True,
         records: Records | None = None,
+        backends: Sequence[Backend] = (),
     ) -> None:
         def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
             with progress_bar() as progress:
@@ -59,7 +62,7 @@ class Session:
         Target.parse(target)  # a wrong one should not wait for the first run
         check_support(network)
         self.graph = network.graph
-        self._executor = Executor(self.graph, network.functions, compile_program)
+        self._executor = executor_for(network, backends, compile_program)
         if ahead and (blanks := blank_inputs(self.graph)) is not None:
             self._executor.prepare(blanks)
 

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from refcomp.errors import RefcompError, UnsupportedError
 from refcomp.graph import tracing
-from refcomp.graph.examples import assumed_shapes
+from refcomp.graph.examples import assumed_shapes, example_inputs
 from refcomp.graph.execution import start
 from refcomp.graph.feeds import blank_inputs, with_shapes
 from refcomp.graph.ir import Graph, Network, Port
+from refcomp.graph.offloading.backends import Backend
+from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.support import check_support, reachable_graphs
 from refcomp.graph.tables import table
 from refcomp.graph.values import tensors_in
@@ -20,7 +22,7 @@ from refcomp.te.flops import count_flops
 from refcomp.te.tensor import dependency_order
 
 
-def summarize(network: Network) -> str:
+def summarize(network: Network, backends: Sequence[Backend] = ()) -> str:
     """The text of `refcomp summary`. A model that cannot run has one too, which says why."""
     graph, graphs = network.graph, reachable_graphs(network)
     counts = Counter(node.operator for inner in graphs for node in inner.nodes)
@@ -43,8 +45,31 @@ def summarize(network: Network) -> str:
             f"Nodes: {counts.total():,}",
             f"Parameters: {_sizes(weights)}",
             verdict,
+            *(_offloading(network, backends) if backends else ()),
         ]
     )
+
+
+def _offloading(network: Network, backends: Sequence[Backend]) -> list[str]:
+    """Who runs what, and why refcomp keeps each of its nodes."""
+    try:
+        check_support(network)
+        found = partition(network, example_inputs(network.graph, {}, seed=0), backends)
+    except RefcompError as error:
+        return [f"Regions: unknown; {str(error).splitlines()[0]}"]
+    regions = []
+    for region in found.regions:
+        counts = Counter(
+            " + ".join(node.operator for node in composite.nodes) for composite in region.composites
+        )
+        regions.append((region.name, ", ".join(f"{n} x {name}" for name, n in counts.items())))
+    folded = len(network.graph.nodes) - len(found.graph.nodes)
+    return [
+        f"Regions: {len(regions)}",
+        *table(regions, "<<"),
+        f"Left to refcomp: {len(found.reasons)}" + f", besides {folded} folded away" * bool(folded),
+        *(f"  {node.label}: {reason}" for node, reason in found.reasons.items()),
+    ]
 
 
 def _port_row(port: Port) -> tuple[str, str]:

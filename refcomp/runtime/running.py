@@ -1,17 +1,20 @@
 """`run`: a compiled model on some inputs, and the Result that it gives."""
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from refcomp.errors import ArgumentError
+from refcomp.runtime import coreml
 from refcomp.runtime.archives import FilePath, opening
 from refcomp.runtime.elf import is_elf
 from refcomp.runtime.executor import Array, GraphExecutor, KernelTime
 from refcomp.runtime.package import Package
 from refcomp.runtime.samples import FILL_MODES
-from refcomp.runtime.timing import Timing
+from refcomp.runtime.timing import Timing, measure
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +85,7 @@ def run(
     profile: bool = False,
     end_to_end: bool = False,
 ) -> Result:
-    """Run a package, or the package or model library at a path.
+    """Run a package, or the package, model library or Core ML model at a path.
 
     `fill_mode` makes up the inputs that are not given: "zeros", "ones" or "random". Without it, a
     missing input is an error, unless `inputs` is left out altogether: then all are random.
@@ -93,6 +96,8 @@ def run(
     fill_mode = "random" if inputs is None and fill_mode is None else fill_mode
     if fill_mode is not None and fill_mode not in FILL_MODES:
         raise ArgumentError(f"the fill modes are {', '.join(FILL_MODES)}, not {fill_mode!r}")
+    if isinstance(package, str | os.PathLike) and os.fspath(package).endswith(coreml.SUFFIX):
+        return _predict(package, inputs or {}, fill_mode, (number, repeat) if benchmark else (1, 1))
     executor = _executor_of(package, params)
     executor.set_input(inputs)
     for seed, entry in enumerate(executor.plan.inputs):
@@ -106,6 +111,23 @@ def run(
     kernels = executor.profile(repeat) if profile else []
     fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
     return Result(executor.get_outputs(), fed, times, kernels)
+
+
+def _predict(
+    path: FilePath, given: Mapping[str, Any], fill_mode: str | None, counts: tuple[int, int]
+) -> Result:
+    """The same for a Core ML model, whose inputs and outputs have Core ML's names."""
+    with opening(path):
+        specification = coreml.load_specification(path)
+    ports, inputs = specification.description, dict(given)
+    for seed, port in enumerate(ports.input if fill_mode else ()):
+        shape = tuple(port.type.multiArrayType.shape)
+        inputs.setdefault(port.name, FILL_MODES[fill_mode or ""](shape, "float32", seed))
+    if inputs.keys() != set(names := [port.name for port in ports.input]):
+        raise ArgumentError(f"the model's inputs are {', '.join(names)}, not {', '.join(inputs)}")
+    call = partial(coreml.predictor(specification), *(inputs[name] for name in names))
+    outputs = {port.name: x for port, x in zip(ports.output, call(), strict=True)}
+    return Result(outputs, inputs, measure(call, *counts), [])
 
 
 def _executor_of(package: Package | FilePath, params: Any) -> GraphExecutor:

@@ -48,7 +48,7 @@ shell.add("Graph", () => {
     put(details,
       [node, row].map((shown) => shown?.definition && h("p", snippet(shown.definition))),
       rowFacts(row ?? node),
-      !row && h("p.note", "No stage is left of it: it was folded away, or only renames a tensor."),
+      !row && !node?.region && h("p.note", "No stage is left of it: it was folded away, or only renames a tensor."),
       isKernel() && h("button", { onclick: open }, "Open its loops", h("kbd", "Enter")));
   }
 

@@ -37,6 +37,7 @@ function renderGraph(rows, choose) {
   const items = rows.map((row, n) => h(`div.row${row.is_new ? ".new" : ""}`, { onclick: () => choose(n) },
     h("b", row.name),
     rows !== onnxRows && row.nodes.length > 1 && h("span.chip.accent", operators(row)),
+    row.region && h("span.chip.good", row.region),
     row.layout && h("span.chip.warm", row.layout),
     h("span.detail", row.detail)));
   return { element: h("div.graph", { style: `--lanes: ${lanes.getAttribute("width")}px` }, items, lanes), items };
@@ -45,6 +46,7 @@ function renderGraph(rows, choose) {
 /** The nodes and the weights of a row. */
 function rowFacts(row) {
   const nodes = row.nodes.map((node) => `${onnxRows[node].detail} (${onnxRows[node].name})`);
-  return h("dl", [["Nodes", nodes], ["Constants", row.weights]].map(([label, texts]) =>
+  const placements = [...new Set(row.nodes.map((node) => onnxRows[node].placement))].filter(Boolean);
+  return h("dl", [["Nodes", nodes], ["Constants", row.weights], ["Placement", placements]].map(([label, texts]) =>
     texts.length > 0 && [h("dt", label), h("dd", texts.join(",  "))]));
 }
