@@ -16,7 +16,7 @@ from functools import cache, partial, reduce
 from refcomp.errors import ScheduleError
 from refcomp.ir.algebra import Facts, Relaxation, polynomial, simplify
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
-from refcomp.ir.traversal import substitute
+from refcomp.ir.traversal import substitute, walk
 from refcomp.lowering.gpu.placement import scope_at, thread_loops
 from refcomp.lowering.skeleton import Loop, Site, Skeleton, Span
 from refcomp.te import ComputeOp, Operation, PlaceholderOp
@@ -25,6 +25,7 @@ from refcomp.te.schedule.plans import Attachment, Plans
 from refcomp.te.schedule.sites import attachments_of, describe_sites, reads_of
 from refcomp.te.tensor import dependency_order
 
+_VAST = 2**30
 _WIDEST_PROVED = 4096  # the widest region of a symbolic dimension for which a constant is sought
 
 
@@ -78,7 +79,7 @@ def infer_bounds(plans: Plans, wanted: Sequence[Operation], facts: Facts) -> Bou
             sharing = thread_loops(site) if scope_at(plan, site) == "shared" else []
             found = footprints[key] = list(_footprints(reads[key], site, sharing, extents))
             region = [
-                _span([footprint.intervals[d] for footprint in found], extent, site.facts)
+                _span([footprint.intervals[d] for footprint in found], extent, site.facts, facts)
                 for d, extent in enumerate(extents)
             ]
         skeletons[key] = Skeleton(key, plan, site, region)
@@ -155,19 +156,28 @@ def hull(intervals: Sequence[tuple[Node, Node]], facts: Facts) -> tuple[Node, No
     return low, high
 
 
-def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts) -> Span:
-    """The hull of `intervals` in a dimension of `size`, with an extent that no loop changes."""
+def _is_vast(end: Node, size: Node) -> bool:
+    """Whether a bound rests on the range of a dtype. It then says little, and may overflow."""
+    most = max(_VAST, size.value if isinstance(size, Const) else 0)
+    return any(isinstance(node, Const) and abs(node.value) > most for node in walk(end))
+
+
+def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts, at_top: Facts) -> Span:
+    """The hull of `intervals` in a dimension of `size`, with an extent that no loop changes.
+
+    The extent relies only on what holds `at_top`, since an allocation may move out of its loops.
+    """
     last = (polynomial(size) - 1).node()
     low, high = hull(intervals, facts)
-    low = ZERO if facts.le(low, 0) else low
-    high = last if facts.le(last, high) else high
+    low = ZERO if _is_vast(low, size) or facts.le(low, 0) else low
+    high = last if _is_vast(high, size) or facts.le(last, high) else high
     width = polynomial(high) - low + 1
     limit = size.value - 1 if isinstance(size, Const) else _WIDEST_PROVED
     extent: Node | None = None
     if (constant := facts.greatest(width, limit) if width.atoms else width.constant) is not None:
         extent = Const(max(constant, 0))
     elif all(isinstance(var, ScalarVar) for var in width.node().vars):
-        extent = simplify(Call("max", width.node(), ZERO), facts)
+        extent = simplify(Call("max", width.node(), ZERO), at_top)
     start = low
     if extent is None or (facts.le(size, extent) and extent is not size):
         start, extent = ZERO, size

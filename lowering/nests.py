@@ -101,7 +101,8 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
     places = [lowered(Load(t, [axis.symbol for axis in op.axis])) for t in skeleton.key.outputs]
     values = [lowered(value) for value in op.values]
     split = {axis: storage.lowered(guard) for axis, guard in skeleton.split_guards.items()}
-    spatial = [*(g for axis, g in split.items() if axis.kind == "spatial"), *skeleton.region_guards]
+    spatial = [guard for axis, guard in split.items() if axis.kind == "spatial"]
+    spatial += map(storage.lowered, skeleton.region_guards)
     if not (reduction := op.reduction):
         stores = tuple(map(store, places, values))  # type: ignore[arg-type]
         return nest(loops, spatial, stores, lambda depth, body: attached[depth] + body)
@@ -124,9 +125,7 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
             for loop, start in zip(sweep, starts, strict=True)
         }
         sweep_guards = list(skeleton.bounded(point))
-        offsets = [
-            (-s + skeleton.values[a.symbol]).node() for a, s in zip(op.axis, starts, strict=True)
-        ]
+        offsets = [(-s + lowered(a.symbol)).node() for a, s in zip(op.axis, starts, strict=True)]
     else:
         sweep, point = [loop for loop in inner if loop.axis.kind == "spatial"], skeleton.values
         sweep_guards, offsets = inner_guards, _counters(sweep)

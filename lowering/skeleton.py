@@ -148,7 +148,10 @@ class Skeleton:
         for axis, root, span in zip(self.axes, self._roots, self._spans, strict=True):
             # An axis of one value has it wherever the guards hold, even if its loops overshoot.
             value = (polynomial(span.start) + (0 if span.extent is ONE else offsets[root])).node()
-            values[axis.symbol] = substitute(value, values) if self.is_ragged else value
+            values[axis.symbol] = value
+        # An axis can depend on any other: a fused loop is divided by an extent that is ragged.
+        for _ in self.axes if self.is_ragged else ():
+            values = {symbol: substitute(value, values) for symbol, value in values.items()}
         return values, guards
 
     def _fix_at_zero(self, var: Var) -> None:

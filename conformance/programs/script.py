@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any, TypeVar
 
+import ml_dtypes  # noqa: F401
 import numpy as np
 
 import refcomp
@@ -16,6 +17,7 @@ from refcomp.lowering.arguments import is_output
 T = TypeVar("T")
 
 _IMPORTS = """\
+import ml_dtypes  # it teaches NumPy the names of the narrow types
 import numpy as np
 from numpy import inf, nan
 

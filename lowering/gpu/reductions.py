@@ -15,7 +15,7 @@ pairs, half of them at each step:
 from collections.abc import Sequence
 from dataclasses import replace
 
-from refcomp.ir.nodes import ONE, Call, Const, Load, Node, cast
+from refcomp.ir.nodes import ONE, ZERO, Call, Const, Load, Node, cast
 from refcomp.ir.statements import Allocate, Barrier, Body, Buffer
 from refcomp.lowering.context import renamed
 from refcomp.lowering.nesting import assign, nest
@@ -34,16 +34,17 @@ def across_threads(
     buffers = [Buffer(name, shape, value.dtype, "shared") for value in combiner.identities]
     slots: list[Node] = [Load(buffer, [loop.var for loop in threads]) for buffer in buffers]
     loops = [loop for loop in threads if loop.axis.kind == "reduce"]
+    has_slots = ZERO not in shape
     before = (
         *map(Allocate, buffers),
-        *renamed(nest(loops, (), assign(slots, combiner.identities))),
+        *renamed(nest(loops, (), assign(slots, combiner.identities)) if has_slots else ()),
     )
 
     after: Body = (Barrier(),)
     for position, loop in enumerate(loops):
         assert isinstance(loop.extent, Const)
         count = loop.extent.value
-        while count > 1:
+        while count > 1 and has_slots:
             pairs, count = count // 2, count - count // 2
             far = Call("add", loop.var, Const(count))
             partner = [far if other.var is loop.var else other.var for other in threads]
@@ -53,7 +54,6 @@ def across_threads(
         loops[position] = replace(loop, extent=ONE)
 
     totals = slots if tuple(init) == combiner.identities else combiner.combine(init, slots)
-    if 0 in (extent.value for extent in shape if isinstance(extent, Const)):
-        totals = list(init)  # there is no slot
+    totals = totals if has_slots else list(init)
     final = assign(results, [cast(t, r.dtype) for t, r in zip(totals, results, strict=True)])
     return slots, before, after + renamed(nest(loops, (), final))

@@ -9,6 +9,7 @@ from refcomp.ir.statements import Barrier, walk_statements
 from refcomp.lowering import pipeline
 from refcomp.lowering.backends import build_function
 from refcomp.lowering.interpreter import interpret
+from refcomp.lowering.passes.narrow_formats import CARRIERS
 from refcomp.lowering.target import Target
 
 MARGIN = 256  # bytes on each side of an array, which nothing may write
@@ -44,14 +45,21 @@ def assert_computes(program, expected, call, label):
         assert same.all(), f"{label} gave {tensor.name} =\n{actual}\nand not\n{right}"
 
 
+def as_stored(value, param, arg):
+    """After the passes for a CPU, a narrow type is its bits."""
+    if hasattr(arg, "symbol"):
+        return (value.view(param.dtype) if arg.dtype in CARRIERS else value).item()
+    return value.view(param.dtype)
+
+
 def interpreted(program, function):
     """`function` as something to call. Unlike a build, this runs no pass on it first."""
     sizes = {key.symbol: value for key, value in program.inputs.items() if hasattr(key, "symbol")}
 
     def call(*arguments):
         storage = [
-            value.view(np.dtype(param.dtype)) if isinstance(value, np.ndarray) else value
-            for param, value in zip(function.params, arguments, strict=True)
+            as_stored(np.asarray(value, arg.dtype), param, arg)
+            for param, arg, value in zip(function.params, program.args, arguments, strict=True)
         ]
         interpret(function, sizes | dict(zip(function.params, storage, strict=True)))
 

@@ -58,6 +58,29 @@ FINDINGS = {
         s[B].bind(B.op.axis[0], te.thread_axis("vthread"))
         s[B].bind(k, te.thread_axis("threadIdx.x"))
     """,
+    "a spatial loop fused with one whose extent is another reduce axis": """
+        A, r = te.placeholder((2, 6)), te.reduce_axis((0, 6))
+        B = te.compute((2,), lambda i: te.sum(A[i, (q := te.reduce_axis((r, 6)))], axis=[r, q]))
+        s = te.create_schedule(B)
+        s[B].reorder(r, *B.op.axis)
+        s[B].fuse(*s[B].leaf_iter_vars[1:])
+    """,
+    "a guard on a loop that was fused with one of an extent from data": """
+        A = te.placeholder((7,), "int32")
+        r = te.reduce_axis((1, A[2] % 3 + 1))
+        B = te.compute((), lambda: te.sum(A[r], axis=r))
+        s = te.create_schedule(B)
+        P = s.rfactor(B, s[B].split(r, 8)[1])
+        s[P].fuse(*s[P].leaf_iter_vars)
+        s[P].compute_at(s[B], s[B].split(s[B].leaf_iter_vars[0], nparts=5)[0])
+    """,
+    "a sum across threads, of which there are none in one direction": """
+        A, k = te.placeholder((0,)), te.reduce_axis((0, 0))
+        B = te.compute((), lambda: te.sum(A[k], axis=k))
+        s = te.create_schedule(B)
+        for loop, tag in zip(s[B].split(k, 2), "yx"):
+            s[B].bind(loop, te.thread_axis(f"threadIdx.{tag}"))
+    """,
 }
 
 

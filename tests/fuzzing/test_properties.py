@@ -93,8 +93,8 @@ def check_random_cases(check, count=200):
 
 
 def test_a_region_that_is_one_element_short_is_caught(monkeypatch):
-    def short_span(intervals, size, facts, span=bounds._span):
-        found = span(intervals, size, facts)
+    def short_span(*arguments, span=bounds._span):
+        found = span(*arguments)
         last = polynomial(found.start) + found.extent - 2
         return replace(found, highs=(*found.highs, last.node()))
 

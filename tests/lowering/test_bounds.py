@@ -102,3 +102,29 @@ def test_the_guard_of_a_serial_loop_becomes_its_bound():
     s[P].compute_inline()
     s[Q].split(Q.op.axis[0], 32)
     assert guards(rc.lower(s, [A, Q])) == []
+
+
+def test_a_bound_that_only_a_dtype_limits_gives_the_whole_dimension():
+    n = te.var("n")
+    A, counts = te.placeholder((7,), name="A"), te.placeholder((n,), "int32")
+    P = te.compute((7,), lambda i: A[i] + 1, "P")
+
+    def total(i):
+        r = te.reduce_axis((0, counts[i]))
+        return te.sum(te.if_then_else(r * i < 7, P[r * i], 0), axis=r)
+
+    Q = te.compute((n,), total, "Q")
+    assert allocations(rc.lower(te.create_schedule(Q), [A, counts, Q])) == {"P": "7"}
+
+
+def test_an_extent_is_not_negative_where_the_loops_around_it_are_empty():
+    n = te.var("n")
+    A = te.placeholder((n, 3), name="A")
+    P = te.compute((n, 3), lambda i, j: A[i, j] + 1, "P")
+    Q = te.compute((n, 3), lambda i, j: P[i, j] + P[te.max(i - 4, 0), j], "Q")
+    s = te.create_schedule(Q)
+    outer, inner = s[Q].split(Q.op.axis[0], 5)
+    s[Q].reorder(inner, outer)
+    s[P].compute_at(s[Q], s[Q].leaf_iter_vars[0])
+    for size in (0, 1, 12):
+        assert rc.check(s, [A, Q], sizes={n: size}).sizes == {"n": size}
