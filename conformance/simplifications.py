@@ -119,7 +119,9 @@ def with_plainer_values(case: Case) -> Iterator[Variant]:
 
 
 def _arrays(case: Case) -> dict[str, Any]:
-    return {name: x for name, x in case.operands.items() if isinstance(x, np.ndarray)}
+    """The operands that hold numbers."""
+    operands = case.operands.items()
+    return {name: x for name, x in operands if isinstance(x, np.ndarray) and x.dtype != object}
 
 
 def _data(case: Case) -> set[str]:

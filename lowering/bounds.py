@@ -121,7 +121,7 @@ def _relaxed(
 ) -> tuple[dict[Var, Node], list[Loop], Relaxation]:
     """The reader's axes in terms of loops, and those of the loops that run inside `site`."""
     depth = next((n for n, own in enumerate(reader.sites) if own is site), 0)
-    values, loops = reader.relaxed_inside(depth)
+    values, loops = reader.relaxed_inside(depth, up_front)
     loops = sharing + (reader.sites[depth].loops_inside(site) or []) + loops
     relaxation = Relaxation(site.facts)
     for loop in loops:

@@ -122,14 +122,20 @@ class Skeleton:
             yield from (Call("le", low, values[axis.symbol]) for low in span.lows)
             yield from (Call("le", values[axis.symbol], high) for high in span.highs)
 
-    def relaxed_inside(self, depth: int) -> tuple[dict[Var, Node], list[Loop]]:
+    def relaxed_inside(self, depth: int, up_front: bool = False) -> tuple[dict[Var, Node], list[Loop]]:
         """The axes' values with the first `depth` loops fixed, and the loops that then still run.
 
         An axis none of whose loops is fixed runs as one loop over its own extent. That is tighter
         than its parts, which may overshoot, or wrap through `//` and `%`.
         """
         if self.is_ragged:
-            return self.values, self.loops[depth:]
+            values, loops = dict(self.values), self.loops[depth:]
+            # What is read `up_front` is read for every element, even if a mixed loop is empty.
+            if up_front and any(loop.axis.kind == "mixed" for loop in loops):
+                for axis, span in zip(self.axes, self.region, strict=False):
+                    loops.append(Loop(axis, Var(axis.name), span.extent, None))
+                    values[axis.symbol] = (polynomial(span.start) + loops[-1].var).node()
+            return values, loops
         known: ByAxis = {
             loop.axis: ZERO if loop.is_trivial else loop.var for loop in self.loops[:depth]
         }

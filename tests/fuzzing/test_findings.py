@@ -65,6 +65,14 @@ FINDINGS = {
         s[B].reorder(r, *B.op.axis)
         s[B].fuse(*s[B].leaf_iter_vars[1:])
     """,
+    "first values that are read although a ragged, mixed loop is empty": """
+        A, q = te.placeholder((9,)), te.reduce_axis((0, 0))
+        P = te.compute((9,), lambda i: A[i] + 1)
+        B = te.compute((9,), lambda i: te.sum(A[i], [te.reduce_axis((i, 2)), q], init=P[i]))
+        s = te.create_schedule(B)
+        s[B].split(B.op.axis[0], 5)
+        s[B].fuse(*s[B].leaf_iter_vars[1:])
+    """,
     "a guard on a loop that was fused with one of an extent from data": """
         A = te.placeholder((7,), "int32")
         r = te.reduce_axis((1, A[2] % 3 + 1))

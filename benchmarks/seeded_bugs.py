@@ -1,0 +1,53 @@
+"""How many of the seeded bugs the conformance kit catches, beside ONNX's own node cases."""
+
+import numpy as np
+
+from benchmarks.faulty_backends import FAULTS
+from refcomp.conformance.judging.slack import Tolerances
+from refcomp.conformance.judging.verdicts import judge, reference_for
+from refcomp.conformance.suite import Suite
+
+CASES = 300
+
+
+def outputs_of(backend, case):
+    return backend.prepare(case.model).run(list(case.inputs.values()))
+
+
+def first_catch(backend, seed=0):
+    """How many cases `refcomp conform --ops` runs until one fails; None if none does."""
+    suite = Suite.of(backend.ops, seed=seed)
+    for number, address in enumerate(suite.first(CASES), 1):
+        case = suite.case(address)
+        names = [port.name for port in case.model.graph.output]
+        if judge(outputs_of(backend, case), reference_for(case, Tolerances()), names).failed:
+            return number
+    return None
+
+
+def node_cases_catch(backend):
+    """Whether one of ONNX's cases for these operators fails, at its own tolerance."""
+    suite = Suite.of(backend.ops, sources="standard")
+    for case in map(suite.case, suite.addresses()):
+        published = case.published
+        for actual, wanted in zip(outputs_of(backend, case), published.outputs, strict=True):
+            pair = actual.astype(float), np.asarray(wanted).astype(float)
+            if not np.allclose(*pair, published.rtol, published.atol, equal_nan=True):
+                return True
+    return False
+
+
+def main():
+    rows = {name: (first_catch(bug), node_cases_catch(bug)) for name, bug in FAULTS.items()}
+    print("| bug | caught by the kit at case | caught by ONNX's cases |\n|---|---|---|")
+    for name, (number, by_onnx) in rows.items():
+        print(f"| {name.replace('_', ' ')} | {number or 'missed'} | {'yes' if by_onnx else 'no'} |")
+    numbers = [number for number, _ in rows.values() if number]
+    print(
+        f"\nOf {len(rows)} bugs the kit catches {len(numbers)}, after a median of "
+        f"{np.median(numbers):.0f} cases. ONNX's cases catch {sum(b for _, b in rows.values())}."
+    )
+
+
+if __name__ == "__main__":
+    main()
