@@ -1,5 +1,7 @@
 """Each runtime as a function from a model and its inputs to a call that runs it, in float32."""
 
+import sys
+
 from benchmarks.timing import THREADS
 
 
@@ -20,6 +22,7 @@ def onnxruntime(model, feeds):
 
 
 def openvino(model, feeds):
+    sys.modules["openvino.tools.ovc"] = None  # its converter reports usage over the network
     import openvino
 
     core = openvino.Core()

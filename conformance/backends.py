@@ -83,10 +83,12 @@ def known_names() -> list[str]:
 
 def _standard(address: str, folder: str | None, name: str = "") -> Adapter:
     search = [f"sys.path.insert(0, {folder!r})"] if folder else []
+    module, _, attribute = address.partition(":")
     lines = [
-        "import pkgutil, sys\n",
+        "import importlib, sys\n",
         *search,
-        f"backend = pkgutil.resolve_name({address!r})",
+        f"backend = importlib.import_module({module!r})",
+        *(f"backend = getattr(backend, {part!r})" for part in attribute.split(".") if part),
         'assert hasattr(backend, "prepare"), "an ONNX back end has a function prepare"',
         'VERSION = getattr(backend, "__version__", "")',
         "run = lambda model, inputs: run_backend(backend, model, inputs)",

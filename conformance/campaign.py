@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 
 from refcomp import __version__
-from refcomp.conformance.findings import Finding, investigate, merged
+from refcomp.conformance.findings import Finding, investigate, merged, under_their_dtypes
 from refcomp.conformance.folders import save_case
 from refcomp.conformance.journal import Journal
 from refcomp.conformance.judging.slack import Tolerances
@@ -89,6 +89,7 @@ def conform(
         results = sorted(journal.results, key=lambda result: result.address)
         task_of_kind = partial(investigate, subject, suite, shrink_seconds)
         findings = _find_causes(cluster, task_of_kind, results, progress)
+        findings = cluster.executor.submit(under_their_dtypes, subject, findings).result()
     report = Report(settings, results, findings, known.accepted(results))
     save_report(Path(out), report, subject.adapter)
     journal.finish()

@@ -12,6 +12,7 @@ import onnx
 from onnx import helper
 
 from refcomp import backend
+from refcomp.errors import UnsupportedError
 from refcomp.graph.exporting import export_graph
 from refcomp.graph.importing import import_model
 from refcomp.graph.ir import Graph, Node, Port, ValueType
@@ -72,6 +73,8 @@ class Case:
 
 def type_of(value: Value) -> ValueType:
     """The declaration that fits an array, or a list of them."""
+    if value is None:
+        raise UnsupportedError("an empty optional does not show its type")
     if isinstance(value, list):
         return ValueType(
             "sequence", element=ValueType(dtype=value[0].dtype.name if value else None)

@@ -4,7 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from refcomp.conformance.case import Case
+import numpy as np
+
+from refcomp.conformance.case import Case, assemble
+from refcomp.conformance.cases.schemas import OLDEST_OPSET
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
@@ -13,11 +16,14 @@ from refcomp.conformance.shrinking import Shrinker
 from refcomp.conformance.suite import Suite
 from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError
+from refcomp.graph.ir import Node
+from refcomp.graph.values import tensors_in
 
 _MOST_SHRINKS = 6  # for one kind of failure; the last stands for all that remain
+_WIDE_VALUES = {"float64": 0.1, "int64": 2**62 + 1, "uint64": 2**62 + 1}
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     """The smallest `case` of a `cause`, and the ids of the `cases` that have it."""
 
@@ -72,6 +78,32 @@ def investigate(
             findings.append(shrunk(subject, suite, failure, seconds))
         (finding or findings[-1]).cases.append(failure.id)
     return findings
+
+
+def under_their_dtypes(subject: Subject, findings: Sequence[Finding]) -> list[Finding]:
+    """With one finding for a dtype that even Identity narrows, in place of one for each operator."""
+    kept = list(findings)
+    for dtype, value in _WIDE_VALUES.items():
+        if not (explained := [finding for finding in kept if _needs_the_width(finding, dtype)]):
+            continue
+        node = Node("Identity", ("x",), ("y",), OLDEST_OPSET)
+        case = assemble([node], ["y"], {"x": np.array([value], dtype)}, (), dtype)
+        if (outcome := subject.trial(case)).symptom == "values":
+            cases = [name for finding in explained for name in finding.cases]
+            whole = Finding(Cause.of(case, outcome), case, outcome, subject.reference(case), cases)
+            kept = [whole, *(finding for finding in kept if finding not in explained)]
+    return kept
+
+
+def _needs_the_width(finding: Finding, dtype: str) -> bool:
+    """Shrinking would have made a case float32, or its integers small, if it still failed so."""
+    if finding.cause.symptom != "values" or finding.reference is None:
+        return False
+    arrays = tensors_in([*finding.case.operands.values(), *finding.reference.arrays])
+    return any(
+        x.dtype == dtype and (dtype == "float64" or (abs(x.astype(float)) >= 2**31).any())
+        for x in arrays
+    )
 
 
 def merged(findings: Sequence[Finding]) -> list[Finding]:

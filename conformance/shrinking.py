@@ -74,7 +74,9 @@ class Shrinker:
 
     def minimize(self) -> None:
         """Apply every simplification until none helps."""
-        while any([self._exhaust(variants) for variants in _PASSES]):  # noqa: C419 - run them all
+        # With other operands a Loop might never end, and the oracle has no timeout.
+        passes = _PASSES[:1] if "Loop" in self.case.ops else _PASSES
+        while any([self._exhaust(variants) for variants in passes]):  # noqa: C419 - run them all
             pass
 
     def _exhaust(self, variants: Callable[[Case], Iterator[Variant]]) -> bool:

@@ -1,9 +1,9 @@
 """The kit inside a vendor's own tests."""
 
-import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +129,8 @@ def check_programs(
 @cache
 def _load(name: str, folder: str) -> Any:
     sys.path.insert(0, folder)
-    return pkgutil.resolve_name(name)
+    module, _, attribute = name.partition(":")
+    return getattr(import_module(module), attribute)
 
 
 def _check_program(address: tuple[str, str], lines: Sequence[str]) -> None:

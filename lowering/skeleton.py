@@ -122,7 +122,9 @@ class Skeleton:
             yield from (Call("le", low, values[axis.symbol]) for low in span.lows)
             yield from (Call("le", values[axis.symbol], high) for high in span.highs)
 
-    def relaxed_inside(self, depth: int, up_front: bool = False) -> tuple[dict[Var, Node], list[Loop]]:
+    def relaxed_inside(
+        self, depth: int, up_front: bool = False
+    ) -> tuple[dict[Var, Node], list[Loop]]:
         """The axes' values with the first `depth` loops fixed, and the loops that then still run.
 
         An axis none of whose loops is fixed runs as one loop over its own extent. That is tighter

@@ -6,6 +6,7 @@ import onnx
 import onnxruntime
 
 VERSION = onnxruntime.__version__
+REFUSALS = "is not a registered function"
 
 
 def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:

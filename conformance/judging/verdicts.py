@@ -124,7 +124,8 @@ def _differences(actual: Value, expected: Value, ours: Value, name: str) -> Iter
     elif isinstance(expected, Expectation):
         comparison = compare(actual, expected, name)
         if not comparison.ok:
-            symptom = "values" if actual.dtype == ours.dtype else "dtype"
+            symptom = "values" if actual.shape == ours.shape else "shape"
+            symptom = symptom if actual.dtype == ours.dtype else "dtype"
             yield Outcome("mismatch", str(comparison), symptom)
         elif comparison.undecided and not _resembles(actual, ours)[expected.undecided].all():
             yield Outcome("undecided", f"{name} depends on a value at a discontinuity")

@@ -38,7 +38,9 @@ class Sample:
         given = {x: x.op.value for x in args if isinstance(getattr(x, "op", None), ConstantOp)}
         self._sampler = Sampler(args, given, 0, _FREE_POINTS)
         given |= resolved("sizes", sizes, self._sampler.variables)
-        given |= resolved("inputs", inputs, self.sources)
+        given |= resolved(
+            "inputs", inputs, list(dict.fromkeys([*self.sources, *self._sampler.variables]))
+        )
         choices = [choice | given for choice in self._sampler.size_choices()]
         self._known = next((c for c in choices if not _refusal(function, c)), choices[0])
         if refusal := _refusal(function, self._known):
