@@ -63,16 +63,18 @@ class Slack:
 _GROUPS = {
     "Exp Expm1 Log Log1p Pow Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh"
     " ReduceSumSquare": Slack(),
-    "Div Reciprocal Sqrt Softsign LeakyRelu DequantizeLinear DequantizePacked": Slack(2, narrow=2),
-    "Sigmoid Softplus Elu Celu HardSigmoid Shrink LogSoftmax ReduceLogSum ReduceLogSumExp"
-    " LogCumSumExp": Slack(8, "one", 4),
-    "Selu HannWindow HammingWindow BlackmanWindow": Slack(8, "one", 4, single=True),
+    "Div Reciprocal Sqrt Softsign DequantizeLinear DequantizePacked": Slack(2, narrow=2),
+    "LeakyRelu": Slack(2, narrow=2, single=True),
+    "Sigmoid Softplus Elu Celu Shrink LogSoftmax ReduceLogSum ReduceLogSumExp LogCumSumExp": Slack(
+        8, "one", 4
+    ),
+    "Selu HardSigmoid HannWindow HammingWindow BlackmanWindow": Slack(8, "one", 4, single=True),
     "Gelu HardSwish Mish Swish GeGLU SwiGLU": Slack(8, "the product", 4, single=True),
     "Softmax": Slack(8, "the largest result", 4),
     "Sum Mean": Slack(2, "the terms", 2),
     "ReduceMean AveragePool GlobalAveragePool": Slack(2, inputs=2),
     "ReduceL2 ReduceProd LpNormalization LpPool GlobalLpPool": Slack(8, narrow=6, single=True),
-    "Gemm Einsum RotaryEmbedding Range": Slack(2, "the largest value", 1, inputs=1),
+    "Gemm GroupedMatMul Einsum RotaryEmbedding Range": Slack(2, "the largest value", 1, inputs=1),
     "Conv ConvTranspose CausalConvWithState": Slack(64, "the largest product", 1, inputs=2),
     "BatchNormalization InstanceNormalization GroupNormalization LayerNormalization"
     " RMSNormalization MeanVarianceNormalization NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"
