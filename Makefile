@@ -11,8 +11,8 @@ run: $(VENV)/.base  ## check and time a scheduled matmul
 test: lint  ## everything that needs only Python
 	$(BIN)/pytest -n auto
 
-test-all: lint $(VENV)/.peers  ## also the tests that need peers, the model hub or other tools
-	$(BIN)/pytest -n auto -m ""
+test-all: test $(VENV)/.peers  ## also the tests that need peers, the model hub or other tools
+	$(BIN)/pytest -n auto -m peers
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

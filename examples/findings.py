@@ -70,7 +70,7 @@ FINDINGS = {
         (11, "y, i = MaxPool<kernel_shape = [1, 1]>(a)", ones(1, 2, 1, 1)),
         (7, "y = LSTM<clip = 0.5>(a, b, c)", *CELL),
         (7, 'y = LSTM<activations = ["Tanh", "Tanh", "Tanh"]>(a, b, c)', *CELL),
-        (7, 'y, h = LSTM(a, b, c, "", d)', ones(2, 1, 1), *CELL[1:], np.int32([1])),
+        (7, '"", h = LSTM(a, b, c, "", d)', ones(2, 1, 1), *CELL[1:], np.int32([1])),
         (10, "y = RoiAlign(a, b, c)", ones(1, 1, 2, 2), ones(1, 4), np.int64([0])),
         (11, "y = ReduceSumSquare(a)", np.int32([1])),
         (13, "y = Erf(a)", np.float64([1])),
@@ -87,7 +87,7 @@ def case_of(opset, nodes, *arrays):
     heading = f'<ir_version: 10, opset_import: ["" : {opset}]>'
     model = onnx.parser.parse_model(f"{heading} g () => () {{ {nodes} }}")
     model.graph.input.extend(declared(name, x) for name, x in inputs.items())
-    model.graph.output.extend(onnx.ValueInfoProto(name=y) for y in model.graph.node[-1].output)
+    model.graph.output.extend(onnx.ValueInfoProto(name=y) for y in model.graph.node[-1].output if y)
     results = rc.backend.run_model(model, inputs, target="numpy")
     for port, y in zip(model.graph.output, results, strict=True):
         port.CopyFrom(declared(port.name, y))

@@ -1,4 +1,4 @@
-"""The Python blocks of each page run in order, in one namespace."""
+"""The Python blocks of each page run in order, in one namespace. Some need PyTorch too."""
 
 import re
 from pathlib import Path
@@ -9,9 +9,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(page):
+def blocks(page, opening="python"):
     text = page.read_text(encoding="utf-8")
-    for found in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+    for found in re.finditer(rf"^```{opening}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         yield "\n" * text.count("\n", 0, found.start(1)) + found[1]
 
 
@@ -19,11 +19,19 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name)
-def test_examples_run(page, tmp_path, monkeypatch):
+RUNS = [pytest.param(page, "python", id=name(page)) for page in PAGES if any(blocks(page))]
+RUNS += [
+    pytest.param(page, "python(?: torch)?", id=f"{name(page)} torch", marks=pytest.mark.peers)
+    for page in PAGES
+    if any(blocks(page, "python torch"))
+]
+
+
+@pytest.mark.parametrize(("page", "opening"), RUNS)
+def test_examples_run(page, opening, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
-    for block in blocks(page):
+    for block in blocks(page, opening):
         exec(compile(block, str(page), "exec"), namespace)
 
 

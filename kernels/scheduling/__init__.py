@@ -7,6 +7,6 @@ choices.py, records.py, keys.py      what a tuner may change, and what it found
 """
 
 from refcomp.kernels.scheduling.choices import Choices
-from refcomp.kernels.scheduling.scheduler import auto_schedule
+from refcomp.kernels.scheduling.scheduler import auto_schedule, schedule_with
 
-__all__ = ["Choices", "auto_schedule"]
+__all__ = ["Choices", "auto_schedule", "schedule_with"]

@@ -32,24 +32,29 @@ def auto_schedule(
     outputs: Any,
     target: str | Target = "numba",
     strict: bool = False,
-    choices: Choices | None = None,
     tuning_records: RecordFiles | None = None,
 ) -> Schedule:
     """A fast schedule for a tensor or a list of them, which can be changed further by hand.
 
     With `strict`, it keeps the order of float reductions. `tuning_records` is what `tune`
-    returned, or a list of such paths. `choices` is for the tuner.
+    returned, or a list of such paths.
     """
-    schedule = create_schedule(outputs)
-    if Target.parse(target).kind == "cuda":
-        return schedule_for_gpu(schedule, strict)
+    target, picks = Target.parse(target), None
     if tuning_records is not None:
-        key, records = definition_key(schedule.outputs), Records(tuning_records)
-        choices = Choices(tuned_picks(key, outputs, Target.parse(target), strict, records))
+        key = definition_key(create_schedule(outputs).outputs)
+        picks = tuned_picks(key, outputs, target, strict, Records(tuning_records))
+    return schedule_with(Choices(picks), outputs, target, strict)
+
+
+def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) -> Schedule:
+    """The same, with some of its decisions taken by a tuner."""
+    schedule = create_schedule(outputs)
+    if target.kind == "cuda":
+        return schedule_for_gpu(schedule, strict)
     order = list(schedule.plans)
     inlined = choose_inlined(order, schedule.outputs)
     inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})
-    run = Scheduling(schedule, machine_for(target), strict, choices or Choices(), inliner)
+    run = Scheduling(schedule, machine_for(target), strict, choices, inliner)
     for op in order:
         if op in inlined:
             schedule[op].compute_inline()
@@ -67,7 +72,7 @@ def auto_schedule(
 def tuned_picks(key: str, outputs: Any, target: Target, strict: bool, records: Records) -> Picks:
     """What the tuner chose for `outputs`, which it knew by `key`."""
     return records.best_picks(
-        key, target, strict, lambda picks: auto_schedule(outputs, target, strict, Choices(picks))
+        key, target, strict, lambda picks: schedule_with(Choices(picks), outputs, target, strict)
     )
 
 

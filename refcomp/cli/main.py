@@ -1,6 +1,8 @@
 """The `refcomp` command: its subcommands, and how a failure becomes an exit status."""
 
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -20,6 +22,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+@app.callback()
+def _load(
+    load: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.py", help="Run this first, to register operators of your own."),
+    ] = None,
+) -> None:
+    for path in load or ():
+        from refcomp.driver.scripts import run_file
+
+        run_file(path)
+
+
 app.command()(check)
 app.command()(explain)
 app.command()(summary)

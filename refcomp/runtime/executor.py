@@ -201,8 +201,8 @@ class GraphExecutor:
 
 
 def private_copy(array: Array) -> Array:
-    """A copy that starts on a cache line."""
-    copy = aligned_empty(array.shape, array.dtype)
+    """A copy that starts on a cache line, in this machine's byte order."""
+    copy = aligned_empty(array.shape, array.dtype.newbyteorder("="))
     copy[...] = array
     return copy
 

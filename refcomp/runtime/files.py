@@ -30,7 +30,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         os.replace(partial, destination)
     except OSError as error:
-        if error.filename == str(partial):
+        if error.errno and error.filename in (None, str(partial)):
             error.filename = os.fspath(path)
         raise
     finally:

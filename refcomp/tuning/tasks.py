@@ -19,7 +19,7 @@ from refcomp.graph.feeds import checked_feeds
 from refcomp.graph.ir import Network
 from refcomp.graph.support import check_support
 from refcomp.ir.nodes import Const
-from refcomp.kernels.scheduling import Choices, auto_schedule
+from refcomp.kernels.scheduling import Choices, schedule_with
 from refcomp.kernels.scheduling.keys import definition_key
 from refcomp.lowering.target import Target
 from refcomp.te import PlaceholderOp, Schedule, Tensor, create_schedule
@@ -96,7 +96,7 @@ def _fixed(args: Sequence[Any]) -> Sequence[Tensor]:
 def _automatic(
     outputs: Any, args: Sequence[Tensor], target: Target, strict: bool
 ) -> Callable[[Choices], Scheduled]:
-    return lambda choices: Scheduled(auto_schedule(outputs, target, strict, choices), args)
+    return lambda choices: Scheduled(schedule_with(choices, outputs, target, strict), args)
 
 
 def _model_tasks(

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refcomp import te
-from refcomp.ir.algebra import Facts, simplify
-from refcomp.ir.nodes import ZERO, Const
+from refcomp.ir.algebra import Facts, polynomial, simplify
+from refcomp.ir.nodes import ZERO, Call, Checked, Const, Var
+from refcomp.ir.traversal import walk
 from refcomp.te.expr import as_index
 from tests.fuzzing.indices import assert_relaxes, assert_simplifies, random_claim
 
@@ -58,3 +59,10 @@ def test_a_float_operation_is_left_alone():
     x = te.var("x", "float32")
     node = (x * 0 + (x - x) + (x + 1 - 1)).node
     assert simplify(node, Facts()) is node
+
+
+def test_recombining_ends_beside_a_checked_remainder_by_one():
+    i, j = Checked(Var("i"), Const(1), "i"), Checked(Var("j"), Const(70), "j")
+    row = polynomial(i) * 5 + Call("floormod", i, Const(1))
+    column = polynomial(Call("floordiv", j, Const(5))) * 5 + Call("floormod", j, Const(5))
+    assert {i, j} <= set(walk(simplify(row + column, Facts())))

@@ -8,7 +8,7 @@ from pathlib import Path
 from refcomp.graph.compiler.blueprint import Blueprint
 from refcomp.graph.compiler.workloads import Workload
 from refcomp.ir.statements import Function
-from refcomp.kernels.scheduling import Choices, auto_schedule
+from refcomp.kernels.scheduling import Choices, schedule_with
 from refcomp.kernels.scheduling.records import Picks, Records
 from refcomp.kernels.scheduling.scheduler import tuned_picks
 from refcomp.lowering import pipeline
@@ -24,7 +24,7 @@ def lower_workload(
 ) -> Function:
     """Its parameters are the inputs and then the outputs."""
     inputs, outputs = workload.definition
-    schedule = auto_schedule(outputs, target, strict, Choices(picks))
+    schedule = schedule_with(Choices(picks), outputs, target, strict)
     return pipeline.lower(schedule, [*inputs, *outputs], "kernel", strict)
 
 

@@ -82,6 +82,8 @@ def _recognised(op: ComputeOp) -> _Convolution | None:
     reduction = op.reduction
     if not reduction or reduction.combiner.kind != "sum" or len(op.reduce_axis) != 3:
         return None
+    if len(op.axis) < 3:
+        return None
     if reduction.where is not TRUE or reduction.init != reduction.combiner.identities:
         return None
     accesses = Accesses(op)

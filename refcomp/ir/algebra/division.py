@@ -62,7 +62,7 @@ def divide(x: Polynomial, divisor: Node, facts: Facts) -> Pair:
 
 def recombine(x: Polynomial, facts: Facts) -> Polynomial:
     """`x` with each quotient that stands beside its remainder put together with it again."""
-    pending = x.atoms
+    pending, used = x.atoms, set()
     while pending:
         atom = pending.pop()
         if not (isinstance(atom, Call) and atom.op == "floormod" and len(x.terms) > 1):
@@ -88,6 +88,8 @@ def recombine(x: Polynomial, facts: Facts) -> Polynomial:
             present = (parts[0] * high_part * divisor).where(lambda monomial, _: monomial)
             if present.terms and present.terms.items() <= x.terms.items():
                 x += parts[0] * (together - high_part * divisor - atom)
-                pending = x.atoms  # a remainder that was passed over may have its quotient now
+                # A remainder that was passed over may have its quotient now. Each is used once.
+                used.add(atom)
+                pending = [other for other in x.atoms if other not in used]
                 break
     return x

@@ -240,3 +240,9 @@ def test_a_trace_shows_each_kernel_on_its_real_inputs():
     assert [record.step for record in records] == list(program.blueprint.steps)
     for record in records:
         assert_close(record.results[0], rc.evaluate(record.outputs[0], record.feeds))
+
+
+def test_a_sum_of_squares_over_three_axes_is_no_convolution():
+    x = te.placeholder((3, 3, 3))
+    program = compile_program([x], [kernels.sum(x * x)])
+    assert program([np.full((3, 3, 3), 2, "float32")])[0] == 108

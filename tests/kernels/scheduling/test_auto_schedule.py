@@ -5,7 +5,8 @@ import pytest
 import refcomp as rc
 from refcomp import kernels, te
 from refcomp.ir.statements import For, If, Prefetch, walk_statements
-from refcomp.kernels.scheduling import Choices
+from refcomp.kernels.scheduling import Choices, schedule_with
+from refcomp.lowering.target import Target
 
 AVX512, AVX2 = "llvm -mcpu=znver4 -mtriple=x86_64-linux", "llvm -mcpu=haswell -mtriple=x86_64-linux"
 NEON = "llvm -mtriple=aarch64-linux-gnu"
@@ -85,11 +86,11 @@ def test_under_strict_no_float_reduction_is_reordered(case):
 @pytest.mark.parametrize("case", ["matmul with tails", "matrix by vector", "softmax"])
 def test_every_other_choice_is_right_too(case):
     args, default = defined(case), Choices()
-    rc.auto_schedule(args[-1], choices=default)
+    schedule_with(default, args[-1], Target.parse(), False)
     assert default.space
     for pick in (1, 2):
         choices = Choices(dict.fromkeys(default.space, pick))
-        rc.check(rc.auto_schedule(args[-1], choices=choices), args)
+        rc.check(schedule_with(choices, args[-1], Target.parse(), False), args)
 
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (13, 7, 70), (0, 3, 2)])
