@@ -81,7 +81,7 @@ def investigate(
 
 
 def under_their_dtypes(subject: Subject, findings: Sequence[Finding]) -> list[Finding]:
-    """With one finding for a dtype that even Identity narrows, in place of one for each operator."""
+    """With one finding for a dtype that even Identity narrows, not one for each operator."""
     kept = list(findings)
     for dtype, value in _WIDE_VALUES.items():
         if not (explained := [finding for finding in kept if _needs_the_width(finding, dtype)]):

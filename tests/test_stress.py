@@ -1,4 +1,4 @@
-"""A whole model under hard conditions. `runtime/` and `lowering/codegen/` have those of a kernel."""
+"""A whole model under hard conditions. `runtime/` and `lowering/codegen/` have a kernel's."""
 
 import multiprocessing
 import os

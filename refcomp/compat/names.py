@@ -8,11 +8,6 @@ from refcomp import te
 ROOTS = ("tvm", "topi", "nnvm")
 
 _TE = " ".join(name for name in te.__all__ if name not in ("loops", "schedule"))
-_SCALAR = " ".join(
-    name
-    for name in te.__all__
-    if getattr(te, name).__dict__.get("__module__") == "refcomp.te.functions"
-)
 _DEVICES = "cpu cuda gpu=cuda device context=device"
 _PARAMS = "save_param_dict load_param_dict save_param_dict_to_file load_param_dict_from_file"
 _SCHEDULES = " ".join(
@@ -44,7 +39,7 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "tvm.te.tensor": {"te": "Tensor Operation PlaceholderOp ComputeOp ScanOp ExternOp"},
     "tvm.tir": {
-        "te": f"{_SCALAR} const comm_reducer sum min max IterVar PrimExpr=Expr Expr Min=min "
+        "te": f"{_TE} PrimExpr=Expr Min=min "
         "Max=max And=all Or=any Add=add Sub=subtract Mul=multiply Div=div Mod=truncmod "
         "FloorDiv=floordiv FloorMod=floormod",
         "te.expr": "Var=Variable SizeVar=Variable",
