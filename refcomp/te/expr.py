@@ -250,8 +250,10 @@ class IterVar(Expr):
 
     @property
     def var(self) -> Expr:
-        """The axis as a plain expression."""
-        return Expr(self.node)
+        """The axis as a plain expression, with its `name`."""
+        plain: Any = Expr(self.node)
+        plain.name = self.name
+        return plain
 
     @property
     def dom(self) -> Range:
