@@ -151,7 +151,11 @@ def test_the_cases_run_in_a_vendors_own_suite(tmp_path):
 def test_the_example_finds_the_bug_in_a_back_end_for_loop_ir():
     line = [sys.executable, ROOT / "examples" / "loop_backend.py"]
     printed = subprocess.run(line, capture_output=True, text=True, check=True).stdout
-    assert "should be" in printed and "% " in printed and "rc.check(s, args" in printed
+    symptom, script = printed.split("\n", 1)
+    # Shrinking stops on a clock, so the wrong remainder may end up as a value or as an index.
+    assert "should be" in symptom or "out of range" in symptom
+    assert "% " in script and "rc.check(s, args" in script
+    subprocess.run([sys.executable, "-c", script], check=True)  # refcomp itself gets it right
 
 
 @pytest.mark.parametrize(
