@@ -5,11 +5,15 @@ import os
 import ml_dtypes  # noqa: F401  (it teaches NumPy the names of the narrow types)
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 _PATIENT = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_PATIENT)
 settings.register_profile("long", max_examples=2000, **_PATIENT)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+# Hypothesis also draws the constants of whichever modules have been imported so far. A seeded
+# test would then depend on the tests that ran before it.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture(scope="session", autouse=True)

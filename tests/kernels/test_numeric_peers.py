@@ -35,6 +35,8 @@ def _versions(operator):
 def _abstains(peer, operator, opset, case, ours):
     """Whether the peer is known to be wrong here, or the standard lets it differ."""
     x = case.inputs[0]
+    if operator in ("ReduceL2", "ReduceSumSquare") and _squares_overflow(x):
+        return True  # the standard is silent, and each of the three does something else
     if peer is on_reference:
         return (
             (operator in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13)
@@ -50,6 +52,10 @@ def _abstains(peer, operator, opset, case, ours):
         or (operator == "Shrink" and (abs(real) > np.finfo(np.float32).max).any())
         or (operator == "ReduceLogSumExp" and dtypes.is_integer(x.dtype.name))
     )
+
+
+def _squares_overflow(x):
+    return x.dtype.kind in "iu" and np.square(x.astype(np.float64)).sum() > np.iinfo(x.dtype).max
 
 
 def _on_tabulated_edge(x, y, opset):

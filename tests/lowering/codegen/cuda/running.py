@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from numba import cuda
+from numba import config, cuda
 
 import refcomp as rc
 from refcomp import backend, kernels, te
@@ -19,6 +19,17 @@ from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules
 
 sys.setswitchinterval(1e-5)  # the simulator polls its threads, which starves them otherwise
+
+
+@pytest.fixture(autouse=True)
+def one_shared_array_for_a_block(monkeypatch):
+    """The simulator looks for a shared array and then makes it, so two threads may each get one."""
+
+    def array(self, shape, dtype):
+        return self._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
+
+    if config.ENABLE_CUDASIM:
+        monkeypatch.setattr("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", array)
 
 
 @pytest.mark.parametrize("make", schedules.CLASSICS)
