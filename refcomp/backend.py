@@ -94,7 +94,10 @@ class Backend(base.Backend):
             raise UnsupportedError(f"the device {device!r} is not supported; use 'CPU'")
         model = load(model, shape_dict)
         records = model.tuning_records if tuning_records is None else Records(tuning_records)
-        return BackendRep(Session(model.network, target, strict, True, records, model.backends))
+        session = Session(
+            model.network, target, strict, records=records, backends=model.backends, remember=True
+        )
+        return BackendRep(session)
 
     @classmethod
     def run_model(

@@ -4,9 +4,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from refcomp.graph import compiler
+from refcomp.graph.compiler.remembering import remembered
 from refcomp.graph.execution import Launch, launch_plainly
 from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
@@ -44,7 +46,10 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 
 
 class Session:
-    """Runs a network. It compiles on first use, or `ahead` if the inputs' shapes are fixed."""
+    """Runs a network. It compiles on first use, or `ahead` if the inputs' shapes are fixed.
+
+    One that only ever runs its programs may `remember` them whole, in the cache.
+    """
 
     def __init__(
         self,
@@ -54,12 +59,18 @@ class Session:
         ahead: bool = True,
         records: Records | None = None,
         backends: Sequence[Backend] = (),
+        remember: bool = False,
     ) -> None:
-        def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+        def compile_afresh(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
             with progress_bar() as progress:
                 return compiler.compile_program(inputs, outputs, target, strict, progress, records)
 
-        Target.parse(target)  # a wrong one should not wait for the first run
+        def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+            afresh = partial(compile_afresh, inputs, outputs)
+            is_kept = remember and not any(records or ())
+            return remembered(inputs, outputs, parsed, strict, afresh) if is_kept else afresh()
+
+        parsed = Target.parse(target)  # a wrong one should not wait for the first run
         check_support(network)
         self.graph = network.graph
         self._executor = executor_for(network, backends, compile_program)

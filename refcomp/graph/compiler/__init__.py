@@ -3,6 +3,7 @@
 blueprint.py    the list of graph passes, and the division into steps
 compiling.py    a kernel for each step
 program.py      running them
+remembering.py  keeping the whole for a later process
 """
 
 from refcomp.graph.compiler.blueprint import Blueprint, Step, plan_program

@@ -55,7 +55,7 @@ def compile_steps(
     """A kernel for each step. One that the cache knows by its workload is not even lowered."""
     target, strict, picks = blueprint.target, blueprint.strict, _picks(blueprint, records)
     distinct = blueprint.workloads
-    settings = f"{_fingerprint()} {thread_count()} {strict}"
+    settings = f"{source_digest()} {thread_count()} {strict}"
     entries = {
         key: cache_key(target, settings, key, str(sorted(picks.get(key, {}).items())))
         for key in distinct
@@ -71,10 +71,10 @@ def compile_steps(
 
 
 @cache
-def _fingerprint() -> str:
-    """A digest of all the source that stands between a workload and its kernel."""
+def source_digest(*others: str) -> str:
+    """Of all the source that stands between a workload and its kernel, and of other packages."""
     digest = hashlib.sha256()
-    for package in ("ir", "te", "lowering", "kernels.scheduling"):
+    for package in ("ir", "te", "lowering", "kernels.scheduling", *others):
         for path in sorted(Path(str(files(f"refcomp.{package}"))).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
