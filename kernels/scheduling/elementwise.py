@@ -8,6 +8,8 @@ from refcomp.lowering.passes.vectorize import MOST_LANES
 from refcomp.te import IterVar
 
 _SMALL_STRIDE = 4  # up to this, a strided load is a few wide loads and a shuffle
+_CACHED_BYTES = 8 << 20  # a larger matrix and its transpose do not stay in the cache
+_LONG_RUN = 16  # vectors
 
 
 def even_width(accesses: Accesses, axis: IterVar, size: int, usual: int) -> int | None:
@@ -44,19 +46,24 @@ def schedule_elementwise(frame: Frame) -> None:
     inner = [frame.loops[axis] for axis in unrolled]
     stage.reorder(*(loop for loop, _ in loops.values()), *inner, *(frame.loops[a] for a in run))
     strips, lane = stage.split(stage.fuse(*(frame.loops[axis] for axis in run)), width)
+    count = ceildiv(size, width)
     if across is not None:  # a transpose: tiles use whole cache lines on both sides
-        side = frame.choose("side", [64, 16, 32, 128])
+        is_large = size * frame.size(across) * accesses.itemsize > _CACHED_BYTES
+        side = frame.choose("side", [128, 64, 32] if is_large else [64, 16, 32, 128])
         tiles, row = stage.split(frame.loops[across], side)
         loops[across] = tiles, ceildiv(frame.size(across), side)
         inner[:0] = stage.split(row, _SMALL_STRIDE)
-    nest = [*loops.values(), (strips, ceildiv(size, width))]
+        if is_large:  # memory takes a few long runs of stores faster than many short ones
+            (strips, strip), count = stage.split(strips, _LONG_RUN), ceildiv(count, _LONG_RUN)
+            inner.insert(1, strip)
+    nest = [*loops.values(), (strips, count)]
     stage.reorder(*(loop for loop, _ in nest), *inner, lane)
     stage.vectorize(lane)
     for axis in unrolled:
         stage.unroll(frame.loops[axis])
     frame.fork(nest, accesses.work)
     if across is not None and not unrolled:
-        _stage_transposed(frame, across, last, width, *inner)
+        _stage_transposed(frame, across, last, width, *inner[-2:])
 
 
 def _stage_transposed(

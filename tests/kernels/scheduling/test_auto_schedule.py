@@ -46,6 +46,7 @@ CASES = {
     "attention": (attention, (3, 50, 8), (3, 40, 8), (3, 40, 24)),
     "attention on a few long heads": (attention, (1, 130, 8), (1, 128, 8), (1, 128, 16)),
     "transpose": (kernels.transpose, (70, 45)),
+    "a transpose too large for the cache": (kernels.transpose, (1501, 1403)),
     "column sums": (lambda x: kernels.sum(x, 0), (3000, 30)),
     "one sum": (kernels.sum, (300, 501)),
     "argmax": (lambda x: kernels.argmax(x, 1), (9, 70)),
