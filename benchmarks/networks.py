@@ -7,11 +7,20 @@ import argparse
 import os
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import chart, models, peers
 from benchmarks.timing import THREADS, medians, print_table, require_close
 
 LENGTHS = {"resnet18": 0, "resnet50": 0, "minilm": 128, "distilgpt2": 32, "minilm-int8": 128}
-_ROUNDING_NOISE = 0.05  # of a quantised model, where one last bit can change a code
+
+
+def require_within_noise(result, expected, unquantised):
+    """One last bit can change a code, so a quantised model is held to what quantising costs it."""
+    error, noise = (np.linalg.norm(x - expected) for x in (result, unquantised))
+    if not error < noise:
+        raise AssertionError(f"the results differ by {error / noise:.2f} times the rounding noise")
+    return f"{error / noise:.2f} of its noise"
 
 
 def measure(name, batch, target):
@@ -21,8 +30,12 @@ def measure(name, batch, target):
         "ONNX Runtime": peers.onnxruntime(path, feeds),
         "OpenVINO": peers.openvino(path, feeds),
     }
-    tolerance = _ROUNDING_NOISE if name.endswith("int8") else 1e-4
-    error = require_close(calls["refcomp"](), calls["ONNX Runtime"](), tolerance)
+    results = calls["refcomp"](), calls["ONNX Runtime"]()
+    if name.endswith("-int8"):
+        unquantised = str(models.path(name.removesuffix("-int8")))
+        error = require_within_noise(*results, peers.onnxruntime(unquantised, feeds)())
+    else:
+        error = f"{require_close(*results):.0e}"
     return medians(calls, seconds=1.0), error
 
 
@@ -42,7 +55,7 @@ def main(arguments=()):
     for name, (times, error) in found.items():
         ours, *others = times.values()
         ratios = [f"{1e3 * seconds:.1f} ({seconds / ours:.2f})" for seconds in others]
-        rows.append([name, f"{1e3 * ours:.1f}", *ratios, f"{error:.0e}"])
+        rows.append([name, f"{1e3 * ours:.1f}", *ratios, error])
     print(f"batch {options.batch}, {THREADS} threads, {target}\n")
     print_table(["model", "refcomp, ms", "ONNX Runtime", "OpenVINO", "error"], rows)
     if options.chart:
