@@ -23,7 +23,7 @@ def measure(program, a, b):
     product(a, b, c)
     require_close(c, a @ b)
     contenders = {"ours": lambda: product(a, b, c), "OpenBLAS": lambda: np.matmul(a, b, c)}
-    ours, theirs = medians(contenders, turns=1).values()
+    ours, theirs = medians(contenders, turns=3).values()
     return f"{building:.2f}", f"{2e-9 * SIZE**3 / ours:.1f}", f"{theirs / ours:.2f}"
 
 

@@ -36,7 +36,7 @@ def measure(name, batch, target):
         error = require_within_noise(*results, peers.onnxruntime(unquantised, feeds)())
     else:
         error = f"{require_close(*results):.0e}"
-    return medians(calls, seconds=1.0), error
+    return medians(calls, seconds=2.0), error
 
 
 def main(arguments=()):

@@ -8,8 +8,11 @@ THREADS = int(os.environ.setdefault("REFCOMP_NUM_THREADS", "2"))
 _SETTLE = 0.12  # seconds for the last contender's threads to stop spinning
 
 
-def medians(contenders, seconds=0.3, turns=3):
-    """The median seconds of one call of each function in a dict, over about `seconds` of calls."""
+def medians(contenders, seconds=0.5, turns=10):
+    """The median seconds of one call of each function in a dict, over about `seconds` of calls.
+
+    Many short turns keep a drift in the machine's speed from falling on one contender.
+    """
     samples = {name: [] for name in contenders}
     for _ in range(turns):
         for name, call in contenders.items():

@@ -18,8 +18,8 @@ def measure(name):
         trials = len(records.read_text().splitlines())
         default, tuned = (rc.backend.prepare(model, tuning_records=r) for r in (None, records))
     require_close(tuned.run(feeds)[0], default.run(feeds)[0])
-    times = medians({"default": lambda: default.run(feeds), "tuned": lambda: tuned.run(feeds)}, 2)
-    before, after = times.values()
+    contenders = {"default": lambda: default.run(feeds), "tuned": lambda: tuned.run(feeds)}
+    before, after = medians(contenders, seconds=4, turns=50).values()
     return name, trials, f"{1e3 * before:.2f}", f"{1e3 * after:.2f}", f"{before / after:.2f}"
 
 

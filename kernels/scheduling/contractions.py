@@ -133,9 +133,8 @@ class _Contraction:
 
     def _panels_per_task(self) -> int:
         """An operand that is read once, where it lies, is best read in long runs."""
-        return (
-            min(ceildiv(self.panels, 2 * self.frame.machine.threads), 32) if self._is_far() else 1
-        )
+        tasks = self.frame.machine.threads * (2 if self.length > 2 else 1)
+        return min(ceildiv(self.panels, tasks), 32) if self._is_far() else 1
 
     def _block_of_terms(self, is_copied: bool) -> int:
         """How many values of the outermost reduce axis to take at a time, or 0 for all."""
@@ -145,7 +144,8 @@ class _Contraction:
         size, limit = self.size(outermost), self.target.l2_bytes * 3 // 10
         parts = ceildiv(self.panel_bytes, limit) if self.row_tiles > 1 else 1
         if not is_copied and self._is_far():
-            parts = ceildiv(self.depth, 16)  # few enough rows at once for the hardware to follow
+            # Few enough rows at once for the hardware to follow; fewer if memory is all the cost.
+            parts = ceildiv(self.depth, 16 if self.length > 2 else 8)
         parts = min(self.frame.choose("blocks", [parts, 2 * parts, 4 * parts, 1]), size)
         if isinstance(outermost.extent, Const):
             parts = next((n for n in range(parts, 2 * parts) if size % n == 0), parts)

@@ -127,9 +127,8 @@ def _across_terms(
     stage.reorder(*rest, *run)
     loop, size = stage.fuse(*run), math.prod(accesses.sizes[r] for r in run)
     lanes = frame.machine.lanes(accesses)
-    widest = min(
-        64, lanes * frame.choose("vectors", [4 if size >= 32 * lanes * rows else 2, 1, 2, 4])
-    )
+    vectors = 4 if size >= 32 * lanes * rows else 2 if rows < 4 else 1  # rows are chains too
+    widest = min(64, lanes * frame.choose("vectors", [vectors, 1, 2, 4]))
     width = min(widest, 1 << size.bit_length() - 1)
     partials: list[Stage] = []
     for count in [width, *(n for n in (lanes, 4) if n < width)][: 3 if lanes > 4 else 2]:
