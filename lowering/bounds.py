@@ -27,6 +27,7 @@ from refcomp.te.tensor import dependency_order
 
 _VAST = 2**30
 _WIDEST_PROVED = 4096  # the widest region of a symbolic dimension for which a constant is sought
+_WIDEST_FIXED = 2**16  # a wider one may be a fraction of a dtype's range, so the size caps it
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,8 @@ def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts, at_t
     elif all(isinstance(var, ScalarVar) for var in width.node().vars):
         extent = simplify(Call("max", width.node(), ZERO), at_top)
     start = low
+    if isinstance(extent, Const) and extent.value > _WIDEST_FIXED and not isinstance(size, Const):
+        extent = simplify(Call("min", extent, size), at_top) if facts.le(0, low) else None
     if extent is None or (facts.le(size, extent) and extent is not size):
         start, extent = ZERO, size
     end = polynomial(start) + extent - 1

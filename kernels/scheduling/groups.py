@@ -89,7 +89,11 @@ def form_groups(
     reads: dict[Operation, list[tuple[Operation, Load]]] = defaultdict(list)
     for key, accesses in stages.items():
         up_front = accesses.op.expressions[len(accesses.terms) :]
-        for load in dict.fromkeys((*accesses.loads, *loads(*up_front))):
+        live = dict.fromkeys((*accesses.loads, *loads(*up_front)))
+        # A read in a branch that is never taken still decides where its tensor can be computed.
+        sources = {load.source for load in live}
+        dead = [load for load in loads(*accesses.op.expressions) if load.source not in sources]
+        for load in (*live, *dead):
             reads[load.source.op].append((key, load))
     groups: list[Group] = []
     homes: dict[Operation, tuple[Group, Unit]] = {}

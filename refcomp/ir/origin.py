@@ -15,9 +15,12 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+_OURS = ("refcomp", "contextlib")  # the second stands between a `with` and our own generators
+
+
 def caller() -> Origin:
     """The line outside refcomp whose call led here."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "refcomp":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)

@@ -89,6 +89,14 @@ FINDINGS = {
         for loop, tag in zip(s[B].split(k, 2), "yx"):
             s[B].bind(loop, te.thread_axis(f"threadIdx.{tag}"))
     """,
+    "a tensor that a later stage reads only in a branch that is never taken": """
+        A, k = te.placeholder((5, 3)), te.reduce_axis((0, 5))
+        P = A + 1
+        Q = te.compute((5, 3), lambda i, j: te.round(P[i, j] / 2) + P[i, j])
+        R = te.compute((3,), lambda i: te.max(Q[k, i] + Q[4 - k, 0], axis=k, init=Q[i, i]))
+        B = te.compute((3,), lambda i: te.if_then_else(i + i + 1 != 0, R[i], P[i, i]))
+        s = rc.auto_schedule(B)
+    """,
 }
 
 

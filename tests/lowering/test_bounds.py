@@ -128,3 +128,13 @@ def test_an_extent_is_not_negative_where_the_loops_around_it_are_empty():
     s[P].compute_at(s[Q], s[Q].leaf_iter_vars[0])
     for size in (0, 1, 12):
         assert rc.check(s, [A, Q], sizes={n: size}).sizes == {"n": size}
+
+
+def test_a_region_that_is_bounded_only_by_a_dtype_is_no_larger_than_its_tensor():
+    n = te.var("n", "int32")
+    A, k = te.placeholder((n,), name="A"), te.reduce_axis((0, (n + 1) // 2))
+    P = te.compute((n,), lambda i: A[i] + 1, "P")
+    at = te.truncdiv(k - 1, 4)
+    Q = te.compute((), lambda: te.sum(te.if_then_else(at >= 0, P[at], 0), axis=k))
+    extent = allocations(rc.lower(te.create_schedule(Q), [A, Q]))["P"]
+    assert eval(extent, {"n": 8}) <= 8

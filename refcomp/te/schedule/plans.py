@@ -133,7 +133,7 @@ def premature_loop(plan: Plan) -> tuple[IterVar, IterVar] | None:
     roots = root_axes(plan.op)
     if all(other.symbol not in axis.extent.vars for axis in roots for other in roots):
         return None
-    extents = pass_extents_down(plan.relations, {axis: trip_count(axis) for axis in roots})
+    extents = pass_extents_down(plan.relations, {axis: axis.extent for axis in roots})
     decided = {leaf: position for position, leaf in enumerate(plan.leaves)}
     for relation in reversed(plan.relations):
         last = max(decided[result] for result in relation.results)

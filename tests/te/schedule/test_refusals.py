@@ -63,6 +63,18 @@ def test_a_ragged_loop_stays_inside_its_axis_and_a_refused_call_changes_nothing(
     assert s[B].leaf_iter_vars == (*B.op.axis, *B.op.reduce_axis) and len(s.steps) == 1
 
 
+def test_a_ragged_loop_stays_inside_its_axis_even_if_its_extent_can_be_proved():
+    A = te.placeholder((4,), "int32")
+
+    def row(i):
+        k = te.reduce_axis((0, (A[i] % 3 + 5) // 5), "k")
+        return te.sum(A[k], k)
+
+    s = te.create_schedule(B := te.compute((4,), row))
+    with pytest.raises(rc.ScheduleError, match=r"test_refusals.py:\d+: .* would depend on i"):
+        s[B].fuse(*s[B].leaf_iter_vars)
+
+
 def test_compute_at_a_stage_that_does_not_read_lists_the_legal_sites():
     s, _, P, Q = pipeline((4, 4))
     sites = "compute_root(), compute_at(s[Q], i), compute_at(s[Q], j)"
