@@ -69,7 +69,7 @@ def _traits(case: Case) -> Iterator[str]:
             yield f"{name}={value}" if is_flag or isinstance(value, str) else name
     for x in operands:
         real = x.astype(np.float64) if dtypes.is_float(x.dtype.name) else np.zeros(())
-        found = {
+        found: dict[str, Any] = {
             "NaN": np.isnan(real),
             "an infinity": np.isinf(real),
             "an empty tensor": not x.size,
