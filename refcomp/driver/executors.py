@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from queue import LifoQueue
+from threading import Thread
 from typing import Any, TypeVar
 
 from refcomp.driver.workers import Worker
@@ -64,9 +65,11 @@ class _LocalExecutor(ThreadPoolExecutor):
 
     def __exit__(self, *_: object) -> None:
         self.shutdown(wait=False, cancel_futures=True)
-        for worker in self._workers:
-            worker.kill()
-        self.shutdown()
+        (ending := Thread(target=self.shutdown)).start()
+        while ending.is_alive():  # a task that was only starting replaces the process killed
+            for worker in self._workers:
+                worker.kill()
+            ending.join(0.05)
         for worker in self._workers:
             worker.close()
 

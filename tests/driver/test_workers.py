@@ -77,13 +77,19 @@ def test_a_hung_worker_and_its_children_die_with_their_parent(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     code = (
         "import os; from refcomp.driver.workers import Worker\n"
-        "Worker().call(os.system, 'sleep 200 > fifo')"
+        "Worker().call(os.system, '(echo up; sleep 200) > fifo')"
     )
-    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as parent:
-        with open(tmp_path / "fifo") as fifo:
+    # A blocking open would have no time limit.
+    with open(os.open(tmp_path / "fifo", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as fifo:
+
+        def next_bytes():
+            return fifo.read(8) if select.select([fifo], [], [], 60)[0] else None
+
+        with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as parent:
+            greeting = next_bytes()
             parent.kill()
-            assert select.select([fifo], [], [], 60)[0], "the fifo still has a writer"
-        assert parent.wait() == -signal.SIGKILL
+        assert (greeting, parent.returncode) == (b"up\n", -signal.SIGKILL)
+        assert next_bytes() == b"", "the fifo still has a writer"
 
 
 def test_a_cluster_reads_endless_tasks_lazily():
@@ -97,6 +103,16 @@ def test_leaving_a_cluster_ends_the_tasks_in_progress():
         cluster.executor.submit(time.sleep, 1000)
     with pytest.raises(ProcessLookupError):
         os.kill(process, 0)
+
+
+def test_leaving_a_cluster_ends_a_task_that_had_no_process_yet(monkeypatch):
+    start = Worker.start
+    monkeypatch.setattr(Worker, "start", lambda worker: time.sleep(0.3) or start(worker))
+    with open_cluster(jobs=1) as cluster:
+        task = cluster.executor.submit(time.sleep, 60)
+        while not task.running():
+            time.sleep(0.001)
+    assert isinstance(task.exception(), WorkerCrash)
 
 
 def test_a_cluster_needs_a_job():
