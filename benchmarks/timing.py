@@ -6,6 +6,7 @@ import time
 
 THREADS = int(os.environ.setdefault("REFCOMP_NUM_THREADS", "2"))
 _SETTLE = 0.12  # seconds for the last contender's threads to stop spinning
+_TOLERANCE = 1e-4
 
 
 def medians(contenders, seconds=0.5, turns=10):
@@ -26,10 +27,10 @@ def medians(contenders, seconds=0.5, turns=10):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def require_close(result, expected, tolerance=1e-4):
+def require_close(result, expected):
     """The error relative to the largest expected value. A time counts only if this passes."""
     error = float(abs(result - expected).max() / abs(expected).max())
-    if not error <= tolerance:
+    if not error <= _TOLERANCE:
         raise AssertionError(f"the results differ by {error:.1e} of the largest")
     return error
 

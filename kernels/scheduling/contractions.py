@@ -46,6 +46,7 @@ class _Contraction:
         tiled = {axis.symbol for axis in (*tile.rows, tile.column)}
         self.batch = [axis for axis in accesses.op.axis if axis.symbol not in tiled]
         self.batches, self.length = self.size(*self.batch), self.size(*tile.rows)
+        self.is_thin = self.length <= 2  # with so few rows, memory is all the cost
         self.panels = ceildiv(self.size(tile.column), tile.width)
         self.row_tiles = ceildiv(self.length, tile.height)
         self.depth = self.size(*self.terms)
@@ -133,7 +134,7 @@ class _Contraction:
 
     def _panels_per_task(self) -> int:
         """An operand that is read once, where it lies, is best read in long runs."""
-        tasks = self.frame.machine.threads * (2 if self.length > 2 else 1)
+        tasks = self.frame.machine.threads * (1 if self.is_thin else 2)
         return min(ceildiv(self.panels, tasks), 32) if self._is_far() else 1
 
     def _block_of_terms(self, is_copied: bool) -> int:
@@ -144,8 +145,8 @@ class _Contraction:
         size, limit = self.size(outermost), self.target.l2_bytes * 3 // 10
         parts = ceildiv(self.panel_bytes, limit) if self.row_tiles > 1 else 1
         if not is_copied and self._is_far():
-            # Few enough rows at once for the hardware to follow; fewer if memory is all the cost.
-            parts = ceildiv(self.depth, 16 if self.length > 2 else 8)
+            # Few enough rows at once for the hardware to follow.
+            parts = ceildiv(self.depth, 8 if self.is_thin else 16)
         parts = min(self.frame.choose("blocks", [parts, 2 * parts, 4 * parts, 1]), size)
         if isinstance(outermost.extent, Const):
             parts = next((n for n in range(parts, 2 * parts) if size % n == 0), parts)

@@ -31,9 +31,9 @@ def name_of(data: Bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def put(data: Bytes) -> str:
-    """Store a blob, and give its name."""
-    name = name_of(data)
+def put(data: Bytes, name: str | None = None) -> str:
+    """Store a blob, and give its name. A caller that already has `name_of(data)` may pass it."""
+    name = name or name_of(data)
     if not _path(name).exists():
         _write(name, data)
     os.utime(_path(name))

@@ -93,9 +93,9 @@ def _written(program: NativeProgram, own: dict[str, NDArray[Any]]) -> dict[str, 
     kernels = {kernel: store.put(kernel.to_bytes()) for kernel in set(program.kernels)}
 
     def described(tensor: Tensor) -> tuple[Any, ...]:
-        name = _name(tensor.op) if isinstance(tensor.op, ConstantOp) else None
-        if isinstance(tensor.op, ConstantOp) and name not in own:
-            store.put(store.bytes_of(tensor.op.value))
+        name = None
+        if isinstance(tensor.op, ConstantOp) and (name := _name(tensor.op)) not in own:
+            store.put(store.bytes_of(tensor.op.value), name)
         return tensor.dtype, shape_of(tensor), blueprint.offsets.get(tensor), name
 
     def numbered(*groups: Sequence[Tensor]) -> list[list[int]]:

@@ -8,12 +8,13 @@ from random import Random
 
 import numpy as np
 import pytest
-from numba import config, cuda
+from numba import cuda
 
 import refcomp as rc
 from refcomp import backend, kernels, te
 from refcomp.conformance.programs import random_program
 from refcomp.conformance.programs.threads import random_gpu_schedule
+from refcomp.lowering.codegen.cuda.device import SIMULATED
 from tests.fuzzing.agreement import assert_computes
 from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules
@@ -28,7 +29,7 @@ def one_shared_array_for_a_block(monkeypatch):
     def array(self, shape, dtype):
         return self._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
 
-    if config.ENABLE_CUDASIM:
+    if SIMULATED:
         monkeypatch.setattr("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", array)
 
 
