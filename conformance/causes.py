@@ -18,7 +18,7 @@ from refcomp.conformance.simplifications import optional_parts
 from refcomp.errors import RefcompError
 from refcomp.graph.values import tensors_in
 from refcomp.ir import dtypes
-from refcomp.runtime.documents import listed, typed
+from refcomp.runtime.formats.documents import listed, typed
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 from refcomp.conformance.results import Result
 from refcomp.errors import ArgumentError
-from refcomp.runtime.documents import check_version, reading
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats.documents import check_version, reading
 
 VERSION = 1
 _FINISHED = "finished"

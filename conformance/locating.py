@@ -7,10 +7,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from refcomp.checking.models import allowed_errors
 from refcomp.conformance.campaign import PathLike, Progress
 from refcomp.conformance.case import Case, Published, assemble
 from refcomp.conformance.causes import Cause
-from refcomp.conformance.cutting import Dissection
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome, published_reference
@@ -19,10 +19,10 @@ from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reports.saving import save_report
 from refcomp.conformance.results import Result
 from refcomp.conformance.shrinking import DEFAULT_SECONDS, Shrinker
+from refcomp.conformance.subgraphs import Dissection
 from refcomp.conformance.suite import Address
 from refcomp.conformance.trials import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Subject, printable
 from refcomp.driver.model import load
-from refcomp.driver.model_checking import allowed_errors
 from refcomp.errors import UnsupportedError
 from refcomp.graph.examples import example_inputs
 from refcomp.graph.feeds import checked_feeds

@@ -9,7 +9,7 @@ from refcomp.conformance.judging.verdicts import VERDICTS, Outcome, Verdict
 from refcomp.conformance.shrinking import Shrinker, size_of
 from refcomp.conformance.suite import Address, Suite
 from refcomp.conformance.trials import Subject
-from refcomp.runtime.documents import listed, typed
+from refcomp.runtime.formats.documents import listed, typed
 
 
 @dataclass(frozen=True)

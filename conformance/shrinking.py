@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from refcomp.conformance import simplifications
 from refcomp.conformance.case import Case
-from refcomp.conformance.drawing import Enough, simplify
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
+from refcomp.conformance.seeded_examples import Enough, simplify
 from refcomp.conformance.simplifications import Variant
 from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError

@@ -10,7 +10,7 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from refcomp.conformance.case import Case, assemble
-from refcomp.conformance.cutting import Dissection
+from refcomp.conformance.subgraphs import Dissection
 from refcomp.graph.ir import Node
 from refcomp.graph.schemas import schema_of
 from refcomp.ir import dtypes

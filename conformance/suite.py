@@ -15,7 +15,7 @@ from refcomp.conformance import standard
 from refcomp.conformance.case import Case
 from refcomp.conformance.cases import strategies
 from refcomp.conformance.cases.schemas import OLDEST_OPSET
-from refcomp.conformance.drawing import draw
+from refcomp.conformance.seeded_examples import draw
 from refcomp.errors import ArgumentError
 from refcomp.graph.schemas import newest_opset
 from refcomp.ir import dtypes as all_dtypes

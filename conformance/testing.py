@@ -7,15 +7,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from refcomp.checking.schedules import prepare_trials, run_trials
 from refcomp.conformance.backends import address_of
 from refcomp.conformance.case import Case
-from refcomp.conformance.drawing import draw, simplify
 from refcomp.conformance.findings import shrunk
 from refcomp.conformance.folders import FAILURES, save_findings
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.programs import Program, scheduled_programs
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.results import run_case
+from refcomp.conformance.seeded_examples import draw, simplify
 from refcomp.conformance.shrinking import DEFAULT_SECONDS
 from refcomp.conformance.suite import Address, Suite
 from refcomp.conformance.trials import (
@@ -24,7 +25,6 @@ from refcomp.conformance.trials import (
     Subject,
     worker_environment,
 )
-from refcomp.driver.checking import prepare_trials, run_trials
 from refcomp.driver.workers import Worker
 from refcomp.errors import MismatchError, RefcompError, UnsupportedError
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from refcomp.errors import UnsupportedError
 from refcomp.ir.statements import Function
-from refcomp.lowering.codegen.compiling import compile_functions, source_of
 from refcomp.lowering.codegen.cuda.module import build_cuda
 from refcomp.lowering.codegen.exports.functions import c_exportable, native_exportable
+from refcomp.lowering.codegen.kernel_compiler import compile_functions, source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.arguments import Bound
 from refcomp.runtime.module import Launcher, Module, NativeModule

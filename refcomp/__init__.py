@@ -18,22 +18,22 @@ from refcomp.errors import (
 
 if TYPE_CHECKING:
     from refcomp import backend, ir, kernels, lowering, te
-    from refcomp.driver.building import build, lower
-    from refcomp.driver.checking import check
-    from refcomp.driver.compiling import compile
+    from refcomp.checking.loop_passes import verify
+    from refcomp.checking.schedules import check
     from refcomp.driver.model import Model, load
-    from refcomp.driver.verifying import verify
+    from refcomp.driver.output_formats import compile
     from refcomp.explorer import explain
     from refcomp.kernels.scheduling import auto_schedule
+    from refcomp.lowering.entry_points import build, lower
     from refcomp.oracle import evaluate
-    from refcomp.runtime.libraries import load_module, system_lib
-    from refcomp.runtime.package import Package
-    from refcomp.runtime.params import (
+    from refcomp.runtime.formats.params import (
         load_param_dict,
         load_param_dict_from_file,
         save_param_dict,
         save_param_dict_to_file,
     )
+    from refcomp.runtime.libraries import load_module, system_lib
+    from refcomp.runtime.package import Package
     from refcomp.runtime.registry import get_global_func, register_func
     from refcomp.runtime.running import Result, run
     from refcomp.runtime.toolchain import create_shared
@@ -48,9 +48,9 @@ _HOMES = {
     "Package": "runtime.package",
     "Result": "runtime.running",
     "auto_schedule": "kernels.scheduling",
-    "build": "driver.building",
-    "check": "driver.checking",
-    "compile": "driver.compiling",
+    "build": "lowering.entry_points",
+    "check": "checking.schedules",
+    "compile": "driver.output_formats",
     "create_shared": "runtime.toolchain",
     "evaluate": "oracle",
     "explain": "explorer",
@@ -58,17 +58,17 @@ _HOMES = {
     "knob": "tuning.knobs",
     "load": "driver.model",
     "load_module": "runtime.libraries",
-    "load_param_dict": "runtime.params",
-    "load_param_dict_from_file": "runtime.params",
-    "lower": "driver.building",
+    "load_param_dict": "runtime.formats.params",
+    "load_param_dict_from_file": "runtime.formats.params",
+    "lower": "lowering.entry_points",
     "register_func": "runtime.registry",
     "run": "runtime.running",
-    "save_param_dict": "runtime.params",
-    "save_param_dict_to_file": "runtime.params",
+    "save_param_dict": "runtime.formats.params",
+    "save_param_dict_to_file": "runtime.formats.params",
     "system_lib": "runtime.libraries",
     "tune": "tuning.tuner",
     "tuned": "tuning.knobs",
-    "verify": "driver.verifying",
+    "verify": "checking.loop_passes",
 }
 
 __all__ = [

@@ -10,7 +10,7 @@ from refcomp.conformance.causes import Cause
 from refcomp.conformance.reports.report import VERSION
 from refcomp.conformance.results import Result
 from refcomp.errors import ArgumentError
-from refcomp.runtime.documents import check_version, reading, typed
+from refcomp.runtime.formats.documents import check_version, reading, typed
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from refcomp.conformance.folders import save_findings
 from refcomp.conformance.reports.junit import to_junit
 from refcomp.conformance.reports.page import to_html
 from refcomp.conformance.reports.report import Report
-from refcomp.runtime.documents import to_json
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats.documents import to_json
 
 
 def save_report(out: Path, report: Report, adapter: Adapter) -> None:

@@ -1,6 +1,6 @@
 """Lesson 10: a model is a graph of tensor expressions, cut into kernels.
 
-The real thing: refcomp/graph/tracing.py, and the passes in refcomp/graph/compiler/blueprint.py.
+The real thing: refcomp/graph/tracing.py, and the passes in refcomp/compiler/pipeline.py.
 """
 
 import numpy as np

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 
 from refcomp.ir.nodes import Const
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, ceildiv
+from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.kernels.scheduling.panels import Panel, packable_operand
 from refcomp.kernels.scheduling.tiles import Tile
 from refcomp.te import IterVar, PlaceholderOp, Stage
@@ -29,7 +29,7 @@ def term_order(accesses: Accesses, tile: Tile, may_reorder: bool) -> list[IterVa
 
 
 def schedule_contraction(
-    frame: Frame, stage: Stage, accesses: Accesses, own: Mapping[IterVar, IterVar], tile: Tile
+    frame: StageLoops, stage: Stage, accesses: Accesses, own: Mapping[IterVar, IterVar], tile: Tile
 ) -> None:
     """`frame` is the stage that reads the contraction, and `own` maps its axes to these."""
     _Contraction(frame, stage, accesses, tile).schedule(
@@ -38,7 +38,7 @@ def schedule_contraction(
 
 
 class _Contraction:
-    def __init__(self, frame: Frame, stage: Stage, accesses: Accesses, tile: Tile) -> None:
+    def __init__(self, frame: StageLoops, stage: Stage, accesses: Accesses, tile: Tile) -> None:
         self.frame, self.stage, self.accesses, self.tile = frame, stage, accesses, tile
         self.s, self.target = frame.run.schedule, frame.machine.target
         self.may_reorder = frame.run.may_reorder(accesses.op)

@@ -2,7 +2,7 @@
 
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, slope
-from refcomp.kernels.scheduling.frames import Frame, ceildiv
+from refcomp.kernels.scheduling.context import StageLoops, ceildiv
 from refcomp.kernels.scheduling.inlining import selectors
 from refcomp.lowering.passes.vectorize import MOST_LANES
 from refcomp.te import IterVar
@@ -25,7 +25,7 @@ def even_width(accesses: Accesses, axis: IterVar, size: int, usual: int) -> int 
     return None
 
 
-def schedule_elementwise(frame: Frame) -> None:
+def schedule_elementwise(frame: StageLoops) -> None:
     accesses, stage = frame.accesses, frame.stage
     if not frame.axes:
         return
@@ -67,7 +67,7 @@ def schedule_elementwise(frame: Frame) -> None:
 
 
 def _stage_transposed(
-    frame: Frame, across: IterVar, last: IterVar, width: int, site: IterVar, row: IterVar
+    frame: StageLoops, across: IterVar, last: IterVar, width: int, site: IterVar, row: IterVar
 ) -> None:
     """Read a few columns at a time into registers, where shuffles do the work of a gather."""
     s, stage = frame.run.schedule, frame.stage

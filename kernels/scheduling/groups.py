@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from refcomp.ir.nodes import Call, Const, Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.frames import Machine, ceildiv
+from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.kernels.scheduling.inlining import is_contraction, selectors
 from refcomp.kernels.scheduling.reductions import vector_axis
 from refcomp.kernels.scheduling.tiles import Tile, operands, tiles

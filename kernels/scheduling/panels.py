@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from refcomp.ir.nodes import Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, estimate
+from refcomp.kernels.scheduling.context import StageLoops
 from refcomp.kernels.scheduling.elementwise import schedule_elementwise
-from refcomp.kernels.scheduling.frames import Frame
 from refcomp.kernels.scheduling.tiles import can_pack
 from refcomp.te import ComputeOp, IterVar, Stage
 
@@ -27,14 +27,14 @@ class Panel:
 
     def __init__(
         self,
-        frame: Frame,
+        frame: StageLoops,
         reader: Stage,
         load: Load,
         loops: Sequence[IterVar],
         width: int,
         is_shared: bool,
     ) -> None:
-        s, self._frame = frame.run.schedule, frame
+        s, self._loops = frame.run.schedule, frame
         serves_both = sum(x.source is load.source for x in loads(*reader.op.expressions)) > 1
         self._is_whole = is_shared or serves_both
         copy = s.cache_read(load.source, "global", [reader.origin_op])
@@ -54,10 +54,10 @@ class Panel:
 
     def place(self, site: tuple[Stage, IterVar], extents: Mapping[Node, int]) -> None:
         """`extents` has the number of values that each axis of the reader takes within `site`."""
-        stage, run, sizes = self._stage, self._frame.run, {}
+        stage, run, sizes = self._stage, self._loops.run, {}
         if not self._is_whole:
             stage.compute_at(*site)
             for axis, index in zip(stage.op.axis, self._indices, strict=True):
                 sizes[axis] = math.prod(extents.get(var, 1) for var in index.vars)
         may_fork = self._is_whole
-        schedule_elementwise(Frame(run, stage, Accesses(run.expanded(stage), sizes), may_fork))
+        schedule_elementwise(StageLoops(run, stage, Accesses(run.expanded(stage), sizes), may_fork))

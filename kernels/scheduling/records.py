@@ -19,7 +19,7 @@ from refcomp.errors import ArgumentError, FormatError
 from refcomp.kernels.scheduling.keys import schedule_key
 from refcomp.lowering.target import Target
 from refcomp.runtime import host
-from refcomp.runtime.documents import check_version, reading, typed
+from refcomp.runtime.formats.documents import check_version, reading, typed
 from refcomp.te import Schedule
 
 VERSION = 1

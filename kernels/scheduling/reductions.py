@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 from refcomp.ir.nodes import Const
 from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.kernels.scheduling.elementwise import even_width
-from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, ceildiv
 from refcomp.kernels.scheduling.inlining import is_contraction
 from refcomp.te import IterVar, Stage, Tensor
 
@@ -28,7 +28,7 @@ def vector_axis(accesses: Accesses, may_reorder: bool) -> IterVar | None:
     return accesses.spatial[-1] if accesses.spatial else None
 
 
-def chunk_terms(frame: Frame, stage: Stage, accesses: Accesses) -> Tensor | None:
+def chunk_terms(frame: StageLoops, stage: Stage, accesses: Accesses) -> Tensor | None:
     """A stage of partial results, if the results alone are too few to keep the threads busy."""
     if not frame.may_fork or accesses.work < 4 * WORTH_FORKING or accesses.is_ragged:
         return None
@@ -47,7 +47,7 @@ def chunk_terms(frame: Frame, stage: Stage, accesses: Accesses) -> Tensor | None
 
 
 def schedule_reduction(
-    frame: Frame, stage: Stage, accesses: Accesses, own: Mapping[IterVar, IterVar]
+    frame: StageLoops, stage: Stage, accesses: Accesses, own: Mapping[IterVar, IterVar]
 ) -> None:
     """`frame` is the stage that reads the reduction, and `own` maps its axes to the reduction's."""
     axis = vector_axis(accesses, frame.run.may_reorder(accesses.op))
@@ -72,7 +72,11 @@ def schedule_reduction(
 
 
 def _across_results(
-    frame: Frame, stage: Stage, accesses: Accesses, own: Mapping[IterVar, IterVar], axis: IterVar
+    frame: StageLoops,
+    stage: Stage,
+    accesses: Accesses,
+    own: Mapping[IterVar, IterVar],
+    axis: IterVar,
 ) -> None:
     root, lanes, size = frame.stage, frame.machine.lanes(accesses), accesses.sizes[axis]
     terms = math.prod(accesses.sizes[r] for r in accesses.reduce)
@@ -117,7 +121,12 @@ def _across_results(
 
 
 def _across_terms(
-    frame: Frame, stage: Stage, accesses: Accesses, axis: IterVar, row: IterVar | None, rows: int
+    frame: StageLoops,
+    stage: Stage,
+    accesses: Accesses,
+    axis: IterVar,
+    row: IterVar | None,
+    rows: int,
 ) -> list[Stage]:
     """Reduce to a vector, that to four lanes, and those to one; `rows` values of `row` at once."""
     schedule, tensor = frame.run.schedule, stage.origin_op.output(0)

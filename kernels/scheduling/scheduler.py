@@ -7,9 +7,15 @@ from typing import Any
 from refcomp.ir.nodes import Call, Const, Node
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.choices import Choices
+from refcomp.kernels.scheduling.context import (
+    WORTH_FORKING,
+    Machine,
+    Scheduling,
+    StageLoops,
+    ceildiv,
+)
 from refcomp.kernels.scheduling.contractions import schedule_contraction
 from refcomp.kernels.scheduling.elementwise import schedule_elementwise
-from refcomp.kernels.scheduling.frames import WORTH_FORKING, Frame, Machine, Scheduling, ceildiv
 from refcomp.kernels.scheduling.gpu import schedule_for_gpu
 from refcomp.kernels.scheduling.groups import Group, Unit, best_tiles, form_groups
 from refcomp.kernels.scheduling.inlining import choose_inlined
@@ -178,7 +184,7 @@ def _schedule_unit(
     loops: dict[IterVar, IterVar],
     may_fork: bool,
 ) -> None:
-    frame = Frame(run, stage, Accesses(run.expanded(stage), sizes), may_fork, loops)
+    frame = StageLoops(run, stage, Accesses(run.expanded(stage), sizes), may_fork, loops)
     if anchor is None:
         schedule_elementwise(frame)
         return

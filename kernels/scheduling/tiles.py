@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from refcomp.ir.nodes import Const, Load
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.frames import Machine, ceildiv
+from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.te import IterVar
 from refcomp.te.tensor import ConstantOp
 

@@ -1,4 +1,4 @@
-"""Expression nodes as Python text, in the vocabulary of `twins`.
+"""Expression nodes as Python text, in the vocabulary of `numpy_intrinsics`.
 
 Infix operators have NumPy's meaning on two operands of one dtype. A plain int is an index; every
 other literal names its dtype.
@@ -58,7 +58,7 @@ class Text(NamedTuple):
 
 
 class Speller:
-    """Spells a node from the text of its children. `used` collects the twins that were named."""
+    """Spells a node from the text of its children. `used` collects the intrinsics it names."""
 
     def __init__(self, text_of: Callable[[Node], Text], names: Mapping[Any, str]) -> None:
         self.text_of, self.names = text_of, names

@@ -21,7 +21,7 @@ from refcomp.ir import statements as ir
 from refcomp.ir import traversal
 from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import TRUE, ZERO, Broadcast, Checked, Const, Node, Ramp, Var
-from refcomp.lowering.codegen import twins
+from refcomp.lowering.codegen import numpy_intrinsics
 from refcomp.lowering.codegen.expressions import Speller, Text
 from refcomp.lowering.codegen.outlining import outline, uses
 from refcomp.lowering.codegen.unrolling import limit_unrolling
@@ -29,7 +29,16 @@ from refcomp.runtime import callbacks
 from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
 
 _RESERVED = frozenset(
-    (*vars(twins), *keyword.kwlist, "range", "bool", "runtime", "status", "start", "stop")
+    (
+        *vars(numpy_intrinsics),
+        *keyword.kwlist,
+        "range",
+        "bool",
+        "runtime",
+        "status",
+        "start",
+        "stop",
+    )
 )
 _LONGEST_TEXT = 100  # a longer subexpression gets a name, which also bounds the parentheses
 _MOST_ARGUMENTS = 24
@@ -64,7 +73,7 @@ def generate(function: ir.Function, original: ir.Function | None = None) -> Sour
     with writer.function(writer.entry_name, ['runtime: "runtime"'], parameters):
         writer.body(body)
     imports = ", ".join(sorted(writer.speller.used))
-    header = [f"from {twins.__name__} import {imports}"] if imports else []
+    header = [f"from {numpy_intrinsics.__name__} import {imports}"] if imports else []
     text = "\n\n\n".join(header + writer.functions) + "\n"
     signature = tuple(map(annotation, parameters))
     return Source(text, signature, tuple(writer.messages), "call_packed" in writer.speller.used)
@@ -81,7 +90,7 @@ def packed_key(call: ir.CallPacked) -> tuple[str, ...]:
 
 
 @dataclass
-class Frame:
+class FunctionText:
     """The function being written."""
 
     stack_bytes: int
@@ -101,7 +110,7 @@ class Writer:
         self.names: dict[Any, str] = {}
         self.texts: dict[Node, Text] = {}
         self.speller = Speller(self.text_of, self.names)
-        self.frame = Frame(0)
+        self.frame = FunctionText(0)
         self.entry_name = ""
         self.entry_name = self.fresh(name)
         self.parts = 0
@@ -148,7 +157,7 @@ class Writer:
     def function(
         self, name: str, leading: list[str], parameters: Sequence[Var | ir.Buffer]
     ) -> Iterator[None]:
-        outer, self.frame = self.frame, Frame(self.frame.stack_bytes)
+        outer, self.frame = self.frame, FunctionText(self.frame.stack_bytes)
         with self.scope(None):
             declared = [f'{self.bind(p)}: "{annotation(p)}"' for p in parameters]
             yield

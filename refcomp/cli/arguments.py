@@ -99,6 +99,6 @@ def offloaded(subject: Any, offload: list[str] | None) -> Any:
 
 def load_inputs(path: Path | None) -> dict[str, Any]:
     """The arrays that --inputs stands for."""
-    from refcomp.runtime.tensor_files import load_npz
+    from refcomp.runtime.formats.tensor_files import load_npz
 
     return {} if path is None else load_npz(path)

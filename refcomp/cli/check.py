@@ -32,14 +32,14 @@ def check(
     offload: Offload = None,
 ) -> None:
     """Compile, run, compare with the oracle, and print the error and the time."""
-    from refcomp.driver import verifying
+    from refcomp.checking import loop_passes
     from refcomp.driver.scripts import Scheduled, check_and_time
 
     arrays = load_inputs(inputs)
     subject = offloaded(load_file(file, input_shapes), offload)
     if isinstance(subject, Scheduled):
         if verify:
-            print(verifying.verify(*subject, target, inputs=arrays, seed=seed, strict=strict))
+            print(loop_passes.verify(*subject, target, inputs=arrays, seed=seed, strict=strict))
         print(check_and_time(subject, arrays, target, seed, strict))
     elif verify:
         raise ArgumentError("--verify is for a script; a model is always checked kernel by kernel")

@@ -40,12 +40,12 @@ def compile(
     ] = False,
 ) -> None:
     """Compile a model to a package, a shared library, a C project or Core ML."""
-    from refcomp.driver import compiling
+    from refcomp.driver import output_formats
 
     if output and output.resolve() == model.resolve():
         raise ArgumentError(f"writing {output} would replace the model")
-    chosen = compiling.FORMATS.get(output_format or "tar")
-    compiling.compile(
+    chosen = output_formats.FORMATS.get(output_format or "tar")
+    output_formats.compile(
         load_model(model, input_shapes),
         target,
         tuning_records,

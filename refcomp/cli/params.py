@@ -24,7 +24,7 @@ def _printable(name: str) -> str:
 @params.command("list")
 def list_tensors(file: Tensors, dialect: Dialect = "current") -> None:
     """Print each tensor's name, dtype, shape and size."""
-    from refcomp.runtime.tensor_files import load_tensors
+    from refcomp.runtime.formats.tensor_files import load_tensors
 
     arrays = load_tensors(file, dialect)
     rows = [("name", "dtype", "shape", "bytes")]
@@ -48,7 +48,7 @@ def compare(
 ) -> None:
     """Print the tensors that differ in name, dtype, shape or value, and exit with 1 if any do."""
     from refcomp.runtime.differences import differences
-    from refcomp.runtime.tensor_files import load_tensors
+    from refcomp.runtime.formats.tensor_files import load_tensors
 
     a, b = load_tensors(first, dialect), load_tensors(second, dialect)
     found = dict(differences(a, b, rtol, atol))
@@ -69,6 +69,6 @@ def convert(
     ] = None,
 ) -> None:
     """Write the same tensors in another format, or in the other dialect."""
-    from refcomp.runtime.tensor_files import load_tensors, save_tensors
+    from refcomp.runtime.formats.tensor_files import load_tensors, save_tensors
 
     save_tensors(load_tensors(source, dialect), destination, to_dialect)

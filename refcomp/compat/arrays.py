@@ -12,9 +12,10 @@ from numpy.typing import NDArray as Array
 from refcomp.compat.targets import Device
 from refcomp.errors import ArgumentError
 from refcomp.ir import dtypes
-from refcomp.runtime import params, registry
-from refcomp.runtime.archives import FilePath
+from refcomp.runtime import registry
 from refcomp.runtime.dlpack import as_array
+from refcomp.runtime.formats import params
+from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.memory import aligned_empty
 from refcomp.te import Expr
 

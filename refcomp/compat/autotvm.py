@@ -16,13 +16,13 @@ import numpy as np
 from refcomp.compat.building import VERSION
 from refcomp.compat.configs import Config
 from refcomp.compat.targets import Target, resolve
-from refcomp.driver.building import build
 from refcomp.errors import ArgumentError
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.records import Picks, Records, append_lines, read_lines
+from refcomp.lowering.entry_points import build
 from refcomp.runtime import host
-from refcomp.runtime.archives import FilePath
-from refcomp.runtime.documents import reading
+from refcomp.runtime.formats.archives import FilePath
+from refcomp.runtime.formats.documents import reading
 from refcomp.tuning.knobs import instantiate
 from refcomp.tuning.tasks import template_task
 from refcomp.tuning.trials import Options

@@ -11,14 +11,14 @@ from typing import Any
 from refcomp.compat.arrays import plain
 from refcomp.compat.importing import not_covered
 from refcomp.compat.targets import resolve
-from refcomp.driver import building
 from refcomp.errors import ArgumentError, ScheduleError, UnsupportedError
 from refcomp.ir.statements import Function
+from refcomp.lowering import entry_points
 from refcomp.lowering.codegen.cuda.module import has_gpu
 from refcomp.lowering.gpu.unbinding import without_bindings
 from refcomp.lowering.target import Target
 from refcomp.runtime import libraries, module
-from refcomp.runtime.archives import FilePath, kind_of
+from refcomp.runtime.formats.archives import FilePath, kind_of
 from refcomp.runtime.timing import Timing
 from refcomp.te import Schedule
 
@@ -53,7 +53,7 @@ def lower(
 ) -> Lowered:
     """`binds` gives some tensors a buffer, which may then stand for the tensor in `args`."""
     tensors = {id(buffer): tensor for tensor, buffer in (binds or {}).items()}
-    return Lowered(building.lower(inp, [tensors.get(id(arg), arg) for arg in args or ()], name))
+    return Lowered(entry_points.lower(inp, [tensors.get(id(arg), arg) for arg in args or ()], name))
 
 
 class Module:
@@ -135,7 +135,7 @@ def build(
         given: Any = inputs if isinstance(inputs, list | tuple) else [inputs]
         functions = [getattr(item, "function", item) for item in given]
     machine = resolve(target)
-    built = [building.build(function, target=machine) for function in functions]
+    built = [entry_points.build(function, target=machine) for function in functions]
     if machine.kind != "cuda":
         return Module(built)
     device_code = [each.imported_modules[0] for each in built]
@@ -154,11 +154,11 @@ def _on_the_cpu(function: Function, schedule: Any, args: Any) -> module.Module:
     """Native code with the threads as loops, or with none if they meet; else the interpreter."""
     host = Target.parse("numba")
     with suppress(UnsupportedError):
-        return building.build(function, target=host)
+        return entry_points.build(function, target=host)
     if isinstance(schedule, Schedule):
         with suppress(ScheduleError, UnsupportedError):
-            return building.build(without_bindings(schedule), list(args), host, function.name)
-    return building.build(function, target="interp")
+            return entry_points.build(without_bindings(schedule), list(args), host, function.name)
+    return entry_points.build(function, target="interp")
 
 
 @dataclass(frozen=True)

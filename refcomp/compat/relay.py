@@ -11,8 +11,8 @@ import refcomp as rc
 from refcomp.compat.arrays import NDArray, plain, wrapped
 from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError
-from refcomp.runtime.archives import FilePath, is_archive
 from refcomp.runtime.executor import GraphExecutor
+from refcomp.runtime.formats.archives import FilePath, is_archive
 
 if TYPE_CHECKING:
     from refcomp.driver.model import Model

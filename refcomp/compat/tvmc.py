@@ -10,7 +10,7 @@ from refcomp.compat.importing import not_covered
 from refcomp.compat.relay import ImportedModel
 from refcomp.compat.targets import resolve
 from refcomp.errors import UnsupportedError
-from refcomp.runtime.archives import FilePath
+from refcomp.runtime.formats.archives import FilePath
 
 TVMCResult = rc.Result
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from refcomp.checking.models import ModelReport, check_model, check_outputs
 from refcomp.driver import saved_models
-from refcomp.driver.model_checking import ModelReport, check_model, check_outputs
 from refcomp.errors import ArgumentError
 from refcomp.graph.feeds import ShapeDict, checked_feeds, with_shapes
 from refcomp.graph.importing import ModelSource, import_model
@@ -14,7 +14,7 @@ from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import Backend, find_backend
 from refcomp.graph.summary import summarize
 from refcomp.kernels.scheduling.records import RecordFiles, Records
-from refcomp.runtime.archives import FilePath, is_archive
+from refcomp.runtime.formats.archives import FilePath, is_archive
 from refcomp.runtime.running import Result
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from refcomp.driver.executors import open_cluster
-from refcomp.runtime.archives import opening
+from refcomp.runtime.formats.archives import opening
 from refcomp.runtime.running import Result, run
 from refcomp.runtime.toolchain import workspace
 

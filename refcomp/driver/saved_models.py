@@ -5,8 +5,8 @@ import json
 from refcomp.graph import storing
 from refcomp.graph.ir import Network
 from refcomp.kernels.scheduling.records import Records
-from refcomp.runtime.archives import FilePath, opening, read_archive, write_archive
-from refcomp.runtime.params import save_param_dict, view_params
+from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
+from refcomp.runtime.formats.params import save_param_dict, view_params
 from refcomp.runtime.toolchain import workspace
 
 _GRAPH, _PARAMS, _RECORDS = "model.json", "model.params", "tuning_records"

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refcomp.driver.building import build
-from refcomp.driver.checking import prepare_trials, run_trials
+from refcomp.checking.schedules import prepare_trials, run_trials
 from refcomp.errors import ArgumentError, MismatchError, RefcompError
+from refcomp.lowering.entry_points import build
 from refcomp.te import Schedule
 
 _USUAL_NAME = "program"

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from refcomp.compiler.rewrite import nodes_of, operations
 from refcomp.explorer.derivations import identifier
 from refcomp.graph import ir, tracing
-from refcomp.graph.compiler.rebuilding import nodes_of, operations
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
 

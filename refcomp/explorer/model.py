@@ -12,6 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from refcomp.compiler.arena import size_in_bytes
+from refcomp.compiler.kernels import compile_steps, lower_steps
+from refcomp.compiler.pipeline import Blueprint, graph_passes, plan_program
+from refcomp.compiler.program import NativeProgram
 from refcomp.driver.model import Model
 from refcomp.explorer.graphs import (
     Describer,
@@ -23,10 +27,6 @@ from refcomp.explorer.graphs import (
     type_of,
 )
 from refcomp.explorer.timeline import Listing, clipped, summary_of
-from refcomp.graph.compiler.arena import size_in_bytes
-from refcomp.graph.compiler.blueprint import Blueprint, graph_passes, plan_program
-from refcomp.graph.compiler.compiling import compile_steps, lower_steps
-from refcomp.graph.compiler.program import NativeProgram
 from refcomp.graph.examples import example_inputs
 from refcomp.graph.execution import Executor
 from refcomp.graph.feeds import checked_feeds

@@ -11,7 +11,7 @@ from refcomp.explorer.guards import Guard, remaining_guards
 from refcomp.explorer.miniature import miniature
 from refcomp.explorer.origins import Origins, SourceLine
 from refcomp.explorer.sample import Sample
-from refcomp.explorer.timeline import Frame, Timeline
+from refcomp.explorer.timeline import Snapshot, Timeline
 from refcomp.explorer.trace import Trace, trace
 from refcomp.explorer.vectors import InnerLoop, inner_loops
 from refcomp.lowering import pipeline
@@ -29,7 +29,7 @@ class ProgramViews:
     machine: str
     sizes: dict[str, int]
     source: list[SourceLine]
-    timeline: list[Frame]
+    timeline: list[Snapshot]
     derivations: list[Derivation]
     guards: list[Guard]
     trace: Trace | None

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from refcomp import te
-from refcomp.driver.building import build
 from refcomp.ir.dtypes import itemsize
+from refcomp.lowering.entry_points import build
 from refcomp.lowering.target import Target
 from refcomp.runtime.memory import aligned_empty
 from refcomp.runtime.module import Module

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from refcomp.driver.checking import resolved
-from refcomp.driver.sampling import REAL_NUMBERS, Feeds, Sampler, Shape
+from refcomp.checking.samples import REAL_NUMBERS, Feeds, Sampler, Shape
+from refcomp.checking.schedules import resolved
 from refcomp.errors import ArgumentError
 from refcomp.ir.algebra import Facts, simplify
 from refcomp.ir.dtypes import INDEX

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from refcomp.driver.sampling import Feeds
+from refcomp.checking.samples import Feeds
 from refcomp.explorer.roofline import Roof, best_seconds, measure_roof
 from refcomp.explorer.sample import Sample
 from refcomp.ir.algebra import Facts, polynomial

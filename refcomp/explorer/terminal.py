@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from refcomp.explorer.derivations import Derivation
 from refcomp.explorer.program import ProgramViews
-from refcomp.explorer.timeline import Frame
+from refcomp.explorer.timeline import Snapshot
 from refcomp.graph.tables import table
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _timeline(views: ProgramViews) -> Iterator[str]:
             yield from ("The lowered loops", *_indented(lines))
 
 
-def _difference(frame: Frame, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
+def _difference(frame: Snapshot, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
     lines = []
     for a, b, c, d in frame.edits:
         lines += [*(f"  - {line}" for line in before[a:b]), *(f"  + {line}" for line in after[c:d])]

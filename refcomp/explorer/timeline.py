@@ -33,7 +33,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Frame:
+class Snapshot:
     """A point of the timeline. Without a `listing`, the one before it still stands.
 
     In each of `edits`, lines `[a, b)` of the listing before became lines `[c, d)` of this one.
@@ -64,7 +64,7 @@ class Timeline:
     """Collects `frames`, each compared with the one before."""
 
     def __init__(self, origins: Origins) -> None:
-        self.frames: list[Frame] = []
+        self.frames: list[Snapshot] = []
         self._origins, self._text = origins, ""
 
     def replay(self, schedule: Schedule, args: Sequence[Any], name: str) -> None:
@@ -82,7 +82,7 @@ class Timeline:
             except RefcompError as error:
                 reason = re.sub(r"^\S+:\d+: ", "", str(error))
                 note = f"It cannot be lowered until later steps are taken: {reason}"
-                self.frames.append(Frame("Schedule", title, note, None, origins=cited))
+                self.frames.append(Snapshot("Schedule", title, note, None, origins=cited))
             else:
                 self.add("Schedule", title, note, function, cited)
 
@@ -99,7 +99,7 @@ class Timeline:
         listing = listing_of(function, self._origins)
         edits = _edits(self._text, listing.text) if self._text else []
         shown = None if listing.text == self._text else listing
-        self.frames.append(Frame(phase, title, note, shown, edits, list(cited)))
+        self.frames.append(Snapshot(phase, title, note, shown, edits, list(cited)))
         self._text = listing.text
 
     def finish(self, module: Module, prepared: Function) -> str:
@@ -114,7 +114,7 @@ class Timeline:
             ("LLVM IR", "After LLVM's optimiser.", Listing(clipped(llvm_ir), "ll")),
             ("Assembly", "What runs.", Listing(clipped(module.get_source("asm")), "asm")),
         ]
-        self.frames += [Frame("Code", *listing) for listing in listings]
+        self.frames += [Snapshot("Code", *listing) for listing in listings]
         return llvm_ir
 
     def _loops(self, python: str, prepared: Function) -> dict[int, list[int]]:

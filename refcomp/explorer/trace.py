@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refcomp.driver.sampling import Feeds
+from refcomp.checking.samples import Feeds
 from refcomp.errors import UnsupportedError
 from refcomp.explorer.miniature import MOST_ACCESSES, Miniature
 from refcomp.explorer.origins import Origins

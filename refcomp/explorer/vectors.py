@@ -8,7 +8,7 @@ from refcomp.ir import statements as ir
 from refcomp.ir.algebra import Facts, polynomial
 from refcomp.ir.nodes import ONE, ZERO, Const, Load, Node, Var
 from refcomp.ir.traversal import loads
-from refcomp.lowering.codegen.compiling import source_of
+from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.codegen.outlining import uses
 from refcomp.lowering.counting import Visit, accesses, visits
 from refcomp.lowering.passes.flatten import flatten_indices

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from refcomp.graph import compiler
-from refcomp.graph.compiler.remembering import remembered
+from refcomp import compiler
+from refcomp.compiler.plan_cache import remembered
 from refcomp.graph.execution import Launch, launch_plainly
 from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network

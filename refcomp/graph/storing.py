@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from refcomp.graph import ir
 from refcomp.graph.importing import check_structure
-from refcomp.runtime.documents import listed, reading, to_json, typed
-from refcomp.runtime.params_format import tags_of
+from refcomp.runtime.formats.documents import listed, reading, to_json, typed
+from refcomp.runtime.formats.params_format import tags_of
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -12,7 +12,7 @@ import numpy as np
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import TRUE, Call, Node
 from refcomp.oracle.arithmetic import Value
-from refcomp.oracle.expressions import Frame, Program, Scope
+from refcomp.oracle.expressions import Environment, Program, Scope
 from refcomp.oracle.folding import Part, fold, merge
 from refcomp.oracle.grid import Progression, boxes, tile_shape
 from refcomp.te.computation import ComputeOp
@@ -48,8 +48,8 @@ class Computation:
         for box in boxes(region, tile):
             self._store(memories, box, self._frame(box).run(self._values))
 
-    def _frame(self, box: Box) -> Frame:
-        frame = Frame(self.scope, self.where, [len(r) for r in box])
+    def _frame(self, box: Box) -> Environment:
+        frame = Environment(self.scope, self.where, [len(r) for r in box])
         for dimension, axis in enumerate(self.op.axis):
             frame.bound[axis.symbol] = Progression(box[dimension].start, {dimension: 1})
         return frame
@@ -115,7 +115,7 @@ class Reducing(Computation):
     def _both(self, mask: Value, other: Value) -> Value:
         return other if mask is None else self.arithmetic.call("and", "bool", mask, other)
 
-    def _enter(self, box: Box) -> tuple[Frame, Value]:
+    def _enter(self, box: Box) -> tuple[Environment, Value]:
         """A frame with the axes of `box` bound, and the mask of its points that are in range."""
         frame, active = self._frame(box), None
         for dimension, axis in zip(range(self.rank, len(box)), self.op.reduce_axis, strict=False):
@@ -165,14 +165,14 @@ class Reducing(Computation):
     def _spread(self, value: Value, shape: tuple[int, ...]) -> Value:
         return self.arithmetic.move(value, partial(np.broadcast_to, shape=shape))
 
-    def _terms(self, box: Box) -> tuple[Frame, list[Value], Value]:
+    def _terms(self, box: Box) -> tuple[Environment, list[Value], Value]:
         frame, active = self._enter(box)
         if self.reduction.where is not TRUE:
             active = self._both(active, frame.run(self._condition, active)[0])
         return frame, frame.run(self._values, active), active
 
     def _separately(
-        self, first: Frame, inner: Sequence[Box], factors: Program | None
+        self, first: Environment, inner: Sequence[Box], factors: Program | None
     ) -> list[Value] | None:
         """Reduce values that are each a plain sum, product, minimum or maximum."""
         arithmetic, kinds = self.arithmetic, list(zip(self._operations, self._types, strict=True))
@@ -197,14 +197,14 @@ class Reducing(Computation):
             totals = [arithmetic.join(*kind, totals[n], parts[n]) for n, kind in enumerate(kinds)]
         return [arithmetic.total(*kind, totals[n]) for n, kind in enumerate(kinds)]
 
-    def _jointly(self, first: Frame, inner: Sequence[Box]) -> list[Value]:
+    def _jointly(self, first: Environment, inner: Sequence[Box]) -> list[Value]:
         """Reduce with a combiner of the user's own."""
         total = Part(first.run(self._init), None, 1)
         for box in inner:
             frame, terms, active = self._terms(box)
             flat = (*frame.shape[: self.rank], math.prod(frame.shape[self.rank :]))
 
-            def lined_up(array: Value, frame: Frame = frame, flat: Value = flat) -> Value:
+            def lined_up(array: Value, frame: Environment = frame, flat: Value = flat) -> Value:
                 return np.broadcast_to(array, frame.shape).reshape(flat)
 
             part = Part(terms, active, 1).moved(self.arithmetic, lined_up)
@@ -220,7 +220,7 @@ class Reducing(Computation):
     def _combine(self, left: list[Value], right: list[Value], terms: int) -> list[Value]:
         combiner = self.reduction.combiner
         scope = replace(self.scope, arithmetic=self.arithmetic.folding(terms))
-        frame = Frame(scope, self.where, ())
+        frame = Environment(scope, self.where, ())
         frame.bound.update(zip((*combiner.left, *combiner.right), (*left, *right), strict=True))
         return frame.run(self._combiner)
 

@@ -50,14 +50,14 @@ class Scope:
         """The value of an index that depends on sizes alone."""
         if isinstance(node, Const):
             return int(node.value)
-        return int(self.arithmetic.nominal(Frame(self, "a shape", ()).run(Program(node))[0]))
+        return int(self.arithmetic.nominal(Environment(self, "a shape", ()).run(Program(node))[0]))
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         """The extents of `tensor`. One that comes out negative is an empty dimension."""
         return tuple(max(self.number(extent), 0) for extent in tensor.extents)
 
 
-class Frame:
+class Environment:
     """A box of `shape`, within the definition called `where`, and the variables bound in it."""
 
     def __init__(self, scope: Scope, where: str, shape: Sequence[int]) -> None:

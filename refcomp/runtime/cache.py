@@ -1,6 +1,6 @@
 """Compiled kernels on disk, one file for each key. The cache can only ever cost time.
 
-`refcomp.lowering.codegen.compiling.cache_key` makes the keys.
+`refcomp.lowering.codegen.kernel_compiler.cache_key` makes the keys.
 """
 
 import os

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refcomp.errors import UnsupportedError
-from refcomp.runtime.archives import FilePath
+from refcomp.runtime.formats.archives import FilePath
 
 SUFFIX = ".mlmodel"
 

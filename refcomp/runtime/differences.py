@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from refcomp.runtime.params import Array
+from refcomp.runtime.formats.params import Array
 
 _CHUNK = 1 << 20  # elements compared at once, which bounds the memory for float64 copies
 

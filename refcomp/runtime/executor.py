@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from refcomp.errors import ArgumentError
 from refcomp.ir.dtypes import is_float, to_numpy
-from refcomp.runtime import params as params_files
-from refcomp.runtime.archives import FilePath, opening
 from refcomp.runtime.dlpack import as_array
+from refcomp.runtime.formats import params as params_files
+from refcomp.runtime.formats.archives import FilePath, opening
 from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.loading import Addresses
 from refcomp.runtime.memory import aligned_empty

@@ -13,12 +13,13 @@ import llvmlite.binding as llvm
 
 from refcomp.errors import ArgumentError, FormatError
 from refcomp.ir.nodes import Var
-from refcomp.runtime import elf, toolchain
-from refcomp.runtime.archives import FilePath, is_archive, opening, read_archive
+from refcomp.runtime import toolchain
 from refcomp.runtime.arguments import Bound
 from refcomp.runtime.callbacks import array_at
-from refcomp.runtime.descriptions import Description, descriptions_in, entry_parameters
 from refcomp.runtime.executor import GraphExecutor
+from refcomp.runtime.formats import elf
+from refcomp.runtime.formats.archives import FilePath, is_archive, opening, read_archive
+from refcomp.runtime.formats.descriptions import Description, descriptions_in, entry_parameters
 from refcomp.runtime.kernel import OUT_OF_MEMORY, raise_failure
 from refcomp.runtime.loading import Addresses, resident, target_machine
 from refcomp.runtime.memory import pack

@@ -13,8 +13,8 @@ from refcomp.ir.dtypes import is_float, to_numpy
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
 from refcomp.runtime import exports, pool
-from refcomp.runtime.archives import FilePath
 from refcomp.runtime.arguments import Bound, Signature
+from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.kernel import Kernel, raise_failure
 from refcomp.runtime.loading import Library
 from refcomp.runtime.timing import Timing, check_counts, measure

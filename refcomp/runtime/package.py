@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from refcomp.errors import FormatError
-from refcomp.runtime import params_format, pool
-from refcomp.runtime.archives import FilePath, opening, read_archive, write_archive
-from refcomp.runtime.documents import reading
+from refcomp.runtime import pool
 from refcomp.runtime.executor import Array, GraphExecutor, private_copy
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats import params_format
+from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
+from refcomp.runtime.formats.documents import reading
+from refcomp.runtime.formats.params import save_param_dict, view_params
 from refcomp.runtime.loading import Library, resident
 from refcomp.runtime.memory import ALIGNMENT
-from refcomp.runtime.params import save_param_dict, view_params
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.requirements import Requirements
 

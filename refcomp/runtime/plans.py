@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 from refcomp.ir import dtypes
-from refcomp.runtime.documents import listed, reading, to_json, typed
+from refcomp.runtime.formats.documents import listed, reading, to_json, typed
 from refcomp.runtime.memory import ALIGNMENT, pack
 
 _ALIAS = "__nop"

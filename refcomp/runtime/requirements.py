@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from refcomp.errors import UnsupportedError
 from refcomp.runtime import host
-from refcomp.runtime.documents import listed, typed
+from refcomp.runtime.formats.documents import listed, typed
 
 
 @dataclass(frozen=True)

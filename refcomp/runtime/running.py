@@ -9,9 +9,9 @@ from typing import Any
 
 from refcomp.errors import ArgumentError
 from refcomp.runtime import coreml
-from refcomp.runtime.archives import FilePath, opening
-from refcomp.runtime.elf import is_elf
 from refcomp.runtime.executor import Array, GraphExecutor, KernelTime
+from refcomp.runtime.formats.archives import FilePath, opening
+from refcomp.runtime.formats.elf import is_elf
 from refcomp.runtime.package import Package
 from refcomp.runtime.samples import FILL_MODES
 from refcomp.runtime.timing import Timing, measure
@@ -68,7 +68,7 @@ class Result:
 
     def save(self, path: FilePath, numbered: bool = False) -> None:
         """Write the outputs to an .npz file, under the model's names or `numbered` as by tvmc."""
-        from refcomp.runtime.tensor_files import save_npz
+        from refcomp.runtime.formats.tensor_files import save_npz
 
         save_npz(self.numbered_outputs if numbered else self.outputs, path)
 

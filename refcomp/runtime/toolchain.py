@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from refcomp.errors import ArgumentError, UnsupportedError
-from refcomp.runtime.archives import FilePath
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats.archives import FilePath
 
 # `nodelete`: a library's threads outlive a `dlclose`, so its code must too.
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,noexecstack", "-lm", "-lpthread", "-ldl")

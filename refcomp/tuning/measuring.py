@@ -16,12 +16,12 @@ import numpy as np
 from refcomp.driver.workers import SETUP_SECONDS, Worker, kept_worker
 from refcomp.errors import RefcompError
 from refcomp.kernels.scheduling.records import Outcome
-from refcomp.lowering.codegen.compiling import compile_sources
+from refcomp.lowering.codegen.kernel_compiler import compile_sources
 from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
 from refcomp.oracle import Expectation
-from refcomp.tuning import racing
-from refcomp.tuning.racing import Array, Course, Runner
+from refcomp.tuning import paired_timing
+from refcomp.tuning.paired_timing import Array, Course, Runner
 
 Code = tuple[Source, Sequence[Array]]  # with the constants that follow its arguments
 Examples = Mapping[str, Sequence[Array | Expectation]]
@@ -58,7 +58,9 @@ def time_default(baseline: Baseline) -> tuple[str, float]:
             default = _compiled(worker, baseline.default, baseline.target)
         with sharing_the_machine(fcntl.LOCK_EX):
             arguments = default, baseline.course
-            return baseline.key, worker.call(racing.time_alone, *arguments, seconds=SETUP_SECONDS)
+            return baseline.key, worker.call(
+                paired_timing.time_alone, *arguments, seconds=SETUP_SECONDS
+            )
     except RefcompError:
         return baseline.key, 0.0
 
@@ -73,12 +75,14 @@ def measure(job: Job) -> tuple[str, Outcome]:
         with sharing_the_machine():
             default = _compiled(worker, baseline.default, baseline.target)
             candidate = _compiled(worker, job.candidate, baseline.target)
-            worker.call(racing.check, candidate, course, job.examples, seconds=baseline.timeout)
-        calls = 2 * (1 + racing.CONFIRMING) * course.repeat * course.number
+            worker.call(
+                paired_timing.check, candidate, course, job.examples, seconds=baseline.timeout
+            )
+        calls = 2 * (1 + paired_timing.CONFIRMING) * course.repeat * course.number
         limit = SETUP_SECONDS + calls * baseline.timeout
         with sharing_the_machine(fcntl.LOCK_EX):
             arguments = candidate, default, course, inputs, job.to_beat
-            return job.schedule, worker.call(racing.race, *arguments, seconds=limit)
+            return job.schedule, worker.call(paired_timing.race, *arguments, seconds=limit)
     except RefcompError as error:
         return job.schedule, failure(error)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import onnx
 
+from refcomp.compiler import Blueprint, Step, compile_program, plan_program
+from refcomp.compiler.arena import size_in_bytes
 from refcomp.driver.model import Model, load
 from refcomp.driver.scripts import Scheduled
 from refcomp.errors import ArgumentError
-from refcomp.graph.compiler import Blueprint, Step, compile_program, plan_program
-from refcomp.graph.compiler.arena import size_in_bytes
 from refcomp.graph.examples import example_inputs
 from refcomp.graph.execution import Executor
 from refcomp.graph.feeds import checked_feeds

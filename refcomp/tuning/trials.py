@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from refcomp.driver.checking import prepare_trials
+from refcomp.checking.schedules import prepare_trials
 from refcomp.driver.executors import Cluster
 from refcomp.driver.scripts import Scheduled
 from refcomp.errors import ArgumentError
@@ -17,12 +17,12 @@ from refcomp.kernels.scheduling.keys import digest, schedule_key
 from refcomp.kernels.scheduling.records import Outcome, Picks, Record, Records, Setting
 from refcomp.kernels.static import shape_of
 from refcomp.lowering import pipeline
-from refcomp.lowering.codegen.compiling import source_of
+from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
 from refcomp.tuning import measuring
 from refcomp.tuning.measuring import Baseline, Code, Job
-from refcomp.tuning.racing import Course
+from refcomp.tuning.paired_timing import Course
 from refcomp.tuning.search import STRATEGIES, Point, Search
 from refcomp.tuning.tasks import Task
 

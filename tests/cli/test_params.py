@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import refcomp as rc
 from refcomp.cli.main import main
-from refcomp.runtime.tensor_files import load_npz, load_tensors, save_npz, save_tensors
+from refcomp.runtime.formats.tensor_files import load_npz, load_tensors, save_npz, save_tensors
 
 ARRAYS = {
     "conv/weight:0": np.asfortranarray(np.arange(6, dtype="float32").reshape(2, 3)),

@@ -198,7 +198,7 @@ def test_a_killed_write_leaves_the_old_package_whole(package, tmp_path):
     package.save(tmp_path / "net.tar")
     script = """if True:
         import os, sys, tarfile
-        from refcomp.runtime.archives import write_archive
+        from refcomp.runtime.formats.archives import write_archive
         add = tarfile.TarFile.addfile
         tarfile.TarFile.addfile = lambda *a: (add(*a), a[1].size > 1e6 and os.kill(os.getpid(), 9))
         write_archive(sys.argv[1], "package", {"first": bytes(1 << 22), "second": b""})

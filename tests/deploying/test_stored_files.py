@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refcomp as rc
-from refcomp.runtime.descriptions import SECTION, Description, descriptions_in
-from refcomp.runtime.elf import section
+from refcomp.runtime.formats.descriptions import SECTION, Description, descriptions_in
+from refcomp.runtime.formats.elf import section
 from tests.deploying.models import X, perceptron_outputs
 from tests.deploying.tampering import members_of, resealed, write_tar
 

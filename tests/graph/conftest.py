@@ -1,6 +1,6 @@
 import pytest
 
-from refcomp.graph import compiler
+from refcomp import compiler
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import refcomp as rc
 from refcomp.ir import dtypes
-from refcomp.runtime.params import view_params
+from refcomp.runtime.formats.params import view_params
 
 DTYPES = (*dtypes.ALL, "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz")
 STORED = Path(__file__).parents[1] / "stored"

@@ -6,7 +6,7 @@ import pytest
 
 import refcomp as rc
 from refcomp import backend, te
-from refcomp.graph.compiler import compiling
+from refcomp.compiler import kernels as compiling
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.keys import schedule_key
 from refcomp.kernels.scheduling.records import Outcome, Records, append_lines

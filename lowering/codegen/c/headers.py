@@ -4,8 +4,8 @@ from refcomp.ir import dtypes
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.c.text import c_type, comment, identifier
-from refcomp.runtime.descriptions import entry_parameters
 from refcomp.runtime.exports import HEADER_MARK
+from refcomp.runtime.formats.descriptions import entry_parameters
 
 
 def parameter_names(function: Function) -> dict[Buffer | Var, str]:

@@ -14,7 +14,7 @@ from refcomp.errors import ArgumentError
 from refcomp.ir.nodes import ZERO
 from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.c import headers
-from refcomp.lowering.codegen.c.compiling import FLAGS, cpu_flags
+from refcomp.lowering.codegen.c.object_code import FLAGS, cpu_flags
 from refcomp.lowering.codegen.c.operations import Helpers, prelude
 from refcomp.lowering.codegen.c.source import Writer
 from refcomp.lowering.codegen.c.text import comment, identifier, string
@@ -22,8 +22,8 @@ from refcomp.lowering.codegen.exports.routines import ARENA, Place, Routine
 from refcomp.lowering.pipeline import prepare
 from refcomp.lowering.target import Target
 from refcomp.runtime import host
-from refcomp.runtime.archives import FilePath
 from refcomp.runtime.exports import HEADER_MARK
+from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.toolchain import Options

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.errors import UnsupportedError
-from refcomp.lowering.codegen import twins
+from refcomp.lowering.codegen import numpy_intrinsics
 from refcomp.lowering.codegen.cuda.expressions import LIBRARY
 
 if find_spec("numba_cuda") is None:
@@ -40,5 +40,5 @@ def __getattr__(name: str) -> Any:
         return getattr(libdevice, name)
     op, dtype = _OPERATIONS[name]
     if op == "reinterpret":
-        return partial(twins.reinterpret, dtype=dtype)
-    return operator.mul if op == "mul" else getattr(twins, op)
+        return partial(numpy_intrinsics.reinterpret, dtype=dtype)
+    return operator.mul if op == "mul" else getattr(numpy_intrinsics, op)

@@ -17,7 +17,7 @@ from refcomp.lowering.codegen.cuda import launches
 from refcomp.lowering.codegen.cuda.expressions import LIBRARY, DeviceSpeller, type_name
 from refcomp.lowering.codegen.cuda.operations import spell_out_operations
 from refcomp.lowering.codegen.outlining import uses
-from refcomp.lowering.codegen.source import Frame, Writer, annotation
+from refcomp.lowering.codegen.source import FunctionText, Writer, annotation
 from refcomp.lowering.passes.flatten import flatten_indices
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
@@ -88,7 +88,7 @@ class _CudaWriter(Writer):
 
     @contextmanager
     def definition(self, name: str, parameters: Sequence[Any], on_device: bool) -> Iterator[None]:
-        outer, self.frame, self.on_device = self.frame, Frame(0), on_device
+        outer, self.frame, self.on_device = self.frame, FunctionText(0), on_device
         with self.scope(None):
             header = f"def {name}({', '.join(['status', *map(self.bind, parameters)])}):"
             yield

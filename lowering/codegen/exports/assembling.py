@@ -12,7 +12,7 @@ from refcomp.lowering.codegen.native import written_as
 from refcomp.lowering.codegen.primitives import I8, POINTER
 from refcomp.lowering.target import Target
 from refcomp.runtime import pool
-from refcomp.runtime.descriptions import SECTION, Description
+from refcomp.runtime.formats.descriptions import SECTION, Description
 from refcomp.runtime.loading import target_machine
 from refcomp.runtime.memory import ALIGNMENT
 

@@ -35,7 +35,7 @@ from refcomp.lowering.codegen.primitives import (
     Number,
     Value,
 )
-from refcomp.runtime.descriptions import entry_parameters
+from refcomp.runtime.formats.descriptions import entry_parameters
 from refcomp.runtime.kernel import OUT_OF_MEMORY
 from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.pool import STANDALONE_ENTRY

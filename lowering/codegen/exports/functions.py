@@ -5,8 +5,8 @@ from functools import partial
 
 from refcomp.ir.statements import Function
 from refcomp.lowering.codegen.c.headers import header
-from refcomp.lowering.codegen.compiling import source_of
 from refcomp.lowering.codegen.exports.routines import check_exportable, kernel_routine
+from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.exports import Exportable
 from refcomp.runtime.kernel import Kernel

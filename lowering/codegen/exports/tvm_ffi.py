@@ -16,8 +16,8 @@ from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.exports.checks import Checker, constant_text, describe
 from refcomp.lowering.codegen.exports.entries import parameter_type
 from refcomp.lowering.codegen.primitives import I1, I8, I32, I64, POINTER, VOID, Value
-from refcomp.runtime.descriptions import entry_parameters
 from refcomp.runtime.dlpack import type_code
+from refcomp.runtime.formats.descriptions import entry_parameters
 from refcomp.runtime.kernel import OUT_OF_MEMORY
 
 _ANY_BYTES, _ANY_VALUE = 16, 8

@@ -16,9 +16,9 @@ import refcomp as rc
 from refcomp import te
 from refcomp.ir import operations
 from refcomp.lowering.codegen import native, workers
-from refcomp.lowering.codegen.compiling import source_of
+from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
-from refcomp.runtime import elf
+from refcomp.runtime.formats import elf
 from refcomp.te.expr import call
 from tests.runtime.small_kernels import (
     adder,

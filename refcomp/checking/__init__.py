@@ -1,0 +1,1 @@
+"""`check` and `verify`: schedules, passes and whole models against the oracle."""

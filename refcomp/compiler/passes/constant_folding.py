@@ -1,0 +1,69 @@
+"""Computes at compile time, with the oracle, what depends on no input."""
+
+from collections.abc import Sequence
+
+from refcomp import oracle, te
+from refcomp.compiler.rewrite import operations, rebuild, recurrent, simplified
+from refcomp.ir.nodes import Const, Load, Node
+from refcomp.ir.traversal import replace_loads
+from refcomp.kernels.scheduling.accesses import volume
+from refcomp.kernels.scheduling.inlining import is_view
+from refcomp.te import ComputeOp, ExternOp, Operation, Tensor
+from refcomp.te.tensor import ConstantOp
+
+_ALWAYS_FOLDED = 1 << 18  # elements; a larger result is kept only if its sources are as large
+_GROWTH = 8  # packed 4-bit weights may unpack
+
+
+def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[Tensor]:
+    """Until `views_too`, a view of a constant stays: its reader may take it without a copy."""
+    order = operations(outputs)
+    steps = recurrent(order)
+    behind: dict[Operation, int] = {}  # for each constant operation, its largest source
+    for op in order:
+        if isinstance(op, ConstantOp):
+            behind[op] = op.value.size
+        is_defined = isinstance(op, ComputeOp) or (isinstance(op, ExternOp) and op.reference)
+        if is_defined and op not in steps and all(t.op in behind for t in op.input_tensors):
+            behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
+
+    needed = {tensor.op for tensor in outputs}
+    folded: list[Tensor] = []
+    for op in (op for op in reversed(order) if op in needed and not isinstance(op, ConstantOp)):
+        size = max(volume(tensor.extents) for tensor in op.outputs)
+        is_small = op in behind and size <= max(_ALWAYS_FOLDED, _GROWTH * behind[op])
+        if is_small and (views_too or not is_view(op)):
+            folded += op.outputs
+        else:
+            needed.update(tensor.op for tensor in op.input_tensors)
+    values = dict(zip(folded, oracle.evaluate(folded), strict=True))
+
+    def rule(old: Operation, op: Operation) -> Operation:
+        if old.output(0) in values:
+            constants = [te.constant(values[tensor], tensor.name) for tensor in old.outputs]
+            return _Several(constants) if len(constants) > 1 else constants[0].op
+        if isinstance(op, ComputeOp) and any(map(_is_literal, op.input_tensors)):
+            return simplified(op, lambda node: replace_loads(node, _literal))
+        return op
+
+    return rebuild(outputs, rule)
+
+
+class _Several(Operation):
+    """Stands for an operation of several results, each of which is now a constant of its own."""
+
+    def __init__(self, constants: Sequence[Tensor]) -> None:
+        super().__init__("constants", [])
+        self.outputs = tuple(constants)
+
+
+def _is_literal(tensor: Tensor) -> bool:
+    """A lone index or flag goes into the code. A float does not, so equal layers share a kernel."""
+    is_single = isinstance(tensor.op, ConstantOp) and tensor.op.value.size == 1
+    return is_single and tensor.dtype in ("bool", "int32", "int64")
+
+
+def _literal(load: Load) -> Node:
+    if _is_literal(load.source) and not any(index.reads for index in load.indices):
+        return Const(load.source.op.value.item(), load.dtype)
+    return load

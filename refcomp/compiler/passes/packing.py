@@ -1,0 +1,132 @@
+"""Lays out each constant operand in the order in which its kernel will read it.
+
+For a tile 64 columns wide,   W[o, c, y, x]   becomes   P[o // 64, y, x, c, o % 64]
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from refcomp import oracle, te
+from refcomp.compiler.rewrite import define, rebuild
+from refcomp.ir.algebra import polynomial, simplify
+from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node
+from refcomp.ir.traversal import loads, replace_loads, substitute
+from refcomp.kernels.scheduling.accesses import Accesses, offset_of
+from refcomp.kernels.scheduling.context import Machine, ceildiv
+from refcomp.kernels.scheduling.contractions import term_order
+from refcomp.kernels.scheduling.groups import best_tiles
+from refcomp.runtime.memory import aligned_empty
+from refcomp.te import ComputeOp, IterVar, Operation, Tensor
+from refcomp.te.tensor import ConstantOp
+
+_MOST_GROWTH = 4
+# Layers that share weights share the copy too, and so do a model's programs for different shapes.
+_packed: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
+
+
+def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDArray[Any] | None:
+    """What a load of a constant gives as `axes` run, as a view; None if its steps are uneven."""
+    if not isinstance(load.source.op, ConstantOp) or not all(accesses.sizes.values()):
+        return None
+    offset, value = polynomial(offset_of(load, accesses.facts)), load.source.op.value
+    steps = [offset.terms.get((axis.symbol,), 0) for axis in axes]
+    is_linear = offset.terms.keys() <= {(), *((axis.symbol,) for axis in axes)}
+    low, high = accesses.facts.interval(offset)
+    if not is_linear or low < 0 or high >= value.size or accesses.is_ragged:
+        return None
+    if any(axis.start is not ZERO for axis in axes):
+        return None
+    raw = value.reshape(-1).view(f"u{value.itemsize}")[offset.constant :]
+    shape, strides = [accesses.sizes[axis] for axis in axes], [s * value.itemsize for s in steps]
+    return as_strided(raw, shape, strides, writeable=False).view(value.dtype)
+
+
+def derived(
+    source: Tensor, elements: NDArray[Any], make: Callable[..., NDArray[Any]], *options: int
+) -> Tensor:
+    """The constant `make(elements, *options)`, where `elements` is a view of `source`."""
+    key = source, elements.ctypes.data, elements.shape, elements.strides, make, options
+    if (found := _packed.get(key)) is None:
+        found = _packed[key] = te.constant(make(elements, *options), source.name)
+    return found
+
+
+def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) -> list[Tensor]:
+    def repacked(load: Load, accesses: Accesses, axes: Sequence[IterVar], width: int) -> Node:
+        """`axes` are the batch, the column and the terms; the column is cut into panels."""
+        axes = [axis for axis in axes if axis.symbol in load.vars]
+        if (elements := elements_of(load, accesses, axes)) is None:
+            return load
+        position = sum(axis.kind == "spatial" for axis in axes) - 1
+        packed = derived(load.source, elements, in_panels, position, width)
+        indices: list[Node] = [axis.symbol for axis in axes]
+        panel, lane = (Call(op, indices[position], Const(width)) for op in ("floordiv", "floormod"))
+        return Load(packed, [*indices[:position], panel, *indices[position + 1 :], lane])
+
+    def rule(_: Operation, op: Operation) -> Operation:
+        if not isinstance(op, ComputeOp) or not any(_is_matrix(t) for t in op.input_tensors):
+            return op
+        accesses = Accesses(op)
+        changes: dict[Node, Node] = {}
+        if tiles := best_tiles(accesses, machine, may_lay_out=True):
+            tile = tiles[0]
+            batch = [axis for axis in op.axis if axis is not tile.column]
+            terms = term_order(accesses, tile, may_reorder=not strict)
+            axes = [*batch, tile.column, *terms]
+            load = _gathered(tile.vector, accesses)
+            changes[tile.vector] = repacked(load, accesses, axes, tile.width)
+        elif accesses.spatial:
+            last = accesses.spatial[-1]
+            axes = [*(axis for axis in op.axis if axis is not last), last, *op.reduce_axis]
+            for load in accesses.loads:
+                if load is not accesses.largest() and (accesses.stride(load, last) or 0) > 1:
+                    changes[load] = repacked(load, accesses, axes, accesses.sizes[last])
+
+        def repack(node: Node) -> Node:
+            return replace_loads(node, lambda x: changes.get(simplify(x, accesses.facts), x))
+
+        return op.rewritten(repack) if changes else op
+
+    return rebuild(outputs, rule)
+
+
+def _gathered(load: Load, accesses: Accesses) -> Load:
+    """An operand that is a constant read in uneven steps, as one that is read in even steps."""
+    op = accesses.op
+    axes = [axis for axis in (*op.axis, *op.reduce_axis) if axis.symbol in load.vars]
+    is_fixed = isinstance(load.source.op, ConstantOp) and loads(load) == [load]
+    is_always_read = isinstance(accesses.terms[0], Call) and load in accesses.terms[0].args
+    if not (is_fixed and is_always_read) or accesses.terms[1] is not TRUE:
+        return load
+    if elements_of(load, accesses, axes) is not None or any(a.start is not ZERO for a in axes):
+        return load
+    if accesses.elements(load) > _MOST_GROWTH * load.source.op.value.size:
+        return load
+    symbols = [axis.symbol for axis in axes]
+
+    def element(*at: Node) -> Node:
+        return substitute(load, dict(zip(symbols, at, strict=True)))
+
+    gathered = define(load.source.name, [axis.extent for axis in axes], element, op)
+    return Load(te.constant(oracle.evaluate(gathered), gathered.name), symbols)
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, ConstantOp) and sum(n > 1 for n in tensor.op.value.shape) > 1
+
+
+def in_panels(elements: NDArray[Any], position: int, width: int) -> NDArray[Any]:
+    """A panel at a time, so that a transposing copy stays in the cache."""
+    shape = list(elements.shape)
+    shape[position] = ceildiv(shape[position], width)
+    result = aligned_empty((*shape, width), elements.dtype)
+    columns, panels = np.moveaxis(elements, position, -1), np.moveaxis(result, position, 0)
+    for number, panel in enumerate(panels):
+        part = columns[..., number * width : (number + 1) * width]
+        panel[..., : part.shape[-1]], panel[..., part.shape[-1] :] = part, 0
+    return result

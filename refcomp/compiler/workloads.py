@@ -1,0 +1,42 @@
+"""A workload is the definition of one kernel, cut out of its model and known by its structure.
+
+Layers that differ only in their weights have one key, so they are compiled and tuned once.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from refcomp import te
+from refcomp.compiler.rewrite import reading
+from refcomp.kernels.scheduling.keys import structure_key
+from refcomp.te import ComputeOp, Operation, Tensor
+
+
+class Workload:
+    """`ops`, producers first, compute `outputs` from `inputs`."""
+
+    def __init__(
+        self, inputs: Sequence[Tensor], ops: Sequence[Operation], outputs: Sequence[Tensor]
+    ) -> None:
+        self._inputs, self.ops, self._outputs = tuple(inputs), tuple(ops), tuple(outputs)
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of all that decides the kernel, the same in every process."""
+        return structure_key(self._inputs, self.ops, self._outputs)
+
+    @cached_property
+    def definition(self) -> tuple[list[Tensor], list[Tensor]]:
+        """New placeholders, and the outputs in terms of them. Nothing in them names the model."""
+        new = {
+            tensor: te.placeholder(tensor.shape, tensor.dtype, f"input{number}")
+            for number, tensor in enumerate(self._inputs)
+        }
+        for old in self.ops:
+            op = reading(old, new)
+            if op is old and isinstance(op, ComputeOp):
+                op = op.rewritten(lambda node: node)
+            if op is not old:
+                op.attrs = {}
+            new.update(zip(old.outputs, op.outputs, strict=True))
+        return [new[tensor] for tensor in self._inputs], [new[tensor] for tensor in self._outputs]

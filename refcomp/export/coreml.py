@@ -1,0 +1,36 @@
+"""Writing a whole model in Core ML's format."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from refcomp.errors import UnsupportedError
+from refcomp.export.machine_code import Request
+from refcomp.export.plans import fixed_inputs
+from refcomp.graph.offloading.backends import find_backend
+from refcomp.graph.offloading.partitioning import partition
+from refcomp.graph.offloading.regions import region_of
+from refcomp.graph.support import check_support
+from refcomp.runtime.files import atomic_write
+
+
+def write_model(request: Request) -> Path:
+    backend, graph = find_backend("coreml"), request.network.graph
+    from refcomp.graph.offloading.coreml.models import specification
+
+    check_support(request.network)
+    found = partition(request.network, fixed_inputs(graph), [backend])
+    made = {x.name: x for region in found.regions for x in region.outputs}
+    faults = [f"{node.label}: {why}" for node, why in found.reasons.items()]
+    if not faults:
+        faults = [f"no layer computes {p.name!r}" for p in graph.outputs if p.name not in made]
+    if faults:
+        raise UnsupportedError("\n  ".join(["Core ML cannot take the whole model:", *faults]))
+    composites = [composite for region in found.regions for composite in region.composites]
+    whole = region_of(request.module_name, backend.name, composites, ())
+    order = [port.name for port in graph.inputs]
+    inputs = tuple(sorted(whole.inputs, key=lambda x: order.index(x.name)))
+    outputs = tuple(dict.fromkeys(made[port.name] for port in graph.outputs))
+    data = specification(replace(whole, inputs=inputs, outputs=outputs)).SerializeToString()
+    with atomic_write(request.path) as file:
+        file.write(data)
+    return request.path

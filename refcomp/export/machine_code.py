@@ -1,0 +1,143 @@
+"""Writing a model's machine code: as a package, as a shared library, and as listings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from refcomp.compiler.kernels import compile_steps, lower_steps
+from refcomp.compiler.pipeline import Blueprint
+from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.export.plans import FixedModel, calling_python, fix_model
+from refcomp.graph.ir import Network
+from refcomp.graph.session import progress_bar
+from refcomp.ir.statements import Function
+from refcomp.kernels.scheduling.records import Records
+from refcomp.lowering.codegen.c.headers import header
+from refcomp.lowering.codegen.exports.routines import joined, model_routine
+from refcomp.lowering.codegen.kernel_compiler import source_of
+from refcomp.lowering.target import Target
+from refcomp.runtime import exports, host, package, pool
+from refcomp.runtime.executor import Array
+from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats.archives import FilePath
+from refcomp.runtime.formats.params import save_param_dict_to_file
+from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.plans import Plan
+from refcomp.runtime.toolchain import Options, workspace
+
+_DUMP_FORMS = ("ir", "tir", "py", "ll", "asm", "c")  # "tir" is tvmc's word for the loop IR
+# Code reaches its data by offsets of 32 bits.
+_MOST_WEIGHT_BYTES = 2**31 - 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The checked arguments of `refcomp.compile`."""
+
+    network: Network
+    target: Target
+    strict: bool
+    records: Records | None
+    path: Path
+    params: str
+    module_name: str
+    cross: FilePath | None
+    cross_options: Options
+    dump_code: tuple[str, ...]
+
+    def fixed(self) -> FixedModel:
+        """The model as planned. This also writes the listings that were asked for."""
+        if self.target.kind not in ("numba", "c"):
+            raise UnsupportedError(
+                f"the target {self.target.kind} runs only in process; compile for numba or c"
+            )
+        model = fix_model(self.network, self.target, self.strict, self.params == "omitted")
+        for form in self.dump_code:
+            _dump(model.blueprint, self.records, form, Path(f"{self.path}.{form}"))
+        return model
+
+
+def dump_forms(wanted: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The forms in a list, or in a string with commas."""
+    words = wanted.split(",") if isinstance(wanted, str) else wanted or ()
+    forms = tuple(filter(None, map(str.strip, words)))
+    if unknown := [form for form in forms if form not in _DUMP_FORMS]:
+        raise ArgumentError(f"cannot dump {unknown[0]!r}; the forms are {', '.join(_DUMP_FORMS)}")
+    return forms
+
+
+def write_package(request: Request) -> package.Package:
+    plan, params, kernels = _compiled(request)
+    if request.params == "separate":
+        beside = request.path.with_suffix(".params")
+        if beside == request.path:
+            raise ArgumentError(f"{beside} is where the params go; name the package .tar")
+        save_param_dict_to_file(params, beside)
+        params = {}
+    package.write_package(request.path, plan, kernels, params, request.target.requirements)
+    return package.Package(request.path)
+
+
+def write_library(request: Request) -> Path:
+    from refcomp.lowering.codegen.exports.assembling import assemble
+
+    target, name = request.target, request.module_name
+    if not request.cross and target.architecture != host.architecture(host.triple()):
+        raise ArgumentError(
+            f"a library for {target.triple} needs its linker: give cross or --cross-compiler"
+        )
+    plan, params, kernels = _compiled(request)
+    if sum(entry.size for entry in plan.params) > _MOST_WEIGHT_BYTES:
+        raise UnsupportedError("a shared library holds under 2 GB of weights; make a package")
+    routine = model_routine(plan, name)
+    files = {"entry.o": assemble(routine, target, graph=plan.to_json())}
+    files |= {f"{symbol}.o": code for symbol, code in kernels.items()}
+    with workspace() as folder:
+        (folder / "weights").write_bytes(joined(params.values()))
+        files["weights.s"] = _including(f"{name}_weights", folder / "weights")
+        options = {"cc": request.cross, "options": request.cross_options}
+        exports.link_library(request.path, files, header(routine.function).encode(), None, options)
+    return request.path
+
+
+def _including(symbol: str, path: Path) -> bytes:
+    """Assembly that gives a file's bytes a name. No other way in is as quick."""
+    spelt = "".join(f"\\{byte:03o}" for byte in bytes(path))
+    lines = ".section .rodata", f".balign {ALIGNMENT}", f".globl {symbol}", f"{symbol}:"
+    return "\n".join([*lines, f'.incbin "{spelt}"', ".byte 0", ""]).encode()
+
+
+def _compiled(request: Request) -> tuple[Plan, dict[str, Array], dict[str, bytes]]:
+    """The plan, its params, and the object code of each kernel."""
+    pool.check_standalone(request.target.triple)
+    model = request.fixed()
+    with progress_bar() as progress:
+        kernels = compile_steps(model.blueprint, request.records, progress)
+    for step, kernel in zip(model.blueprint.steps, kernels, strict=True):
+        if kernel.calls_python:
+            raise calling_python(step.label)
+    plan, params = model.plan([k.symbol for k in kernels], [k.messages for k in kernels])
+    return plan, params, {kernel.symbol: kernel.code for kernel in kernels}
+
+
+def _dump(blueprint: Blueprint, records: Records | None, form: str, path: Path) -> None:
+    """A listing of each distinct kernel, under the name of its first call."""
+    firsts: dict[int, Function] = {}
+    for number, function in enumerate(lower_steps(blueprint, records)):
+        name = f"step{number}_{blueprint.steps[number].name}"
+        firsts.setdefault(id(function), replace(function, name=name))
+    with atomic_write(path) as file:
+        for function in firsts.values():
+            file.write(_listing(function, form, blueprint.target, blueprint.strict) + b"\n")
+
+
+def _listing(function: Function, form: str, target: Target, strict: bool) -> bytes:
+    if form in ("ir", "tir"):
+        return f"{function}\n".encode()
+    target = replace(target, kind="c" if form == "c" else "numba")
+    source = source_of(function, target, strict)
+    if form in ("py", "c"):
+        return source.text.encode()
+    from refcomp.lowering.codegen.native import emit
+
+    return emit(source, function.name, target, form)

@@ -1,0 +1,1 @@
+"""The layouts of the files that refcomp reads and writes."""

@@ -1,0 +1,158 @@
+"""What an isolated worker does with a kernel: check it, and race it against the default.
+
+Only plain data travels there. Tensors do not, so the worker makes placeholders of its own.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refcomp import te
+from refcomp.checking.schedules import Trial, run_trials
+from refcomp.ir.dtypes import to_numpy
+from refcomp.kernels.scheduling.records import Outcome
+from refcomp.oracle import Expectation
+from refcomp.runtime.kernel import Kernel
+from refcomp.runtime.memory import ALIGNMENT, aligned_empty
+from refcomp.runtime.steps import Steps
+
+Array = NDArray[Any]
+Runner = tuple[Kernel, Sequence[Array]]  # with the constants that follow its arguments
+
+CONFIRMING = 4  # times as many rounds as a trial has
+_FEWEST_CONFIRMING = 20
+_WORTHWHILE = 0.98
+_CLEAR_MAJORITY = 0.75
+_HOPELESS = 1.5  # times the best so far
+_MOST_CALLS = 1000
+_MOST_COPIED = 2**28
+
+
+@dataclass(frozen=True)
+class Course:
+    """How to time a kernel. `weights` and `footprint` are a `Task`'s.
+
+    Each of `repeat` rounds makes `number` calls, or more if those take under `min_repeat_ms`.
+    """
+
+    params: Sequence[tuple[str, tuple[int, ...], str]]  # the name, shape and dtype of each
+    weights: Sequence[int]
+    footprint: int
+    number: int
+    repeat: int
+    min_repeat_ms: float
+
+
+def check(
+    runner: Runner, course: Course, examples: Mapping[str, Sequence[Array | Expectation]]
+) -> None:
+    """Raise MismatchError unless it agrees with each example, which has a value for each param."""
+    kernel, constants = runner
+    args = [te.placeholder(shape, dtype, name) for name, shape, dtype in course.params]
+    trials = []
+    for label, values in examples.items():
+        pairs = list(zip(args, values, strict=True))
+        expected = {arg: value for arg, value in pairs if isinstance(value, Expectation)}
+        feeds = {arg: value for arg, value in pairs if arg not in expected}
+        trials.append(Trial(label, args, feeds, expected))
+
+    def call(*arrays: Array) -> None:
+        Steps([(kernel, [array.ctypes.data for array in (*arrays, *constants)])]).run()
+
+    run_trials(call, trials)
+
+
+def time_alone(runner: Runner, course: Course) -> float:
+    """The seconds of one call, on zeros, which are in range wherever they serve as indices."""
+    lane = _Lane(_Memory(course, {}), runner, course)
+    return statistics.median(lane.lap() for _ in range(course.repeat))
+
+
+def race(
+    candidate: Runner, default: Runner, course: Course, inputs: Mapping[int, Array], to_beat: float
+) -> Outcome:
+    """Time both in turns. A ratio under `to_beat` is measured again, from scratch and longer."""
+    times = _rounds(candidate, default, course, inputs, course.repeat, _HOPELESS * to_beat)
+    outcome = judge(times, is_final=False)
+    if outcome.ratio >= min(to_beat, _WORTHWHILE):
+        return outcome
+    # The least of many noisy times is too low. The second run is free of that bias.
+    rounds = max(CONFIRMING * course.repeat, _FEWEST_CONFIRMING)
+    return judge(_rounds(candidate, default, course, inputs, rounds, math.inf), is_final=True)
+
+
+def judge(times: Sequence[tuple[float, float]], is_final: bool) -> Outcome:
+    """From the candidate's and the default's time in each round. Drift cancels within a round."""
+    ratios = [candidate / default for candidate, default in times]
+    ratio, seconds = statistics.median(ratios), statistics.median(time for _, time in times)
+    is_clear = sum(each < 1 for each in ratios) >= _CLEAR_MAJORITY * len(ratios)
+    return Outcome(ratio * seconds, seconds, is_final and is_clear and ratio < _WORTHWHILE)
+
+
+def _rounds(
+    candidate: Runner,
+    default: Runner,
+    course: Course,
+    inputs: Mapping[int, Array],
+    count: int,
+    hopeless: float,
+) -> list[tuple[float, float]]:
+    memory = _Memory(course, inputs)
+    ours, theirs = _Lane(memory, candidate, course), _Lane(memory, default, course)
+    times: list[tuple[float, float]] = []
+    for number in range(count):
+        laps = {lane: lane.lap() for lane in ((ours, theirs) if number % 2 else (theirs, ours))}
+        times.append((laps[ours], laps[theirs]))
+        if number and all(one > hopeless * other for one, other in times):
+            break
+    return times
+
+
+class _Memory:
+    """A kernel's arguments. Each call gets another copy of the weights.
+
+    In a loop by itself, a kernel would find its weights in the cache, and a schedule that waits
+    for memory would look as good as one that prefetches. The copies fill as much memory as all the
+    model's weights do, so each is as cold as it will be there.
+    """
+
+    def __init__(self, course: Course, inputs: Mapping[int, Array]) -> None:
+        self.arrays = [aligned_empty(shape, to_numpy(dtype)) for _, shape, dtype in course.params]
+        for position, array in enumerate(self.arrays):
+            array[...] = inputs.get(position, 0)
+        own = sum(self.arrays[position].nbytes for position in course.weights)
+        self._count = max(min(course.footprint, _MOST_COPIED) // max(own, ALIGNMENT), 1)
+        self._copies, self._turn = {}, 0
+        for position in course.weights:
+            data = self.arrays[position].reshape(-1).view(np.uint8)
+            stride = -(-data.size // ALIGNMENT) * ALIGNMENT
+            self._copies[position] = aligned_empty((self._count, stride), np.uint8)
+            self._copies[position][:, : data.size] = data
+
+    def next_weights(self) -> dict[int, int]:
+        """The address for each of the weights' positions."""
+        self._turn = (self._turn + 1) % self._count
+        return {at: copies[self._turn].ctypes.data for at, copies in self._copies.items()}
+
+
+class _Lane:
+    """One kernel, warmed up, and with enough calls in a row for the clock."""
+
+    def __init__(self, memory: _Memory, runner: Runner, course: Course) -> None:
+        self._memory, (kernel, self._constants) = memory, runner
+        call = kernel, [array.ctypes.data for array in (*memory.arrays, *self._constants)]
+        self._steps = Steps([call])
+        needed = math.ceil(course.min_repeat_ms / 1e3 / min(self.lap(), self.lap()))
+        self._steps = Steps([call] * max(course.number, min(needed, _MOST_CALLS)))
+
+    def lap(self) -> float:
+        """The seconds of one call, on average."""
+        for step in range(len(self._steps.kernels)):
+            for slot, address in self._memory.next_weights().items():
+                self._steps.point(step, slot, address)
+        return max(statistics.fmean(self._steps.profile()), 1e-9)

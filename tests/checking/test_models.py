@@ -1,0 +1,73 @@
+"""Model.check passes a right compiler, and names the place where a seeded fault shows."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import refcomp as rc
+from refcomp import kernels, te
+from refcomp.compiler.passes import packing
+from tests.graph.text import parse
+
+
+@kernels.operator("Faulty", domain="local")
+def faulty(x):
+    """Its loops leave the last element as it is, where its definition negates all."""
+
+    def body(ins, outs):
+        with te.loops.for_range(0, x.shape[1]) as j:
+            outs[0][0, j] = te.if_then_else(j < x.shape[1] - 1, -ins[0][0, j], ins[0][0, j])
+
+    return te.extern(x.shape, [x], body, reference=np.negative)
+
+
+def load(body):
+    model = parse(f"g (float[N, 32] x) => (y) {{ {body} }}")
+    weight = np.random.default_rng(0).standard_normal((32, 32), "float32")
+    model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    return rc.load(model)
+
+
+LAYERS = "a = MatMul(x, w) b = Relu(a) y = MatMul(b, w)"
+
+
+def test_a_right_model_passes_with_its_error_and_time():
+    report = load(LAYERS).check()
+    assert (report.shapes, report.kernels) == ({"x": (1, 32)}, 2)
+    assert report.errors["y"] < 1e-6
+    assert report.seconds > 0
+
+
+def test_given_inputs_are_used_and_may_hold_nan():
+    x = np.ones((3, 32), "float32")
+    x[1, 0] = np.nan
+    assert load(LAYERS).check({"x": x}).shapes == {"x": (3, 32)}
+
+
+def test_the_first_node_that_goes_wrong_is_named():
+    model = load("a = MatMul(x, w) [culprit] b = local.Faulty(a) [later] y = local.Faulty(b)")
+    with pytest.raises(rc.MismatchError, match=r"node 'culprit' \(local.Faulty.*\[0, 31\] is"):
+        model.check()
+
+
+def test_a_fault_between_the_kernels_shows_in_the_output(monkeypatch):
+    in_panels = packing.in_panels
+    monkeypatch.setattr(packing, "in_panels", lambda *arguments: in_panels(*arguments) * 1.001)
+    with pytest.raises(rc.MismatchError, match=r"each kernel is right.*output 'y' differs"):
+        load(LAYERS).check({"x": np.ones((8, 32), "float32")})
+
+
+def test_a_model_that_magnifies_rounding_errors_is_not_blamed_for_them():
+    report = load("a = MatMul(x, w) b = Mul(a, a) c = Mul(b, b) d = Mul(c, c) y = Sin(d)").check()
+    assert report.errors["y"] > 1e-3
+
+
+def test_kernels_after_a_size_that_data_decides_are_checked():
+    model = load("a = Relu(x) b = NonZero(a) c = Cast <to = 1> (b) y = local.Faulty(c)")
+    with pytest.raises(rc.MismatchError, match=r"local\.Faulty"):
+        model.check()
+
+
+def test_an_input_that_cannot_be_made_up_is_asked_for():
+    with pytest.raises(rc.ArgumentError, match="cannot make up the input 'x'"):
+        rc.load(parse("g (x) => (y) { y = Relu(x) }")).check()
