@@ -87,7 +87,8 @@ def check_model(
 
 
 def _check_kernel(record: Any, strict: bool) -> None:
-    outputs, feeds = list(record.outputs), record.feeds
+    outputs = list(record.step.outputs)
+    feeds = dict(zip(record.step.inputs, record.operands, strict=True))
     expectations = oracle.tightened(outputs, feeds, oracle.expect(outputs, feeds, strict))
     for output, result, expectation in zip(outputs, record.results, expectations, strict=True):
         if not (comparison := oracle.compare(result, expectation, output.name)).ok:

@@ -27,11 +27,10 @@ Arrays = dict[Tensor, Array]
 
 @dataclass(frozen=True)
 class Record:
-    """What one step made of its real inputs. `outputs` are defined on the keys of `feeds`."""
+    """What one step found in memory for its inputs, and then left there for its outputs."""
 
     step: Step
-    feeds: Arrays
-    outputs: list[Tensor]
+    operands: list[Array]
     results: list[Array]
 
 
@@ -66,9 +65,7 @@ class Program:
         """Run one step at a time, and show each."""
         values = self._given(arrays)
         for step in self._stepwise(values):
-            inputs, outputs = step.workload.definition
-            feeds = dict(zip(inputs, (values[tensor] for tensor in step.inputs), strict=True))
-            yield Record(step, feeds, outputs, [values[tensor] for tensor in step.outputs])
+            yield Record(step, [values[t] for t in step.inputs], [values[t] for t in step.outputs])
 
     def _given(self, arrays: Sequence[Array]) -> Arrays:
         inputs = zip(self.blueprint.inputs, arrays, strict=True)
@@ -122,6 +119,21 @@ class NativeProgram(Program):
         """The seconds that each step takes in one run."""
         return self._launch(arrays, Steps.profile)[1]
 
+    def trace(self, arrays: Sequence[Array]) -> Iterator[Record]:
+        """The run that `__call__` makes, in an arena like any other, with a pause at each step."""
+        values = self._given(arrays) | {tensor: _new(tensor) for tensor in self._made}
+        steps, arena = self._bound()
+        for number, slot, tensor in self._moving:
+            steps.point(number, slot, values[tensor].ctypes.data)
+        for tensor, offset in self.blueprint.offsets.items():
+            values[tensor] = np.ndarray(shape_of(tensor), to_numpy(tensor.dtype), arena, offset)
+        for number, step in enumerate(self.blueprint.steps):
+            operands = [
+                values[t] if t in self._constants else values[t].copy() for t in step.inputs
+            ]
+            steps.run_step(number)
+            yield Record(step, operands, [values[tensor].copy() for tensor in step.outputs])
+
     def _launch(
         self, arrays: Sequence[Array], how: Callable[[Steps], Any]
     ) -> tuple[list[Array], Any]:
@@ -163,15 +175,16 @@ def compile_program(
     strict: bool = False,
     progress: Progress | None = None,
     records: Records | None = None,
+    watch: Callable[[str, Sequence[Tensor]], object] | None = None,
 ) -> Program | OracleProgram:
     """A function from arrays for the placeholders `inputs` to new arrays for `outputs`."""
     target = Target.parse(target)
     if target.kind == "numpy":
         return OracleProgram(inputs, outputs)
     if target.kind in ("numba", "c"):
-        blueprint = plan_program(inputs, outputs, target.for_host(), strict)
+        blueprint = plan_program(inputs, outputs, target.for_host(), strict, watch)
         return NativeProgram(blueprint, compile_steps(blueprint, records, progress))
-    blueprint = plan_program(inputs, outputs, target, strict)
+    blueprint = plan_program(inputs, outputs, target, strict, watch)
     functions = lower_steps(blueprint, records)
     distinct = {id(function): function for function in functions}
     modules = {key: build_function(f, target, strict) for key, f in distinct.items()}

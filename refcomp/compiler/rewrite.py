@@ -5,7 +5,9 @@ new form, it gives a `dissolving` view of that form: the view is expanded into i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from refcomp.ir.algebra import polynomial, simplify
@@ -19,6 +21,18 @@ from refcomp.te.tensor import dependency_order
 # Takes an operation as it was, and the same reading the new graph.
 Rule = Callable[[Operation, Operation], Operation]
 _DISSOLVING = "dissolving"
+_log: ContextVar[list[dict[Tensor, Tensor]] | None] = ContextVar("log", default=None)
+
+
+@contextmanager
+def logging_rewrites() -> Iterator[list[dict[Tensor, Tensor]]]:
+    """A list, to which each `rebuild` adds the new tensor that stands for each old one."""
+    log: list[dict[Tensor, Tensor]] = []
+    token = _log.set(log)
+    try:
+        yield log
+    finally:
+        _log.reset(token)
 
 
 def operations(outputs: Sequence[Tensor]) -> list[Operation]:
@@ -132,4 +146,6 @@ def rebuild(
         if isinstance(op, ComputeOp) and op.tag == _DISSOLVING:
             op.tag, dissolved[op] = "", op  # where it is an output, it stays as a plain stage
         new.update(zip(old.outputs, op.outputs, strict=True))
+    if (log := _log.get()) is not None:
+        log.append(new)
     return [new[tensor] for tensor in outputs]

@@ -49,18 +49,22 @@ class Steps:
         """Run every step, without the GIL."""
         self._run(None)
 
+    def run_step(self, number: int) -> None:
+        """Run one step alone."""
+        self._run(None, range(number, number + 1))
+
     def profile(self) -> list[float]:
         """Run every step, and return the seconds that each took."""
         readings = np.zeros((len(self.kernels) + 1, 2), np.int64)
         self._run(readings.ctypes.data)
         return [seconds + 1e-9 * nanos for seconds, nanos in np.diff(readings, axis=0).tolist()]
 
-    def _run(self, times: int | None) -> None:
+    def _run(self, times: int | None, part: range | None = None) -> None:
+        first, count = (part.start, len(part)) if part else (0, len(self.kernels))
+        rows = ctypes.byref(self._table, first * 2 * ctypes.sizeof(ctypes.c_void_p))
         reached = ctypes.c_int64()
-        status = self._run_steps(
-            self._table, len(self.kernels), ctypes.byref(reached), times, time.CLOCK_MONOTONIC
-        )
-        self.failed = reached.value if status else None
-        if status:
-            name, kernel = self.names[reached.value], self.kernels[reached.value]
+        status = self._run_steps(rows, count, ctypes.byref(reached), times, time.CLOCK_MONOTONIC)
+        self.failed = first + reached.value if status else None
+        if self.failed is not None:
+            name, kernel = self.names[self.failed], self.kernels[self.failed]
             raise_failure(status, [f"{name}: {message}" for message in kernel.messages])

@@ -239,7 +239,8 @@ def test_a_trace_shows_each_kernel_on_its_real_inputs():
     records = list(program.trace([array]))
     assert [record.step for record in records] == list(program.blueprint.steps)
     for record in records:
-        assert_close(record.results[0], rc.evaluate(record.outputs[0], record.feeds))
+        feeds = dict(zip(record.step.inputs, record.operands, strict=True))
+        assert_close(record.results[0], rc.evaluate(record.step.outputs[0], feeds))
 
 
 def test_a_sum_of_squares_over_three_axes_is_no_convolution():
