@@ -4,7 +4,9 @@ A definition is a function from tensors to a tensor, or to a tuple of them. Its 
 parameters are the node's inputs, None where one is left out; its keyword-only parameters are the
 node's attributes, with the standard's defaults. An attribute that it does not name is an error.
 If it has a keyword `num_outputs`, that gets the number of outputs that the node lists.
-A keyword `seed` that the node leaves out gets a number that differs from node to node.
+A keyword `seed` that the node leaves out gets a number that differs from node to node, and
+from call to call of a function. In a loop, a keyword `draw` gets a scalar int64 tensor that differs
+from turn to turn.
 
 Attributes arrive as int, float, str, lists of those, or a NumPy array for a tensor. A sequence
 is a list of tensors, and an empty optional is None. Shapes are constants, and an input whose

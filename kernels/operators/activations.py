@@ -1,13 +1,14 @@
-"""Activation functions, their gated forms, and Dropout as it is at inference."""
+"""Activation functions, their gated forms, and Dropout."""
 
 import math
 from collections.abc import Callable
 
 from refcomp import te
-from refcomp.errors import ExprError, UnsupportedError
+from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.alignment import check_broadcasts_to, scalar
 from refcomp.kernels.operators.arithmetic import OVERFLOW, clamp, define_unary
+from refcomp.kernels.operators.noise import REPEATS, dropped
 from refcomp.kernels.operators.operands import check_choice
 from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.registry import operator
@@ -152,17 +153,15 @@ def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tens
     return _keep_all(x, "bool")
 
 
-@operator("Dropout", 12)
+@operator("Dropout", 12, REPEATS)
 def dropout(
     x: Tensor,
     ratio: Tensor | None = None,
     training_mode: Tensor | None = None,
     *,
-    seed: int | None = None,
+    seed: int = 0,
+    draw: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    training = training_mode is not None and value_of(scalar(training_mode, "training_mode"))
-    if training and (ratio is None or value_of(scalar(ratio, "ratio")) != 0):
-        raise UnsupportedError(
-            "Dropout is random in training mode; export the model for inference, or set ratio to 0"
-        )
+    if training_mode is not None and value_of(scalar(training_mode, "training_mode")):
+        return dropped(x, ratio, seed, draw)
     return _keep_all(x, "bool")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from refcomp import oracle
 from refcomp.errors import MismatchError
+from refcomp.graph.declarations import contradictions
 from refcomp.graph.examples import example_inputs
 from refcomp.graph.execution import Executor, launch_plainly
 from refcomp.graph.feeds import checked_feeds
@@ -42,6 +43,7 @@ class ModelReport:
     errors: dict[str, float]
     seconds: float
     regions: dict[str, float]  # the largest error among the outputs of each
+    contradictions: tuple[str, ...] = ()  # of what the model declares for its outputs
 
     def __str__(self) -> str:
         shapes = " ".join(f"{name}:{list(shape)}" for name, shape in self.shapes.items())
@@ -51,6 +53,7 @@ class ModelReport:
                 f"  {self.kernels} kernels, each within its error bound",
                 *(f"  region {name}: relative error {e:.2g}" for name, e in self.regions.items()),
                 *(f"  {name}: relative error {error:.2g}" for name, error in self.errors.items()),
+                *(f"warning: {sentence}" for sentence in self.contradictions),
                 f"time: {self.seconds * 1e3:.4g} ms",
             ]
         )
@@ -81,9 +84,11 @@ def check_model(
             kernels += 1
         return program(arrays)
 
-    errors = check_outputs(network, feeds, session.run(feeds, launch_checked), kernels_agree=True)
+    outputs = session.run(feeds, launch_checked)
+    errors = check_outputs(network, feeds, outputs, kernels_agree=True)
+    declared = tuple(contradictions(network.graph, feeds, outputs).values())
     shapes = {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
-    return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds), regions)
+    return ModelReport(shapes, kernels, errors, _median_seconds(session, feeds), regions, declared)
 
 
 def _check_kernel(record: Any, strict: bool) -> None:

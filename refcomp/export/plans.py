@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from refcomp.compiler.pipeline import Blueprint, plan_program, shape_of
 from refcomp.errors import UnsupportedError
 from refcomp.graph import tracing
+from refcomp.graph.declarations import contradictions, warn_of
 from refcomp.graph.execution import placeholders_for
 from refcomp.graph.feeds import blank_inputs
 from refcomp.graph.ir import Graph, Network
@@ -96,6 +97,7 @@ def fix_model(
         if not isinstance(value, Tensor):
             maker = next((n.label for n in graph.nodes if port.name in n.outputs), "the model")
             raise UnsupportedError(f"{maker} gives an output that is not a tensor; {_STILL_RUNS}")
+    warn_of(contradictions(graph, blanks, stop.outputs), set())
     blueprint = plan_program(point.inputs, stop.outputs, target, strict)
     outputs = tuple(port.name for port in graph.outputs)
     return FixedModel(blueprint, tuple(blanks), tuple(weights), outputs)

@@ -42,16 +42,23 @@ def _loop(node: Node, operands: list[Value], body: Body) -> list[Value]:
     limit, condition, *carried = operands + [None] * (2 - len(operands))
     going = np.array(True) if condition is None else condition
     count, rows = len(carried), []
+    ports = node.attributes["body"].inputs[:2]
+    ranks = [len(port.type.shape) if port.type and port.type.shape else 0 for port in ports]
+
+    def inputs(iteration: int) -> list[Value]:
+        # The body may declare these two with any rank, as long as they hold one element.
+        own = zip((np.array(iteration, np.int64), going), ranks, strict=False)
+        return [*(np.array(value, ndmin=rank) for value, rank in own), *carried]
+
     for iteration in itertools.count() if limit is None else range(limit.item()):
         # Without a condition among the node's inputs, the standard ignores the body's.
         if condition is not None and not going.item():
             break
-        going, *results = body([np.array(iteration, np.int64), going, *carried])
+        going, *results = body(inputs(iteration))
         carried = results[:count]
         rows.append(results[count:])
-    first = [np.array(0, np.int64), going, *carried]
     scanned = range(1 + count, len(node.attributes["body"].outputs))
-    return carried + _stacked(body, first, rows, scanned)
+    return carried + _stacked(body, inputs(0), rows, scanned)
 
 
 def _scan_once(node: Node, operands: list[Value], body: Body) -> list[Value]:

@@ -8,9 +8,11 @@ of the latest runs are kept alive.
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,7 +26,8 @@ from refcomp.errors import FormatError, RefcompError, UnsupportedError
 from refcomp.graph import tracing
 from refcomp.graph.control_flow import REPETITIONS
 from refcomp.graph.ir import Function, Graph, ValueType
-from refcomp.graph.tracing import Frame, Point
+from refcomp.graph.support import place_of
+from refcomp.graph.tracing import DRAW, Frame, Point
 from refcomp.graph.values import Value, map_tensors, signature, tensors_in, traced_type
 from refcomp.te.tensor import ConstantOp, PlaceholderOp, Tensor
 
@@ -199,11 +202,20 @@ def _repeat(step: _Step, arrays: Arrays, launch: Launch) -> list[Value]:
     frame, executor = step.point.frames[-1], step.body
     assert executor is not None
     varying = [name for name in executor.graph.captures if name not in executor.entry.values]
-    body = _Body(executor, {k: _arrays_of(frame.values[k], arrays) for k in varying}, launch)
+    captured = {name: _arrays_of(frame.values[name], arrays) for name in varying}
+    body = _Body(executor, captured, launch, _draws(step.point, arrays))
     with tracing.blaming(frame.label):
         return REPETITIONS[frame.node.op_type](
             frame.node, _arrays_of(frame.operands(), arrays), body
         )
+
+
+def _draws(point: Point, arrays: Arrays) -> Iterator[NDArray[Any]]:
+    """A number for each turn of the loop at `point`, from its place and any outer turn."""
+    outer = _arrays_of(point.frames[0].values.get(DRAW), arrays)
+    place = place_of([frame.node for frame in point.frames]) + str(outer).encode()
+    first = int.from_bytes(hashlib.sha256(place).digest()[:7], "little")
+    return (np.array(draw, np.int64) for draw in itertools.count(first))
 
 
 @dataclass(frozen=True)
@@ -213,12 +225,14 @@ class _Body:
     executor: Executor
     captured: dict[str, Value]
     launch: Launch
+    draws: Iterator[NDArray[Any]]
 
     def _named(self, inputs: list[Value]) -> dict[str, Value]:
         graph = self.executor.graph
         if not len(graph.required_inputs) <= len(inputs) <= len(graph.inputs):
             raise FormatError(f"its body has {len(graph.inputs)} inputs, but gets {len(inputs)}")
-        return self.captured | {p.name: v for p, v in zip(graph.inputs, inputs, strict=False)}
+        named = {port.name: value for port, value in zip(graph.inputs, inputs, strict=False)}
+        return {**self.captured, **named, DRAW: next(self.draws)}
 
     def __call__(self, inputs: list[Value]) -> list[Value]:
         return self.executor.run(self._named(inputs), self.launch)

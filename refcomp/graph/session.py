@@ -9,6 +9,7 @@ from typing import Any
 
 from refcomp import compiler
 from refcomp.compiler.plan_cache import remembered
+from refcomp.graph.declarations import contradictions, warn_of
 from refcomp.graph.execution import Launch, launch_plainly
 from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
@@ -73,10 +74,14 @@ class Session:
         parsed = Target.parse(target)  # a wrong one should not wait for the first run
         check_support(network)
         self.graph = network.graph
+        self._warned: set[str] = set()
         self._executor = executor_for(network, backends, compile_program)
         if ahead and (blanks := blank_inputs(self.graph)) is not None:
             self._executor.prepare(blanks)
 
     def run(self, inputs: Any, launch: Launch = launch_plainly) -> list[Value]:
         """The outputs, which share memory with nothing: not the inputs, the model or each other."""
-        return self._executor.run(checked_feeds(self.graph, inputs), launch, fresh=True)
+        feeds = checked_feeds(self.graph, inputs)
+        outputs = self._executor.run(feeds, launch, fresh=True)
+        warn_of(contradictions(self.graph, feeds, outputs), self._warned)
+        return outputs

@@ -23,15 +23,11 @@ from refcomp.te.tensor import Tensor
 
 CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 DOMAINS = registry.STANDARD_DOMAINS
-# Its function body draws random numbers.
-_RANDOM_FUNCTIONS = ("Bernoulli",)
 
 
 def has_usable_body(schema: OpSchema | None) -> bool:
     """Whether the standard defines the operator by a graph that refcomp can run."""
-    if schema is None or schema.name in _RANDOM_FUNCTIONS:
-        return False
-    return body_version(schema, schema.since_version) is not None
+    return schema is not None and body_version(schema, schema.since_version) is not None
 
 
 def definition_of(node: Node) -> registry.Definition | None:
@@ -48,16 +44,27 @@ def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str]]:
     return sum(p.default is p.empty for p in positional), keywords
 
 
+def place_of(nodes: Sequence[Node]) -> bytes:
+    """Tells a chain of calls from every other. Names of nodes may repeat, but outputs do not."""
+    return "".join(repr(node.outputs) for node in nodes).encode()
+
+
 def apply_definition(
-    definition: registry.Definition, node: Node, operands: Sequence[Value]
+    definition: registry.Definition,
+    node: Node,
+    operands: Sequence[Value],
+    callers: Sequence[Node] = (),
+    draw: Tensor | None = None,
 ) -> tuple[Value, ...]:
-    """The traced outputs of a node."""
+    """The traced outputs of a node. The nodes that led to it, and `draw`, vary its noise."""
     required, keywords = _parameters(definition.function)
     attributes = {k: list(v) if isinstance(v, tuple) else v for k, v in node.attributes.items()}
     if "num_outputs" in keywords:
         attributes.setdefault("num_outputs", len(node.outputs))
     if "seed" in keywords:
-        attributes.setdefault("seed", zlib.crc32(repr(node.outputs).encode()))
+        attributes.setdefault("seed", zlib.crc32(place_of([*callers, node])))
+    if "draw" in keywords and draw is not None:
+        attributes.setdefault("draw", draw)
     results = definition.function(*operands, *[None] * (required - len(operands)), **attributes)
     results = results if isinstance(results, tuple) else (results,)
     for result in tensors_in(results):

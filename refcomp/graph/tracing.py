@@ -28,6 +28,8 @@ from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, dependency_order
 # A constant result of up to this many elements is computed at once, so that shape arithmetic
 # never builds a chain. A larger one, such as a transposed weight, is left to the compiler.
 _FOLDED_SIZE = 256
+# The name of an extra input of a loop's body, which tells the random numbers of its turns apart.
+DRAW = "<draw>"
 
 
 @dataclass
@@ -70,7 +72,7 @@ class Frame:
 
     def live(self) -> Frame:
         """A copy, without the values that nothing will read again."""
-        last_use = self.graph.last_use
+        last_use = self.graph.last_use | {DRAW: self.position}
         values = {k: v for k, v in self.values.items() if last_use.get(k, -1) >= self.position}
         return replace(self, values=values)
 
@@ -203,7 +205,9 @@ class _Tracer:
         if definition is None:
             function = functions.standard_function(node, list(map(traced_type, operands)))
             return self._enter(functions.body_for(function, node), operands)
-        results = list(support.apply_definition(definition, node, operands)[: len(node.outputs)])
+        callers, draw = [f.node for f in self._frames[:-1]], self._frames[0].values.get(DRAW)
+        made = support.apply_definition(definition, node, operands, callers, draw)
+        results = list(made[: len(node.outputs)])
         if len(results) < len(node.outputs):
             raise UnsupportedError(f"only its first {len(results)} outputs are implemented")
         self._adopt(list(tensors_in(results)))

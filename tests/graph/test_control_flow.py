@@ -141,3 +141,13 @@ def test_a_function_that_calls_itself_is_refused():
         <domain: "local", opset_import: ["local" : 1]> Again (x) => (y) { y = local.Again(x) }"""
     with pytest.raises(rc.FormatError, match="calls itself"):
         run(text, 1)
+
+
+def test_the_iteration_number_and_the_condition_have_the_rank_that_the_body_declares():
+    text = """g (int64 n) => (numbers, conditions) {
+        numbers, conditions = Loop <body = b (int64[1] i, bool[1] c) => (c, j, d) {
+            j = Identity(i)
+            d = Identity(c)
+        }> (n, "")
+    }"""
+    assert run(text, 2) == [[[0], [1]], [[True], [True]]]

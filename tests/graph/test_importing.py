@@ -135,14 +135,14 @@ def test_all_unsupported_nodes_are_listed_at_once():
     model = parse(
         """g (float[2] x, bool c) => (y) {
             [first] a = local.Mystery(x)
-            [second] b = Bernoulli(a)
-            y = If <then_branch = t () => (p) { [third] p = RandomUniformLike(b) },
+            [second] b = RegexFullMatch(a)
+            y = If <then_branch = t () => (p) { [third] p = StringNormalizer(b) },
                     else_branch = e () => (b) {}> (c)
         }"""
     )
     with pytest.raises(rc.UnsupportedError) as raised:
         backend.prepare(model)
-    for place in ("'first' (local.Mystery, opset 1)", "'second' (Bernoulli, opset 21)", "'third'"):
+    for place in ("'first' (local.Mystery, opset 1)", "'second' (RegexFullMatch,", "'third'"):
         assert place in str(raised.value)
     assert not backend.is_compatible(model)
 

@@ -8,7 +8,7 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from refcomp import ExprError, UnsupportedError
+from refcomp import ExprError
 from refcomp.conformance.cases.schemas import type_code
 from tests.onnx_cases.single_node import run_node
 
@@ -86,11 +86,6 @@ def test_softplus_neither_overflows_nor_loses_its_tail():
 def test_dropout_keeps_everything_at_inference(opset, mask_dtype):
     y, mask = run_node("Dropout", [floats(1, 2)], opset, outputs=2)
     assert (y.tolist(), mask.tolist(), mask.dtype) == ([1, 2], [1, 1], mask_dtype)
-
-
-def test_random_dropout_is_refused():
-    with pytest.raises(UnsupportedError, match="random"):
-        run_node("Dropout", [floats(1), np.float32(0.5), True])
 
 
 def test_float8_saturates_unless_told_not_to():

@@ -7,13 +7,13 @@ REFUSED = {
     "strings": r"equal_string.*|regex_full_match_.*|string_(concat|split).*|strnormalizer_.*",
     "the domain ai.onnx.ml": r"ai_onnx_ml_.*",
     "ImageDecoder": r"image_decoder_.*",
-    "the case expects NumPy's own random numbers": (
-        r"bernoulli.*|training_dropout(_default)?(_mask)?"
-    ),
 }
 
 # These run, and give the right answer by the specification, which the case does not expect.
 UNREACHABLE = {
+    "the case expects NumPy's own random numbers": (
+        r"bernoulli.*|training_dropout(_default)?(_mask)?"
+    ),
     "the body computes log(1 + tiny), which is 0, but the case expects the unexpanded result": (
         r"logsoftmax_small_log_probability_.*_expanded(_ver18)?"
     ),
