@@ -9,7 +9,7 @@ from refcomp.ir.statements import Buffer, Function, expressions, walk_statements
 from refcomp.ir.traversal import loads, redirect
 from refcomp.te import ComputeOp, Operation, PlaceholderOp, ScanOp, Schedule, Tensor
 from refcomp.te.expr import ScalarVar, Variable
-from refcomp.te.schedule.plans import Plan, Plans, root_axes
+from refcomp.te.schedule.schemes import Scheme, Schemes, root_axes
 from refcomp.te.tensor import ConstantOp, dependency_order
 
 
@@ -29,12 +29,12 @@ def check_arguments(schedule: Schedule, args: Sequence[Any]) -> None:
             raise ArgumentError(f"an argument is a tensor or a te.var, not {arg!r}")
         if id(arg) in seen:
             raise ArgumentError(f"{arg.name} is in the arguments twice")
-        if isinstance(arg, Tensor) and is_output(arg) and arg.op not in schedule.plans:
+        if isinstance(arg, Tensor) and is_output(arg) and arg.op not in schedule.schemes:
             raise ArgumentError(f"the schedule does not compute {arg.name}; add it to the outputs")
         seen.add(id(arg))
-    scans = [op for op in schedule.plans if isinstance(op, ScanOp)]
+    scans = [op for op in schedule.schemes if isinstance(op, ScanOp)]
     seen.update(id(state) for scan in scans for state in scan.state_placeholder)
-    inputs = [op for op in schedule.plans if type(op) is PlaceholderOp]
+    inputs = [op for op in schedule.schemes if type(op) is PlaceholderOp]
     if missing := [op.name for op in inputs if id(op.output(0)) not in seen]:
         raise ArgumentError(f"the arguments must include every input; add {', '.join(missing)}")
 
@@ -53,27 +53,27 @@ def check_variables(function: Function) -> None:
 
 
 def with_whole_copies(
-    plans: Plans, outputs: Sequence[Tensor]
-) -> tuple[dict[Operation, Plan], dict[Tensor, Tensor]]:
-    """The plans, with a second stage at root for each output that is attached or inlined.
+    schemes: Schemes, outputs: Sequence[Tensor]
+) -> tuple[dict[Operation, Scheme], dict[Tensor, Tensor]]:
+    """The schemes, with a second stage at root for each output that is attached or inlined.
 
     An output is written in full, and such a stage computes only what its readers need. The second
     result says which tensor is to be stored in each output.
     """
-    placed = {key for key, plan in plans.items() if plan.attachment or plan.inlined}
+    placed = {key for key, scheme in schemes.items() if scheme.attachment or scheme.inlined}
 
     def placed_inputs(key: Operation) -> list[Tensor]:
-        return [tensor for tensor in plans[key].op.input_tensors if tensor.op in placed]
+        return [tensor for tensor in schemes[key].op.input_tensors if tensor.op in placed]
 
-    result = dict(plans)
+    result = dict(schemes)
     copies: dict[Tensor, Tensor] = {}
     for key in dependency_order([t.op for t in outputs if t.op in placed], placed_inputs):
-        op = plans[key].op
+        op = schemes[key].op
         assert isinstance(op, ComputeOp)
         copy = op.rewritten(lambda node: redirect(node, copies))
         copies.update(zip(key.outputs, copy.outputs, strict=True))
-        inlined = None if any(tensor.op is key for tensor in outputs) else plans[key].inlined
-        result[copy] = Plan(copy, None, root_axes(copy), inlined=inlined)
+        inlined = None if any(tensor.op is key for tensor in outputs) else schemes[key].inlined
+        result[copy] = Scheme(copy, None, root_axes(copy), inlined=inlined)
     return result, {tensor: copies.get(tensor, tensor) for tensor in outputs}
 
 

@@ -21,7 +21,7 @@ from refcomp.lowering.gpu.placement import scope_at, thread_loops
 from refcomp.lowering.skeleton import Loop, Site, Skeleton, Span
 from refcomp.te import ComputeOp, Operation, PlaceholderOp
 from refcomp.te.expr import ScalarVar
-from refcomp.te.schedule.plans import Attachment, Plans
+from refcomp.te.schedule.schemes import Attachment, Schemes
 from refcomp.te.schedule.sites import attachments_of, describe_sites, reads_of
 from refcomp.te.tensor import dependency_order
 
@@ -58,39 +58,39 @@ class Bounds:
     top: Site
 
 
-def infer_bounds(plans: Plans, wanted: Sequence[Operation], facts: Facts) -> Bounds:
+def infer_bounds(schemes: Schemes, wanted: Sequence[Operation], facts: Facts) -> Bounds:
     """Place every stage that `wanted` need. Those are computed whole."""
-    order = dependency_order(wanted, lambda key: plans[key].op.input_tensors)
-    attachments = attachments_of(plans, order)
+    order = dependency_order(wanted, lambda key: schemes[key].op.input_tensors)
+    attachments = attachments_of(schemes, order)
     top, whole = Site(facts), set(wanted)
     reads: dict[Operation, list[Read]] = {key: [] for key in order}
     skeletons: dict[Operation, Skeleton] = {}
     footprints: dict[Operation, list[Footprint]] = {}
     for key in reversed(order):
-        plan = plans[key]
-        if isinstance(plan.op, PlaceholderOp):
+        scheme = schemes[key]
+        if isinstance(scheme.op, PlaceholderOp):
             continue
         site = top
         if attachment := attachments.get(key):
-            site = _site(plans, key, attachment, skeletons, reads[key], key in whole)
+            site = _site(schemes, key, attachment, skeletons, reads[key], key in whole)
         extents = key.output(0).extents
         region = [Span(ZERO, extent) for extent in extents]
-        if key not in whole and isinstance(plan.op, ComputeOp):
+        if key not in whole and isinstance(scheme.op, ComputeOp):
             # A shared stage serves all the threads of its block at once.
-            sharing = thread_loops(site) if scope_at(plan, site) == "shared" else []
+            sharing = thread_loops(site) if scope_at(scheme, site) == "shared" else []
             found = footprints[key] = list(_footprints(reads[key], site, sharing, extents))
             region = [
                 _span([footprint.intervals[d] for footprint in found], extent, site.facts, facts)
                 for d, extent in enumerate(extents)
             ]
-        skeletons[key] = Skeleton(key, plan, site, region)
-        for tensor, depth, indices in reads_of(plan):
+        skeletons[key] = Skeleton(key, scheme, site, region)
+        for tensor, depth, indices in reads_of(scheme):
             reads[tensor.op].append(Read(skeletons[key], depth, indices))
     return Bounds(dict(reversed(skeletons.items())), footprints, top)
 
 
 def _site(
-    plans: Plans,
+    schemes: Schemes,
     key: Operation,
     attachment: Attachment,
     skeletons: dict[Operation, Skeleton],
@@ -98,7 +98,7 @@ def _site(
     is_wanted: bool,
 ) -> Site:
     parent, axis = skeletons.get(attachment.parent), attachment.axis.name
-    depth = parent.plan.position(attachment.axis) if parent else None
+    depth = parent.scheme.position(attachment.axis) if parent else None
     if parent is None:
         problem = f"{attachment.parent.name} is inlined, or does not read it"
     elif depth is None:
@@ -113,7 +113,7 @@ def _site(
         problem = f"{outside[0].reader.key.name} reads it outside that loop"
     raise ScheduleError(
         f"{attachment.origin}: {key.name} cannot be computed at {axis} of "
-        f"{attachment.parent.name}: {problem}. {describe_sites(plans, key)}"
+        f"{attachment.parent.name}: {problem}. {describe_sites(schemes, key)}"
     )
 
 

@@ -11,7 +11,7 @@ from refcomp.ir.algebra import Facts, simplify
 from refcomp.ir.nodes import ZERO, Call, Load, Node, Select
 from refcomp.ir.traversal import substitute, walk
 from refcomp.te import ComputeOp, Operation
-from refcomp.te.schedule.plans import Plan, Plans
+from refcomp.te.schedule.schemes import Scheme, Schemes
 
 GROWTH_LIMIT = 50_000  # the nodes that inlining may add to a stage, beyond one copy of each body
 
@@ -66,23 +66,23 @@ class Inliner:
         return self._elements[load]
 
 
-def inline_stages(plans: Plans) -> dict[Operation, Plan]:
-    """The plans that are not inlined, with the inlined ones expanded in them."""
-    bodies = {k: p.op for k, p in plans.items() if p.inlined and isinstance(p.op, ComputeOp)}
-    result = {key: plan for key, plan in plans.items() if key not in bodies}
-    for key, plan in result.items():
-        if not (inlined := [t.op for t in plan.op.input_tensors if t.op in bodies]):
+def inline_stages(schemes: Schemes) -> dict[Operation, Scheme]:
+    """The schemes that are not inlined, with the inlined ones expanded in them."""
+    bodies = {k: p.op for k, p in schemes.items() if p.inlined and isinstance(p.op, ComputeOp)}
+    result = {key: scheme for key, scheme in schemes.items() if key not in bodies}
+    for key, scheme in result.items():
+        if not (inlined := [t.op for t in scheme.op.input_tensors if t.op in bodies]):
             continue
         inliner = Inliner(bodies)
 
         def expand(node: Node, inliner: Inliner = inliner, reader: str = key.name) -> Node:
             if (expanded := inliner.expand(node)) is None:
                 raise ScheduleError(
-                    f"{plans[inlined[0]].inlined}: inlining {inlined[0].name} and its producers "
+                    f"{schemes[inlined[0]].inlined}: inlining {inlined[0].name} and its producers "
                     f"would add more than {GROWTH_LIMIT} operations to {reader}, since each is "
                     "computed again for every read. Use compute_root or compute_at on some of them"
                 )
             return expanded
 
-        result[key] = plan.rewritten(expand)
+        result[key] = scheme.rewritten(expand)
     return result

@@ -41,11 +41,11 @@ class Storage:
     def allocate(self, skeleton: Skeleton) -> Body:
         """Make buffers for the results of a stage that are not arguments."""
         new = [tensor for tensor in skeleton.key.outputs if tensor not in self.buffers]
-        plan, site = skeleton.plan, skeleton.sites[0]
-        scope = scope_at(plan, site) if site.launch else plan.scope
+        scheme, site = skeleton.scheme, skeleton.sites[0]
+        scope = scope_at(scheme, site) if site.launch else scheme.scope
         for tensor in new:
             extents = tensor.extents
-            if isinstance(skeleton.plan.op, ComputeOp):
+            if isinstance(skeleton.scheme.op, ComputeOp):
                 extents = tuple(span.extent for span in skeleton.region)
                 self.starts[tensor] = [span.start for span in skeleton.region]
             self.buffers[tensor] = Buffer(tensor.name, extents, tensor.dtype, scope, tensor)
@@ -75,8 +75,8 @@ def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
     attached: dict[Site, list] = defaultdict(list)  # type: ignore[type-arg]
     for key, skeleton in bounds.skeletons.items():
         inside = [tuple(attached.pop(site, ())) for site in skeleton.sites[1:]]
-        match op := skeleton.plan.op:
-            case ComputeOp() if skeleton.plan.tensorization:
+        match op := skeleton.scheme.op:
+            case ComputeOp() if skeleton.scheme.tensorization:
                 body = tensorized(skeleton, storage.lowered, [(), *inside])
             case ComputeOp():
                 body = _computation(skeleton, op, storage, [(), *inside])
@@ -107,7 +107,7 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
         stores = tuple(map(store, places, values))  # type: ignore[arg-type]
         return nest(loops, spatial, stores, lambda depth, body: attached[depth] + body)
 
-    depth = skeleton.plan.reduction_depth
+    depth = skeleton.scheme.reduction_depth
     outer, inner = loops[:depth], loops[depth:]
     inner_vars = {loop.var for loop in inner}
     is_mixed = any(loop.axis.kind == "mixed" for loop in inner)

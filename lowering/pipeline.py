@@ -86,15 +86,15 @@ def to_loops(
     )
     facts = Facts(signature.sizes)
 
-    plans, assertions = check_ranges(schedule.plans, facts)
-    plans, stored = arguments.with_whole_copies(plans, outputs)
-    plans = inline_stages(plans)
-    at_root = [op for op in schedule.outputs if op in plans and not plans[op].attachment]
+    schemes, assertions = check_ranges(schedule.schemes, facts)
+    schemes, stored = arguments.with_whole_copies(schemes, outputs)
+    schemes = inline_stages(schemes)
+    at_root = [op for op in schedule.outputs if op in schemes and not schemes[op].attachment]
     for assertion in assertions:
         facts = facts.assuming(assertion.condition)
-    bounds = infer_bounds(plans, [*(tensor.op for tensor in stored.values()), *at_root], facts)
+    bounds = infer_bounds(schemes, [*(tensor.op for tensor in stored.values()), *at_root], facts)
 
-    read = dict.fromkeys(t for s in bounds.skeletons.values() for t in s.plan.op.input_tensors)
+    read = dict.fromkeys(t for s in bounds.skeletons.values() for t in s.scheme.op.input_tensors)
     constants = {
         tensor: (Buffer(tensor.name, tensor.extents, tensor.dtype), tensor.op.value)
         for tensor in read

@@ -9,8 +9,8 @@ from refcomp.lowering.skeleton import Skeleton
 
 def unroll_short_loops(skeleton: Skeleton, body: Body) -> Body:
     """`body` is the nest of the stage, with what is attached in it."""
-    for axis, limit in skeleton.plan.unroll_limits:
-        if (position := skeleton.plan.position(axis)) is not None:
+    for axis, limit in skeleton.scheme.unroll_limits:
+        if (position := skeleton.scheme.position(axis)) is not None:
             outside = {loop.var for loop in skeleton.loops[:position]}
             body = _unrolled(body, limit, outside)
     return body

@@ -42,7 +42,7 @@ def insert_prefetches(
     requests = [
         (loop.var, given[request.tensor], request.offset)
         for skeleton in bounds.skeletons.values()
-        for request in skeleton.plan.prefetches
+        for request in skeleton.scheme.prefetches
         for loop in skeleton.loops
         if loop.axis is request.axis and request.tensor in given
     ]

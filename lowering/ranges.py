@@ -19,15 +19,15 @@ from refcomp.ir.statements import Assert
 from refcomp.ir.traversal import loads, substitute
 from refcomp.lowering.subscripts import Doubt, check_statements, doubts, own_extents, with_checks
 from refcomp.te import ComputeOp, ExternOp, Operation, ScanOp
-from refcomp.te.schedule.plans import Plan, Plans, root_axes
+from refcomp.te.schedule.schemes import Scheme, Schemes, root_axes
 
 Domain = list[tuple[Var, Node, Node]]  # each axis with its start and stop, outermost first
 _CORNERS = 64
 
 
-def check_ranges(plans: Plans, facts: Facts) -> tuple[dict[Operation, Plan], list[Assert]]:
-    """The plans with checks in their operations, and what must be asserted on entry."""
-    definitions = list(dict.fromkeys(p.definition for p in plans.values() if p.definition))
+def check_ranges(schemes: Schemes, facts: Facts) -> tuple[dict[Operation, Scheme], list[Assert]]:
+    """The schemes with checks in their operations, and what must be asserted on entry."""
+    definitions = list(dict.fromkeys(p.definition for p in schemes.values() if p.definition))
     assertions = {}
     for tensor in (tensor for op in definitions for tensor in op.outputs):
         extra = [tensor.op.scan_axis.extent] if isinstance(tensor.op, ScanOp) else []
@@ -47,15 +47,15 @@ def check_ranges(plans: Plans, facts: Facts) -> tuple[dict[Operation, Plan], lis
                 else:
                     assertions[condition] = f"with these sizes, {_describe(op, doubt)}"
 
-    checked = dict(plans)
-    for key, plan in plans.items():
-        if isinstance(op := plan.op, ExternOp):
+    checked = dict(schemes)
+    for key, scheme in schemes.items():
+        if isinstance(op := scheme.op, ExternOp):
             statements = check_statements(op.statements, facts, op.name)
             buffers = op.input_buffers, op.output_buffers
             op = ExternOp(op.name, op.input_tensors, *buffers, statements, op.reference)
-            checked[key] = replace(plan, op=op)
-        elif isinstance(op, ComputeOp) and plan.definition in unsafe:
-            checked[key] = _with_checks(plan, op, scans.get(plan.definition), facts)
+            checked[key] = replace(scheme, op=op)
+        elif isinstance(op, ComputeOp) and scheme.definition in unsafe:
+            checked[key] = _with_checks(scheme, op, scans.get(scheme.definition), facts)
     return checked, [Assert(condition, message) for condition, message in assertions.items()]
 
 
@@ -185,14 +185,14 @@ def _corner_values(
             yield simplify(substitute(index, point), facts)
 
 
-def _with_checks(plan: Plan, op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Plan:
-    """`plan` with a check on each doubtful subscript of its present operation."""
-    assert plan.definition
-    name = plan.definition.attrs.get("node", plan.definition.name)
+def _with_checks(scheme: Scheme, op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Scheme:
+    """`scheme` with a check on each doubtful subscript of its present operation."""
+    assert scheme.definition
+    name = scheme.definition.attrs.get("node", scheme.definition.name)
     checked: dict[Node, Node] = {}
     # An expression that serves twice keeps the checks of the use with the fewest facts.
     for node, domain in sorted(_evaluations(op, _domain(op, scan)), key=lambda pair: -len(pair[1])):
         checked[node] = with_checks(node, _inside(domain, facts), name)
         if op.reduction and isinstance(node, Select) and node.if_false is op.reduction.where:
             checked.setdefault(node.if_true, checked[node].args[1])
-    return plan.rewritten(lambda node: checked[node])
+    return scheme.rewritten(lambda node: checked[node])

@@ -11,8 +11,8 @@ from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
 from refcomp.ir.traversal import substitute
 from refcomp.te import ComputeOp, IterVar, Operation
-from refcomp.te.schedule.plans import Mark, Plan, root_axes, trip_count
 from refcomp.te.schedule.relations import ByAxis, pass_extents_down, pass_values_up
+from refcomp.te.schedule.schemes import Mark, Scheme, root_axes, trip_count
 from refcomp.te.schedule.stage import needs_constant_extent
 from refcomp.te.schedule.threads import VIRTUAL_TAG
 
@@ -81,21 +81,21 @@ class Loop:
 class Skeleton:
     """`sites[n]` is inside the first `n` of `loops`; `values` gives each axis in terms of them."""
 
-    def __init__(self, key: Operation, plan: Plan, site: Site, region: Sequence[Span]) -> None:
-        self.key, self.plan, self.region = key, plan, tuple(region)
-        self.axes = root_axes(plan.op)
-        self._roots = plan.roots or self.axes
-        spans = [*region] if isinstance(plan.op, ComputeOp) else []
+    def __init__(self, key: Operation, scheme: Scheme, site: Site, region: Sequence[Span]) -> None:
+        self.key, self.scheme, self.region = key, scheme, tuple(region)
+        self.axes = root_axes(scheme.op)
+        self._roots = scheme.roots or self.axes
+        spans = [*region] if isinstance(scheme.op, ComputeOp) else []
         self._spans = spans + [Span(a.start, trip_count(a)) for a in self.axes[len(spans) :]]
         self.extents = pass_extents_down(
-            plan.relations, {r: s.extent for r, s in zip(self._roots, self._spans, strict=True)}
+            scheme.relations, {r: s.extent for r, s in zip(self._roots, self._spans, strict=True)}
         )
         own = {axis.symbol for axis in self.axes}
         self.is_ragged = any(own & (s.start.vars | s.extent.vars) for s in self._spans)
 
         loops = [
-            Loop(leaf, Var(leaf.name), self.extents[leaf], plan.marks.get(leaf))
-            for leaf in plan.leaves
+            Loop(leaf, Var(leaf.name), self.extents[leaf], scheme.marks.get(leaf))
+            for leaf in scheme.leaves
         ]
         self.values, guards = self._values(
             {loop.axis: ZERO if loop.is_trivial else loop.var for loop in loops}
@@ -142,16 +142,16 @@ class Skeleton:
             loop.axis: ZERO if loop.is_trivial else loop.var for loop in self.loops[:depth]
         }
         touched = set(known)
-        for relation in reversed(self.plan.relations):
+        for relation in reversed(self.scheme.relations):
             if not touched.isdisjoint(relation.results):
                 touched.update(relation.sources)
-        needed = [r for r in self.plan.relations if not touched.isdisjoint(r.results)]
+        needed = [r for r in self.scheme.relations if not touched.isdisjoint(r.results)]
         axes = [*self._roots, *(result for relation in needed for result in relation.results)]
         free = [Loop(a, Var(a.name), self.extents[a], None) for a in axes if a not in touched]
         return self._values(known | {loop.axis: loop.var for loop in free})[0], free
 
     def _values(self, known: ByAxis) -> tuple[dict[Var, Node], ByAxis]:
-        offsets, guards = pass_values_up(self.plan.relations, self.extents, known)
+        offsets, guards = pass_values_up(self.scheme.relations, self.extents, known)
         values: dict[Var, Node] = {}
         for axis, root, span in zip(self.axes, self._roots, self._spans, strict=True):
             # An axis of one value has it wherever the guards hold, even if its loops overshoot.
@@ -177,6 +177,6 @@ class Skeleton:
             )
         if depth >= DEPTH_LIMIT:
             raise ScheduleError(
-                f"{self.plan.op.origin}: {name} would be more than {DEPTH_LIMIT} loops deep; "
+                f"{self.scheme.op.origin}: {name} would be more than {DEPTH_LIMIT} loops deep; "
                 "fuse some loops, or compute a stage at root"
             )

@@ -51,7 +51,7 @@ def tensorized(skeleton: Skeleton, lowered: Lowered, attached: Sequence[ir.Body]
     body, reset, update = (match.placed(part, lowered) for part in verified(match.intrinsic))
     loops = [replace(x, extent=lowered(x.extent)) for x in skeleton.loops[: match.depth]]
     spatial, others = ([lowered(guard) for guard in guards] for guards in match.guards())
-    first = skeleton.plan.reduction_depth
+    first = skeleton.scheme.reduction_depth
     if first >= match.depth:
         if others:
             match.refuse("it would run past the end of the reduction")
@@ -73,10 +73,10 @@ class _Match:
     """Finds the window for each tensor of the intrinsic, or refuses."""
 
     def __init__(self, skeleton: Skeleton) -> None:
-        request, op = skeleton.plan.tensorization, skeleton.plan.op
+        request, op = skeleton.scheme.tensorization, skeleton.scheme.op
         assert request and isinstance(op, ComputeOp)
         self.skeleton, self.request, self.intrinsic = skeleton, request, request.intrinsic
-        if (depth := skeleton.plan.position(request.axis)) is None:
+        if (depth := skeleton.scheme.position(request.axis)) is None:
             self.refuse("that loop was split or fused afterwards")
         self.depth, self.facts = depth, skeleton.sites[-1].facts
         self.inner = {loop.var for loop in skeleton.loops[depth:]}

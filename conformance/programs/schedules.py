@@ -134,7 +134,7 @@ class Scheduler:
         """Whether the stage has a loop that fits an intrinsic, which then goes innermost."""
         stage = self._stage(name)
         axes = intrinsics.candidate_axes(stage.op) if isinstance(stage.op, te.ComputeOp) else []
-        positions = [n for axis in axes if (n := stage.plan.position(axis)) is not None]
+        positions = [n for axis in axes if (n := stage.scheme.position(axis)) is not None]
         if not positions:
             return False
         position = self.dice.pick(positions)
@@ -162,7 +162,7 @@ class Scheduler:
             case 2 | 3:
                 self._method(name, "compute_inline")
             case choice if choice:
-                if sites := legal_sites(self.schedule.plans, self._stage(name).origin_op):
+                if sites := legal_sites(self.schedule.schemes, self._stage(name).origin_op):
                     parent, position = self.dice.pick(sites)
                     parent_name = self.names[parent]
                     loop = self._loops(parent_name)[position]

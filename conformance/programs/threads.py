@@ -36,7 +36,7 @@ def random_gpu_schedule(random: Random, program: Program) -> Program:
 class _Binder(Scheduler):
     def attach(self, name: str) -> bool:
         """Compute the stage at one of the legal sites, if there are any, more often than not."""
-        sites = legal_sites(self.schedule.plans, self._stage(name).origin_op)
+        sites = legal_sites(self.schedule.schemes, self._stage(name).origin_op)
         if not sites or self.dice.one_in(6):
             return False
         parent, position = self.dice.pick([*sites, *sites[len(sites) // 2 :]])
@@ -58,7 +58,7 @@ class _Binder(Scheduler):
         self._method(name, "bind", self._loops(name)[position], f"te.thread_axis({tag!r})")
 
     def set_scope(self, name: str) -> None:
-        marks = self._stage(name).plan.marks.values()
+        marks = self._stage(name).scheme.marks.values()
         is_bound = any(mark.thread.startswith("threadIdx") for mark in marks)
         scopes = ["global", "shared", "shared", *([] if is_bound else ["local"])]
         self._method(name, "set_scope", repr(self.dice.pick(scopes)))

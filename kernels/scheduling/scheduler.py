@@ -57,7 +57,7 @@ def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) 
     schedule = create_schedule(outputs)
     if target.kind == "cuda":
         return schedule_for_gpu(schedule, strict)
-    order = list(schedule.plans)
+    order = list(schedule.schemes)
     inlined = choose_inlined(order, schedule.outputs)
     inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})
     run = Scheduling(schedule, machine_for(target), strict, choices, inliner)

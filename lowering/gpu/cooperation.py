@@ -68,13 +68,13 @@ class Cooperation:
         if (launch := placement.launch_of(skeleton)) is None:
             return body
         site, block = skeleton.sites[0], self._blocks[launch]
-        scope = placement.scope_at(skeleton.plan, site)
+        scope = placement.scope_at(skeleton.scheme, site)
         own = {loop.thread for loop in skeleton.loops}
         idle = [] if scope == "local" else [tag for tag in block if tag not in own]
         body = _Sinking(skeleton, attached, block, idle).body(body, [], site.launch is not None)
         if scope != "shared":
             return body
-        shares = skeleton.key.name if block and skeleton.plan.scope == "shared" else ""
+        shares = skeleton.key.name if block and skeleton.scheme.scope == "shared" else ""
         return (*([Barrier()] if _repeats(site) else []), *body, Barrier(shares))
 
 
@@ -128,7 +128,7 @@ class _Sinking:
             case For(var, _, stop, body):
                 if launched and self._diverges(stop):
                     raise ScheduleError(
-                        f"{self.skeleton.plan.op.origin}: the extent of {var.name} in "
+                        f"{self.skeleton.scheme.op.origin}: the extent of {var.name} in "
                         f"{self.skeleton.key.name} may differ among threads, so they cannot wait "
                         "for each other in it. Compute the shared stages outside that loop"
                     )

@@ -7,11 +7,11 @@ from typing import NoReturn
 from refcomp.errors import ScheduleError
 from refcomp.ir.nodes import Const
 from refcomp.lowering.skeleton import Loop, Site, Skeleton
-from refcomp.te.schedule.plans import Plan
+from refcomp.te.schedule.schemes import Scheme
 from refcomp.te.schedule.threads import BLOCK_TAGS, THREAD_TAGS, VIRTUAL_TAG
 
 
-def scope_at(plan: Plan, site: Site) -> str:
+def scope_at(scheme: Scheme, site: Site) -> str:
     """Who shares a stage that is computed at `site`: a thread, a block, or all of them.
 
     Within a launch nothing is global. A stage that says nothing belongs to the thread if it is
@@ -19,9 +19,9 @@ def scope_at(plan: Plan, site: Site) -> str:
     """
     if site.launch is None:
         return "global"
-    if plan.scope != "global":
-        return plan.scope
-    cooperates = any(mark.thread in THREAD_TAGS for mark in plan.marks.values())
+    if scheme.scope != "global":
+        return scheme.scope
+    cooperates = any(mark.thread in THREAD_TAGS for mark in scheme.marks.values())
     return "shared" if cooperates or not thread_loops(site) else "local"
 
 
@@ -41,19 +41,19 @@ def refuse(skeleton: Skeleton, loop: Loop, reason: str) -> NoReturn:
 
 def check_bindings(skeleton: Skeleton) -> None:
     """Refuse the bindings of one stage that no GPU could run."""
-    plan, site = skeleton.plan, skeleton.sites[0]
+    scheme, site = skeleton.scheme, skeleton.sites[0]
     for loop in (loop for loop in skeleton.loops if loop.thread):
-        if any(leaf.kind == "mixed" for leaf in plan.leaves):
+        if any(leaf.kind == "mixed" for leaf in scheme.leaves):
             refuse(skeleton, loop, "the stage has a spatial loop fused with a reduce loop")
         if site.launch and loop.thread in BLOCK_TAGS:
             reason = "the stage is computed within a launch, whose blocks cannot share results"
             refuse(skeleton, loop, f"{reason}. Use compute_root, or bind it to a threadIdx")
-        if site.launch and loop.thread in THREAD_TAGS and plan.scope == "local":
+        if site.launch and loop.thread in THREAD_TAGS and scheme.scope == "local":
             refuse(skeleton, loop, 'each thread needs all of a "local" stage. Make it "shared"')
         is_fixed = loop.thread == VIRTUAL_TAG or loop.axis.kind == "reduce"
         if is_fixed and not isinstance(loop.extent, Const):
             refuse(skeleton, loop, "its extent is not a constant. Split it by a constant first")
-        inner = skeleton.loops[plan.reduction_depth :]
+        inner = skeleton.loops[scheme.reduction_depth :]
         if loop.axis.kind == "reduce" and any(x.axis.kind == "spatial" for x in inner):
             refuse(skeleton, loop, "reorder the spatial loops to stand outside the reduce loops")
 
@@ -96,8 +96,8 @@ def block_shapes(skeletons: Iterable[Skeleton]) -> dict[Loop | None, dict[str, i
 def _around_barriers(skeleton: Skeleton) -> Iterator[Loop]:
     """The thread loops around the barriers that a stage brings."""
     if combines_threads(skeleton):
-        site = skeleton.sites[skeleton.plan.reduction_depth]
-    elif scope_at(skeleton.plan, skeleton.sites[0]) == "shared":
+        site = skeleton.sites[skeleton.scheme.reduction_depth]
+    elif scope_at(skeleton.scheme, skeleton.sites[0]) == "shared":
         site = skeleton.sites[0]
     else:
         return

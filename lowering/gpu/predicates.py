@@ -20,7 +20,7 @@ _MOST_THREADS = 1024  # in a block of any GPU
 
 def check_predicate(skeleton: Skeleton, block: Mapping[str, int | None]) -> None:
     """Of the threads that hold each element, the predicate must be proved to let one store it."""
-    if (predicate := skeleton.plan.store_predicate) is None:
+    if (predicate := skeleton.scheme.store_predicate) is None:
         return
     innermost = skeleton.sites[-1]
     loops = {loop.thread: loop for loop in innermost.bound}
@@ -29,7 +29,7 @@ def check_predicate(skeleton: Skeleton, block: Mapping[str, int | None]) -> None
         tag: loops.get(tag)
         for tag in (*block, *loops)
         if tag in THREAD_TAGS
-        and scope_at(skeleton.plan, skeleton.sites[0]) != "local"
+        and scope_at(skeleton.scheme, skeleton.sites[0]) != "local"
         and not (loops.get(tag) in skeleton.loops and loops[tag].axis.kind == "spatial")
     }
     indices: dict[str, Var] = {tag: loop.var for tag, loop in loops.items()}

@@ -16,7 +16,7 @@ from refcomp.ir.statements import (
 from refcomp.lowering.passes.simplify import simplify_statements
 from refcomp.lowering.passes.trim import trim_loops
 from refcomp.te import Schedule
-from refcomp.te.schedule.plans import Mark, Plan
+from refcomp.te.schedule.schemes import Mark, Scheme
 from refcomp.te.schedule.threads import BLOCK_TAGS
 
 
@@ -46,16 +46,16 @@ def run_threads_as_loops(function: Function) -> Function:
 def without_bindings(schedule: Schedule) -> Schedule:
     """The same loops with none of them bound, so that each thread computes all that it reads."""
 
-    def unbound(plan: Plan) -> Plan:
-        marks = {axis: mark for axis, mark in plan.marks.items() if not mark.thread}
-        if plan.scope == "shared":  # its loops were shaped for the larger region of a block
+    def unbound(scheme: Scheme) -> Scheme:
+        marks = {axis: mark for axis, mark in scheme.marks.items() if not mark.thread}
+        if scheme.scope == "shared":  # its loops were shaped for the larger region of a block
             marks = {}
-        for axis, mark in plan.marks.items():
+        for axis, mark in scheme.marks.items():
             if mark.thread in BLOCK_TAGS:
                 marks[axis] = Mark("parallel", mark.origin)
-        scope = "local" if plan.scope == "shared" else plan.scope
-        return replace(plan, marks=marks, scope=scope, store_predicate=None)
+        scope = "local" if scheme.scope == "shared" else scheme.scope
+        return replace(scheme, marks=marks, scope=scope, store_predicate=None)
 
     result = copy.copy(schedule)
-    result.plans = {key: unbound(plan) for key, plan in schedule.plans.items()}
+    result.schemes = {key: unbound(scheme) for key, scheme in schedule.schemes.items()}
     return result

@@ -63,7 +63,7 @@ def derive(schedule: Schedule, bounds: Bounds, origins: Origins) -> Iterator[Der
                 f"in each iteration of {identifier(site.loop.axis.name)} of {owners[site].key.name}"
             )
         yield _derivation(skeleton, place, bounds.footprints.get(skeleton.key), origins)
-    for key in (key for key, plan in schedule.plans.items() if plan.inlined):
+    for key in (key for key, scheme in schedule.schemes.items() if scheme.inlined):
         place = "Inlined: computed at every read, and never stored."
         yield Derivation(key.name, place, origins.of_tensor(key.output(0)))
 
@@ -86,7 +86,7 @@ def _derivation(
             _dimension([footprint.intervals[d] for footprint in footprints], size, span, facts)
             for d, (size, span) in enumerate(zip(tensor.extents, skeleton.region, strict=True))
         ]
-    elif isinstance(skeleton.plan.op, ComputeOp):
+    elif isinstance(skeleton.scheme.op, ComputeOp):
         place = f"Computed {place}, and whole, since it is an output."
     else:
         place = f"Computed {place}, and whole, since only a te.compute can be computed in parts."

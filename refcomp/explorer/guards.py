@@ -80,7 +80,7 @@ _NOT_OURS = "The definition itself asks for it, or the sizes decide whether a st
 def _causes(skeleton: Skeleton, axes: Mapping[Var, Var]) -> Iterator[_Cause]:
     name, facts, extents = skeleton.key.name, skeleton.sites[-1].facts, skeleton.extents
     texts: list[tuple[Node, str]] = []
-    for split in (r for r in skeleton.plan.relations if isinstance(r, Split)):
+    for split in (r for r in skeleton.scheme.relations if isinstance(r, Split)):
         if (guard := skeleton.split_guards.get(split.parent)) is not None:
             whole, size = extents[split.parent], extents[split.inner]
             parent = identifier(split.parent.name)

@@ -21,8 +21,8 @@ from refcomp.lowering.arguments import is_output, with_whole_copies
 from refcomp.lowering.bounds import Bounds
 from refcomp.lowering.counting import accesses
 from refcomp.te import ComputeOp, IterVar, Schedule, Tensor
-from refcomp.te.schedule.plans import Plan, root_axes
 from refcomp.te.schedule.relations import Fuse, Relation, Split
+from refcomp.te.schedule.schemes import Scheme, root_axes
 
 MOST_ACCESSES = 50_000
 
@@ -73,20 +73,20 @@ def _specialised(function: Function, sample: Sample) -> Function:
 def _corner(
     schedule: Schedule, outputs: Sequence[Tensor], sample: Sample, scale: _Scale
 ) -> Miniature:
-    plans, stored = with_whole_copies(schedule.plans, outputs)
+    schemes, stored = with_whole_copies(schedule.schemes, outputs)
     cuts: list[str] = []
     windows = []
     for output in stored.values():
-        plan = plans[output.op]
+        scheme = schemes[output.op]
         shape = [min(sample.number(extent) or 0, scale.whole) for extent in output.extents]
-        if isinstance(plan.op, ComputeOp):
-            axes = zip(plan.roots or root_axes(plan.op), output.extents, strict=False)
-            shape = [min(sample.number(n) or 0, _wanted(a, plan, scale)) for a, n in axes]
+        if isinstance(scheme.op, ComputeOp):
+            axes = zip(scheme.roots or root_axes(scheme.op), output.extents, strict=False)
+            shape = [min(sample.number(n) or 0, _wanted(a, scheme, scale)) for a, n in axes]
         if shape != list(map(sample.number, output.extents)):
             cuts.append(f"{output.name}[{', '.join(f':{size}' for size in shape)}]")
         windows.append(te.compute(shape, output.__call__, "window"))
     small = Schedule([window.op for window in windows])
-    small.record("", {key: _shrunk(plan, sample, scale, cuts) for key, plan in plans.items()})
+    small.record("", {key: _shrunk(scheme, sample, scale, cuts) for key, scheme in schemes.items()})
 
     function, bounds = pipeline.to_loops(small, [*sample.sources, *windows])
     asking: set[Buffer] = set(function.outputs)
@@ -100,44 +100,44 @@ def _corner(
     )
 
 
-def _wanted(axis: IterVar, plan: Plan, scale: _Scale, as_leaf: int = 0) -> int:
+def _wanted(axis: IterVar, scheme: Scheme, scale: _Scale, as_leaf: int = 0) -> int:
     """The extent at which `axis` gives each loop that comes of it a few iterations."""
-    match next((r for r in plan.relations if any(axis is s for s in r.sources)), None):
+    match next((r for r in scheme.relations if any(axis is s for s in r.sources)), None):
         case Split(_, outer) as split:
-            return _wanted(outer, plan, scale, scale.tiles) * _tile(split, plan, scale)
+            return _wanted(outer, scheme, scale, scale.tiles) * _tile(split, scheme, scale)
         case Fuse(_, _, fused) if not as_leaf:
-            return min(_wanted(fused, plan, scale), scale.whole)
+            return min(_wanted(fused, scheme, scale), scale.whole)
     return as_leaf or scale.whole
 
 
-def _tile(split: Split, plan: Plan, scale: _Scale) -> int:
-    wanted = _wanted(split.inner, plan, scale, scale.tile)
+def _tile(split: Split, scheme: Scheme, scale: _Scale) -> int:
+    wanted = _wanted(split.inner, scheme, scale, scale.tile)
     return min(split.factor or wanted, wanted)
 
 
-def _shrunk(plan: Plan, sample: Sample, scale: _Scale, cuts: list[str]) -> Plan:
-    """`plan` with smaller tiles and shorter reductions."""
-    if not isinstance(op := plan.op, ComputeOp):
-        return plan
-    roots = plan.roots or root_axes(op)
+def _shrunk(scheme: Scheme, sample: Sample, scale: _Scale, cuts: list[str]) -> Scheme:
+    """`scheme` with smaller tiles and shorter reductions."""
+    if not isinstance(op := scheme.op, ComputeOp):
+        return scheme
+    roots = scheme.roots or root_axes(op)
 
     def smaller(relation: Relation) -> Relation:
         if isinstance(relation, Split) and (relation.factor or 0) > (
-            size := _tile(relation, plan, scale)
+            size := _tile(relation, scheme, scale)
         ):
             cuts.append(f"{relation.parent.name} split by {size} and not {relation.factor}")
             return replace(relation, factor=size)
         return relation
 
     def shorter(axis: IterVar, root: IterVar) -> IterVar:
-        if (sample.number(axis.extent) or 0) <= (terms := _wanted(root, plan, scale)):
+        if (sample.number(axis.extent) or 0) <= (terms := _wanted(root, scheme, scale)):
             return axis
         cuts.append(f"{terms} values of {axis.name}")
         return IterVar(axis.name, "reduce", Const(terms), axis.start)
 
     if op.reduction:
         op = _over(op, list(map(shorter, op.reduce_axis, roots[len(op.axis) :])))
-    return replace(plan, op=op, roots=roots, relations=tuple(map(smaller, plan.relations)))
+    return replace(scheme, op=op, roots=roots, relations=tuple(map(smaller, scheme.relations)))
 
 
 def _over(op: ComputeOp, axes: Sequence[IterVar]) -> ComputeOp:

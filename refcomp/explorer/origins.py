@@ -9,7 +9,7 @@ from typing import Any
 from refcomp.ir.origin import Origin
 from refcomp.ir.statements import Allocate, For, Function, Prefetch, Statement, Store
 from refcomp.te import Schedule, Tensor
-from refcomp.te.schedule.plans import root_axes
+from refcomp.te.schedule.schemes import root_axes
 
 _CONTEXT = 3  # lines on each side; the rest of a user's file stays out of the page
 
@@ -27,16 +27,16 @@ class Origins:
     """`lines` is the source around each definition and each step of a schedule."""
 
     def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
-        self._plans, self._args = schedule.plans, args
+        self._schemes, self._args = schedule.schemes, args
         self._axes: dict[object, Origin] = {}
         for step in schedule.steps:
-            for key, plan in step.changed.items():
+            for key, scheme in step.changed.items():
                 defined = root_axes(key) if step is schedule.steps[0] else ()
                 for axis in defined:
                     self._axes[axis.symbol] = key.origin
-                for axis in plan.leaves:
+                for axis in scheme.leaves:
                     self._axes.setdefault(axis.symbol, step.origin)
-        cited = [*(key.origin for key in schedule.plans), *(s.origin for s in schedule.steps)]
+        cited = [*(key.origin for key in schedule.schemes), *(s.origin for s in schedule.steps)]
         shown = _with_context(cited)
         self._positions = {origin: position for position, origin in enumerate(shown)}
         self.lines = [SourceLine(PurePath(o.file).name, o.line, _text(o).rstrip()) for o in shown]
@@ -49,8 +49,10 @@ class Origins:
         """The line that defined it, and the one that placed it."""
         if not isinstance(tensor, Tensor):
             return []
-        plan = self._plans.get(tensor.op)
-        placed = (plan.attachment.origin if plan.attachment else plan.inlined) if plan else None
+        scheme = self._schemes.get(tensor.op)
+        placed = (
+            (scheme.attachment.origin if scheme.attachment else scheme.inlined) if scheme else None
+        )
         return self.positions(tensor.op.origin, placed)
 
     def of_statement(self, statement: Statement | None, function: Function) -> list[int]:

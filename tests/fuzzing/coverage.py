@@ -6,8 +6,8 @@ from refcomp.ir import dtypes
 from refcomp.ir.nodes import Const
 from refcomp.ir.statements import Barrier, For, Prefetch, walk_statements
 from refcomp.te import ComputeOp, ExternOp, ScanOp
-from refcomp.te.schedule.plans import root_axes
 from refcomp.te.schedule.relations import Fuse
+from refcomp.te.schedule.schemes import root_axes
 
 _LOOP_KINDS = {
     "vectorized": "vectorize",
@@ -25,14 +25,14 @@ _IN_THE_SCRIPT = {
 }
 
 
-def _is_reordered(plan):
-    natural = [axis.symbol for axis in plan.roots or root_axes(plan.op)]
-    for relation in plan.relations:
+def _is_reordered(scheme):
+    natural = [axis.symbol for axis in scheme.roots or root_axes(scheme.op)]
+    for relation in scheme.relations:
         at = natural.index(relation.sources[0].symbol)
         if natural[at : at + len(relation.sources)] != [a.symbol for a in relation.sources]:
             return True
         natural[at : at + len(relation.sources)] = [a.symbol for a in relation.results]
-    return natural != [leaf.symbol for leaf in plan.leaves]
+    return natural != [leaf.symbol for leaf in scheme.leaves]
 
 
 def primitives_in_effect(case, function):
@@ -46,22 +46,22 @@ def primitives_in_effect(case, function):
                 found.add("prefetch")
             case Barrier():
                 found.add("a barrier")
-    for plan in case.schedule.plans.values():
-        if plan.inlined:
+    for scheme in case.schedule.schemes.values():
+        if scheme.inlined:
             found.add("compute_inline")
             continue
-        found.update("fuse" if isinstance(r, Fuse) else "split" for r in plan.relations)
+        found.update("fuse" if isinstance(r, Fuse) else "split" for r in scheme.relations)
         tests = {
-            "reorder": _is_reordered(plan),
-            "tensorize": plan.tensorization,
-            "set_store_predicate": plan.store_predicate,
+            "reorder": _is_reordered(scheme),
+            "tensorize": scheme.tensorization,
+            "set_store_predicate": scheme.store_predicate,
             "cross-thread reduction": any(
-                mark.thread and axis.kind == "reduce" for axis, mark in plan.marks.items()
+                mark.thread and axis.kind == "reduce" for axis, mark in scheme.marks.items()
             ),
         }
         found.update(name for name, holds in tests.items() if holds)
-        if attachment := plan.attachment:
-            mark = case.schedule.plans[attachment.parent].marks.get(attachment.axis)
+        if attachment := scheme.attachment:
+            mark = case.schedule.schemes[attachment.parent].marks.get(attachment.axis)
             found.add("compute_at")
             if mark:
                 found.add(f"compute_at, {mark.kind} loop")
@@ -74,7 +74,7 @@ def features(case):
     """The parts of the language that the operations behind the outputs use."""
     script = "\n".join(case.lines)
     found = {name for name, pattern in _IN_THE_SCRIPT.items() if re.search(pattern, script, re.M)}
-    for op in case.schedule.plans:
+    for op in case.schedule.schemes:
         tensor = op.output(0)
         axes = {axis.symbol for axis in root_axes(op)}
         ends = [end for a in getattr(op, "reduce_axis", ()) for end in (a.start, a.extent)]

@@ -58,7 +58,7 @@ def test_the_automatic_schedule_is_accepted_and_agrees(program):
 @given(programs(), st.randoms())
 def test_every_site_that_an_error_lists_is_accepted(program, random):
     for stage in reversed(program.schedule.stages):
-        sites = legal_sites(program.schedule.plans, stage.origin_op)
+        sites = legal_sites(program.schedule.schemes, stage.origin_op)
         if sites and isinstance(stage.op, rc.te.ComputeOp):
             parent, position = random.choice(sites)
             parent = program.schedule[parent]
@@ -122,7 +122,7 @@ def test_a_code_generator_that_swaps_operands_is_caught(way, monkeypatch, tmp_pa
         return spell(speller, node.with_args(node.args[::-1]) if is_hit(node) else node)
 
     def check(case):
-        values = (v for op in case.schedule.plans for v in getattr(op, "values", ()))
+        values = (v for op in case.schedule.schemes for v in getattr(op, "values", ()))
         if any(is_hit(node) for value in values for node in walk(value)):  # saves compiling
             assert_agrees(case, [way])
 

@@ -16,7 +16,7 @@ from refcomp.te import ComputeOp, Operation, ScanOp, Schedule
 
 def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
     """Bind the loops of `schedule`, which is as `create_schedule` left it."""
-    order = list(schedule.plans)
+    order = list(schedule.schemes)
     steps = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
     tilings = {
         op: tiling
@@ -29,11 +29,11 @@ def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
         only_copied = is_view(op) and all(reader in tilings for reader in schedule.readers[op])
         if op in inlined or (only_copied and op not in schedule.outputs):
             schedule[op].compute_inline()
-    plans = inline_stages(schedule.plans)
-    bodies = {key: plan.op for key, plan in plans.items() if isinstance(plan.op, ComputeOp)}
+    schemes = inline_stages(schedule.schemes)
+    bodies = {key: scheme.op for key, scheme in schemes.items() if isinstance(scheme.op, ComputeOp)}
     readers = defaultdict(list)
-    for key, plan in plans.items():
-        for source in dict.fromkeys(tensor.op for tensor in plan.op.input_tensors):
+    for key, scheme in schemes.items():
+        for source in dict.fromkeys(tensor.op for tensor in scheme.op.input_tensors):
             readers[source].append(key)
 
     done: set[Operation] = set()

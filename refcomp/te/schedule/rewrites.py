@@ -1,6 +1,6 @@
 """The primitives that add a stage: `cache_read`, `cache_write` and `rfactor`.
 
-Each returns the new tensor or operation, and the plans that change.
+Each returns the new tensor or operation, and the schemes that change.
 """
 
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from refcomp.ir.traversal import redirect, substitute
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
 from refcomp.te.reduction import Reduction
-from refcomp.te.schedule.plans import Plan, Plans, root_axes, trip_count
 from refcomp.te.schedule.relations import (
     ByAxis,
     pass_extents_down,
     pass_values_down,
     pass_values_up,
 )
+from refcomp.te.schedule.schemes import Scheme, Schemes, root_axes, trip_count
 from refcomp.te.schedule.stage import Stage
 from refcomp.te.tensor import Operation, Tensor
 
@@ -39,27 +39,27 @@ def _and_then(first: Node, second: Node) -> Node:
     return conjunction(first, _only_if(first, second))
 
 
-def _restarted(plan: Plan, op: ComputeOp) -> Plan:
-    """`plan` for a new operation: in the same place, but with its loops as yet unscheduled."""
-    return Plan(
-        op, plan.definition, root_axes(op), attachment=plan.attachment, inlined=plan.inlined,
-        scope=plan.scope, reordered=plan.reordered, time=plan.time,
+def _restarted(scheme: Scheme, op: ComputeOp) -> Scheme:
+    """`scheme` for a new operation: in the same place, but with its loops as yet unscheduled."""
+    return Scheme(
+        op, scheme.definition, root_axes(op), attachment=scheme.attachment, inlined=scheme.inlined,
+        scope=scheme.scope, reordered=scheme.reordered, time=scheme.time,
     )  # fmt: skip
 
 
 def _extents(stage: Stage, primitive: str) -> ByAxis:
-    if any(leaf.kind == "mixed" for leaf in stage.plan.leaves):
+    if any(leaf.kind == "mixed" for leaf in stage.scheme.leaves):
         stage.refuse(primitive, "it must come before a spatial loop is fused with a reduce loop")
     roots = {axis: trip_count(axis) for axis in root_axes(stage.op)}
-    return pass_extents_down(stage.plan.relations, roots)
+    return pass_extents_down(stage.scheme.relations, roots)
 
 
 def _time_among(stage: Stage, leaves: Sequence[IterVar]) -> int | None:
     """A cache that mixed time with another axis would compute rows whose turn has not come."""
-    if stage.plan.time is None or not stage.op.axis:
+    if stage.scheme.time is None or not stage.op.axis:
         return None
-    axis = stage.op.axis[stage.plan.time]
-    if stage.plan.position(axis) is None:
+    axis = stage.op.axis[stage.scheme.time]
+    if stage.scheme.position(axis) is None:
         reason = f"it is a step of a scan, so its time axis {axis.name} must not be split or fused"
         stage.refuse("cache_write", f"{reason} first")
     return [leaf.symbol for leaf in leaves].index(axis.symbol)
@@ -67,15 +67,15 @@ def _time_among(stage: Stage, leaves: Sequence[IterVar]) -> int | None:
 
 def cache_read(
     source: Stage, tensor: Tensor, scope: str, readers: Sequence[Stage]
-) -> tuple[Tensor, Plans]:
+) -> tuple[Tensor, Schemes]:
     source.check_scope("cache_read", scope)
     if not readers:
         source.refuse("cache_read", "name the stages that are to read the copy")
     tensor = source.origin_op.output(tensor.value_index)
     axes = [IterVar(f"ax{n}", "spatial", extent) for n, extent in enumerate(tensor.extents)]
     cache = ComputeOp(f"{tensor.name}.{scope}", axes, [Load(tensor, _symbols(axes))])
-    changed: dict[Operation, Plan] = {
-        cache: Plan(cache, None, cache.axis, scope=scope, time=source.plan.time)
+    changed: dict[Operation, Scheme] = {
+        cache: Scheme(cache, None, cache.axis, scope=scope, time=source.scheme.time)
     }
     for reader in readers:
         op = reader.computation("cache_read")
@@ -85,19 +85,19 @@ def cache_read(
         new = op.rewritten(lambda node: redirect(node, {tensor: cache.output(0)}))
         if any(a is not b for a, b in zip(op.reduce_axis, new.reduce_axis, strict=True)):
             source.refuse("cache_read", f"it bounds a loop of {op.name}, so it must be read itself")
-        changed[reader.origin_op] = replace(reader.plan, op=new)
+        changed[reader.origin_op] = replace(reader.scheme, op=new)
     return cache.output(0), changed
 
 
-def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Plans]:
-    op, plan = stage.computation("cache_write"), stage.plan
+def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Schemes]:
+    op, scheme = stage.computation("cache_write"), stage.scheme
     stage.check_scope("cache_write", scope)
     extents = _extents(stage, "cache_write")
-    leaves = [leaf for leaf in plan.leaves if leaf.kind == "spatial"]
+    leaves = [leaf for leaf in scheme.leaves if leaf.kind == "spatial"]
     time = _time_among(stage, leaves)
     axes = [IterVar(f"{leaf.name}.c", "spatial", extents[leaf]) for leaf in leaves]
     known = dict(zip(leaves, _symbols(axes), strict=True))
-    values, guards = pass_values_up(plan.relations, extents, known)
+    values, guards = pass_values_up(scheme.relations, extents, known)
     exists = conjunction(*guards.values())  # a split that does not divide leaves holes
 
     def moved(node: Node) -> Node:
@@ -111,26 +111,26 @@ def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Plans]:
         types = [tensor.dtype for tensor in op.outputs]
         cache = ComputeOp(cache.name, axes, cache.values, reduction, types, op.tag, op.attrs)
         cache.origin = op.origin
-    place = pass_values_down(plan.relations, extents, {axis: axis.symbol for axis in op.axis})
+    place = pass_values_down(scheme.relations, extents, {axis: axis.symbol for axis in op.axis})
     reads = [Load(tensor, [place[leaf] for leaf in leaves]) for tensor in cache.outputs]
     copy = ComputeOp(op.name, op.axis, reads, tag=op.tag, attrs=op.attrs)
     copy.origin = op.origin
     return cache, {
-        cache: Plan(
+        cache: Scheme(
             cache,
-            plan.definition,
+            scheme.definition,
             root_axes(cache),
             scope=scope,
-            reordered=plan.reordered,
+            reordered=scheme.reordered,
             time=time,
         ),
-        stage.origin_op: replace(_restarted(plan, copy), definition=None, reordered=None),
+        stage.origin_op: replace(_restarted(scheme, copy), definition=None, reordered=None),
     }
 
 
-def rfactor(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, Plans]:
+def rfactor(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, Schemes]:
     stage.locate(axis, "rfactor")
-    op, plan = stage.computation("rfactor"), stage.plan
+    op, scheme = stage.computation("rfactor"), stage.scheme
     extents = _extents(stage, "rfactor")
     if not (reduction := op.reduction) or axis.kind != "reduce":
         stage.refuse("rfactor", f"{axis.name} is not a reduce loop")
@@ -146,10 +146,10 @@ def rfactor(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, P
         )
 
     factored = IterVar(axis.name, "spatial", extents[axis])
-    remaining = [leaf for leaf in plan.leaves if leaf.kind == "reduce" and leaf is not axis]
+    remaining = [leaf for leaf in scheme.leaves if leaf.kind == "reduce" and leaf is not axis]
     kept = {leaf: _with_extent(leaf, extents[leaf]) for leaf in remaining}
     known = {leaf: (polynomial(new.symbol) - new.start).node() for leaf, new in kept.items()}
-    values, guards = pass_values_up(plan.relations, extents, {**known, axis: factored.symbol})
+    values, guards = pass_values_up(scheme.relations, extents, {**known, axis: factored.symbol})
     terms_at: dict[Var, Node] = {
         r.symbol: (polynomial(values[r]) + r.start).node() for r in op.reduce_axis
     }
@@ -179,10 +179,12 @@ def rfactor(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, P
         op.attrs,
     )
     partial.origin = total.origin = op.origin
-    time = None if plan.time is None else plan.time + (position <= plan.time)
+    time = None if scheme.time is None else scheme.time + (position <= scheme.time)
     return partial, {
-        partial: Plan(partial, plan.definition, root_axes(partial), scope=plan.scope, time=time),
-        stage.origin_op: replace(_restarted(plan, total), reordered=caller()),
+        partial: Scheme(
+            partial, scheme.definition, root_axes(partial), scope=scheme.scope, time=time
+        ),
+        stage.origin_op: replace(_restarted(scheme, total), reordered=caller()),
     }
 
 

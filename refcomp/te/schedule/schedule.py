@@ -1,4 +1,4 @@
-"""`Schedule`: the plans of all the operations behind some outputs, and who reads whom."""
+"""`Schedule`: the schemes of all the operations behind some outputs, and who reads whom."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
 from refcomp.te.recurrence import ScanOp
 from refcomp.te.schedule import rewrites
-from refcomp.te.schedule.plans import Plan, Plans, Step, root_axes
+from refcomp.te.schedule.schemes import Scheme, Schemes, Step, root_axes
 from refcomp.te.schedule.stage import Stage
 from refcomp.te.tensor import Operation, Tensor, dependency_order
 
@@ -21,15 +21,17 @@ class Schedule:
 
     def __init__(self, outputs: Sequence[Operation]) -> None:
         self.outputs = tuple(outputs)
-        self.plans: dict[Operation, Plan] = {}
+        self.schemes: dict[Operation, Scheme] = {}
         self.readers: dict[Operation, dict[Operation, None]] = {}
         self.steps: list[Step] = []
         self._stages: dict[Operation, Stage] = {}
         order = dependency_order(outputs)
         scans = [op for op in order if isinstance(op, ScanOp)]
         steps = {op for s in scans for op in (*s.cell, *(t.op for t in s.state_placeholder))}
-        plans = {op: Plan(op, op, root_axes(op), time=0 if op in steps else None) for op in order}
-        self.record("create_schedule", plans)
+        schemes = {
+            op: Scheme(op, op, root_axes(op), time=0 if op in steps else None) for op in order
+        }
+        self.record("create_schedule", schemes)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
@@ -43,7 +45,7 @@ class Schedule:
     @property
     def stages(self) -> list[Stage]:
         """Every stage, each after those that it reads."""
-        order = dependency_order(self.outputs, lambda op: self.plans[op].op.input_tensors)
+        order = dependency_order(self.outputs, lambda op: self.schemes[op].op.input_tensors)
         return [self._stages[op] for op in order]
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
@@ -78,21 +80,21 @@ class Schedule:
 
     # What follows serves the primitives.
 
-    def record(self, description: str, changed: Plans) -> None:
+    def record(self, description: str, changed: Schemes) -> None:
         self.steps.append(Step(description, caller(), changed))
-        for key, plan in changed.items():
-            old = self.plans.get(key)
-            self.plans[key] = plan
+        for key, scheme in changed.items():
+            old = self.schemes.get(key)
+            self.schemes[key] = scheme
             if old is None:
                 self._stages[key] = Stage(self, key)
                 self.readers.setdefault(key, {})
-            elif old.op is plan.op:
+            elif old.op is scheme.op:
                 continue
             for tensor in old.op.input_tensors if old else ():
                 self.readers[tensor.op].pop(key, None)
-            for tensor in plan.op.input_tensors:
+            for tensor in scheme.op.input_tensors:
                 self.readers.setdefault(tensor.op, {})[key] = None
-            self._stages[plan.op] = self._stages[key]
+            self._stages[scheme.op] = self._stages[key]
 
     def feeds(self, producer: Operation, consumer: Operation) -> bool:
         """Whether `consumer` reads `producer`, directly or not."""
@@ -100,7 +102,7 @@ class Schedule:
         seen, pending = {producer}, [producer]
         while pending:
             for reader in self.readers[pending.pop()]:
-                attachment = self.plans[reader].attachment
+                attachment = self.schemes[reader].attachment
                 if reader is consumer or (attachment and attachment.parent is consumer):
                     return True
                 if reader not in seen:
@@ -124,9 +126,9 @@ def create_schedule(ops: Any) -> Schedule:
 def AutoInlineInjective(sch: Schedule) -> None:
     """Inline every stage that is not a reduction or an output, and has not been scheduled."""
     for stage in sch.stages:
-        plan, key = stage.plan, stage.origin_op
-        untouched = not (plan.relations or plan.marks or plan.attachment)
-        ops = (plan.op, *sch.readers[key])
+        scheme, key = stage.scheme, stage.origin_op
+        untouched = not (scheme.relations or scheme.marks or scheme.attachment)
+        ops = (scheme.op, *sch.readers[key])
         inlinable = all(isinstance(op, ComputeOp) for op in ops) and not stage.op.reduction
         if untouched and inlinable and key not in sch.outputs:
             stage.compute_inline()

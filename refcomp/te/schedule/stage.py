@@ -18,16 +18,16 @@ from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar, as_condition
 from refcomp.te.intrinsics import TensorIntrin
 from refcomp.te.schedule.hints import UNROLL_LIMIT, pragma_fault
-from refcomp.te.schedule.plans import (
+from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
+from refcomp.te.schedule.schemes import (
     Attachment,
     Lookahead,
     Mark,
-    Plan,
+    Scheme,
     StorePredicate,
     Tensorization,
     premature_loop,
 )
-from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
 from refcomp.te.schedule.sites import describe_sites
 from refcomp.te.schedule.threads import SCOPES, binding_fault
 from refcomp.te.tensor import Operation, Tensor
@@ -43,18 +43,18 @@ class Stage:
         self._schedule, self.origin_op = schedule, origin_op
 
     @property
-    def plan(self) -> Plan:
-        return self._schedule.plans[self.origin_op]
+    def scheme(self) -> Scheme:
+        return self._schedule.schemes[self.origin_op]
 
     @property
     def op(self) -> Any:
         """The operation as it is now, after any `cache_read`, `cache_write` or `rfactor`."""
-        return self.plan.op
+        return self.scheme.op
 
     @property
     def leaf_iter_vars(self) -> tuple[IterVar, ...]:
         """The loops, outermost first."""
-        return self.plan.leaves
+        return self.scheme.leaves
 
     def __repr__(self) -> str:
         return f"Stage({self.origin_op.name!r}, loops=[{self._loop_names()}])"
@@ -95,7 +95,7 @@ class Stage:
             self.refuse(
                 "fuse", f"it takes adjacent loops, of {self._loop_names()}; reorder them first"
             )
-        fused, *others = self.plan.leaves[positions[0] : positions[-1] + 1]
+        fused, *others = self.scheme.leaves[positions[0] : positions[-1] + 1]
         with self._rearranging("fuse"):
             for inner in others:
                 outer, kind = fused, fused.kind if fused.kind == inner.kind else "mixed"
@@ -107,7 +107,7 @@ class Stage:
 
     def reorder(self, *axes: IterVar) -> None:
         """Put these loops in this order, in the places that they hold between them."""
-        leaves = list(self.plan.leaves)
+        leaves = list(self.scheme.leaves)
         for position, axis in zip(sorted(self._positions(axes, "reorder")), axes, strict=True):
             leaves[position] = axis
         with self._rearranging("reorder"):
@@ -128,10 +128,10 @@ class Stage:
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
         """Spread a loop over an axis from `te.thread_axis`. Threads can share a reduce loop."""
         self.locate(ivar, "bind")
-        if fault := binding_fault(self.plan, ivar, thread_ivar):
+        if fault := binding_fault(self.scheme, ivar, thread_ivar):
             self.refuse("bind", fault)
         mark = Mark("thread", caller(), thread_ivar.thread_tag)
-        self.change(f"bind({ivar.name}, {mark.thread})", marks={**self.plan.marks, ivar: mark})
+        self.change(f"bind({ivar.name}, {mark.thread})", marks={**self.scheme.marks, ivar: mark})
 
     def set_store_predicate(self, predicate: Any) -> None:
         """Say which of the threads that hold an element stores it. At least one must."""
@@ -158,7 +158,7 @@ class Stage:
             return getattr(self, pragma_type)(var)
         limits = [(var, operator.index(pragma_value))] if pragma_type == UNROLL_LIMIT else []
         call = f"pragma({var.name}, {pragma_type!r}, {pragma_value!r})"
-        self.change(call, unroll_limits=(*self.plan.unroll_limits, *limits))
+        self.change(call, unroll_limits=(*self.scheme.unroll_limits, *limits))
 
     def prefetch(self, tensor: Tensor, var: IterVar, offset: int) -> None:
         """In the loop `var`, fetch into the cache what it reads of `tensor` `offset` steps later.
@@ -173,7 +173,7 @@ class Stage:
         request = Lookahead(tensor, var, self._count(offset, "prefetch", "an offset"))
         self.change(
             f"prefetch({tensor.name}, {var.name}, {request.offset})",
-            prefetches=(*self.plan.prefetches, request),
+            prefetches=(*self.scheme.prefetches, request),
         )
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
@@ -184,13 +184,13 @@ class Stage:
         name = parent.origin_op.name
         if not self._schedule.feeds(self.origin_op, parent.origin_op):
             problem = f"{name} does not read {self.origin_op.name}"
-        elif parent.plan.position(scope) is None:
+        elif parent.scheme.position(scope) is None:
             problem = f"{getattr(scope, 'name', scope)} is not a loop of {name}"
         else:
             attachment = Attachment(parent.origin_op, scope, caller())
             self.change(f"compute_at({name}, {scope.name})", attachment=attachment, inlined=None)
             return
-        sites = describe_sites(self._schedule.plans, self.origin_op)
+        sites = describe_sites(self._schedule.schemes, self.origin_op)
         self.refuse("compute_at", f"{problem}. {sites}")
 
     def compute_inline(self) -> None:
@@ -217,7 +217,7 @@ class Stage:
         raise ScheduleError(f"{caller()}: {primitive} on {self.origin_op.name}: {reason}")
 
     def change(self, call: str, **changes: Any) -> None:
-        changed = {self.origin_op: replace(self.plan, **changes)}
+        changed = {self.origin_op: replace(self.scheme, **changes)}
         self._schedule.record(f"s[{self.origin_op.name}].{call}", changed)
 
     def check_scope(self, primitive: str, scope: str) -> None:
@@ -225,18 +225,18 @@ class Stage:
             self.refuse(primitive, f"the scope is one of {', '.join(SCOPES)}, not {scope!r}")
 
     def computation(self, primitive: str) -> ComputeOp:
-        if not isinstance(op := self.plan.op, ComputeOp):
+        if not isinstance(op := self.scheme.op, ComputeOp):
             kind = type(op).__name__.removesuffix("Op").lower()
             self.refuse(primitive, f"it is a te.{kind}, and only a te.compute can be scheduled")
         return op
 
     def locate(self, axis: IterVar, primitive: str) -> int:
         self.computation(primitive)
-        if (position := self.plan.position(axis)) is not None:
+        if (position := self.scheme.position(axis)) is not None:
             return position
-        spent = any(axis is source for r in self.plan.relations for source in r.sources)
+        spent = any(axis is source for r in self.scheme.relations for source in r.sources)
         why = "was split or fused already" if spent else "is not one of its loops"
-        if not spent and self.plan.op is not self.origin_op:
+        if not spent and self.scheme.op is not self.origin_op:
             why += f" (the operation was replaced: see s[{self.origin_op.name}].op)"
         name = axis.name if isinstance(axis, IterVar) else repr(axis)
         self.refuse(primitive, f"{name} {why}. The loops are {self._loop_names()}")
@@ -244,20 +244,20 @@ class Stage:
     @contextmanager
     def _rearranging(self, primitive: str) -> Iterator[None]:
         """Checks the order of the loops afterwards. A call that is refused changes nothing."""
-        schedule, before, steps = self._schedule, self.plan, len(self._schedule.steps)
+        schedule, before, steps = self._schedule, self.scheme, len(self._schedule.steps)
         try:
             yield
-            if found := premature_loop(self.plan):
+            if found := premature_loop(self.scheme):
                 loop, axis = (part.name for part in found)
                 reason = f"the extent of {loop} would depend on {axis}, which must be outside it"
                 self.refuse(primitive, reason)
         except ScheduleError:
-            schedule.plans[self.origin_op] = before
+            schedule.schemes[self.origin_op] = before
             del schedule.steps[steps:]
             raise
 
     def _loop_names(self) -> str:
-        return ", ".join(leaf.name for leaf in self.plan.leaves) or "none"
+        return ", ".join(leaf.name for leaf in self.scheme.leaves) or "none"
 
     def _positions(self, axes: tuple[IterVar, ...], primitive: str) -> list[int]:
         positions = [self.locate(axis, primitive) for axis in axes]
@@ -275,11 +275,11 @@ class Stage:
         return count
 
     def _relate(self, call: str, position: int, relation: Relation) -> None:
-        plan = self.plan
+        scheme = self.scheme
         after = position + len(relation.sources)
-        leaves = (*plan.leaves[:position], *relation.results, *plan.leaves[after:])
-        marks = {leaf: plan.marks[leaf] for leaf in leaves if leaf in plan.marks}
-        self.change(call, leaves=leaves, relations=(*plan.relations, relation), marks=marks)
+        leaves = (*scheme.leaves[:position], *relation.results, *scheme.leaves[after:])
+        marks = {leaf: scheme.marks[leaf] for leaf in leaves if leaf in scheme.marks}
+        self.change(call, leaves=leaves, relations=(*scheme.relations, relation), marks=marks)
 
     def _mark(self, axis: IterVar, primitive: str, kind: LoopKind) -> None:
         self.locate(axis, primitive)
@@ -293,7 +293,7 @@ class Stage:
         if kind != "parallel" and is_final and not isinstance(axis.extent, Const):
             self.refuse(primitive, needs_constant_extent(axis))
         self.change(
-            f"{primitive}({axis.name})", marks={**self.plan.marks, axis: Mark(kind, caller())}
+            f"{primitive}({axis.name})", marks={**self.scheme.marks, axis: Mark(kind, caller())}
         )
 
 

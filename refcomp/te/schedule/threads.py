@@ -10,7 +10,7 @@ from refcomp.errors import ScheduleError
 from refcomp.ir.nodes import ZERO, Cast
 from refcomp.ir.origin import caller
 from refcomp.te.expr import AxisVar, IterVar
-from refcomp.te.schedule.plans import Plan
+from refcomp.te.schedule.schemes import Scheme
 
 BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -47,7 +47,7 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
     return ThreadAxis(VIRTUAL_TAG if tag in _VIRTUAL_SPELLINGS else tag, str(name) or tag)
 
 
-def binding_fault(plan: Plan, axis: IterVar, thread: Any) -> str | None:
+def binding_fault(scheme: Scheme, axis: IterVar, thread: Any) -> str | None:
     """Why the loop `axis` cannot be bound to `thread`, if it cannot."""
     if not isinstance(thread, ThreadAxis):
         return f'it takes an axis such as te.thread_axis("threadIdx.x"), not {thread!r}'
@@ -59,7 +59,7 @@ def binding_fault(plan: Plan, axis: IterVar, thread: Any) -> str | None:
         )
     if axis.kind == "mixed":
         return f"{axis.name} is a spatial loop fused with a reduce loop; bind them apart"
-    for other, mark in plan.marks.items():
+    for other, mark in scheme.marks.items():
         if mark.thread == tag != VIRTUAL_TAG and other is not axis:
             return f"{other.name} is bound to {tag} already, at {mark.origin}; fuse the two loops"
     return None

@@ -1,4 +1,4 @@
-"""The state of a schedule, as immutable records: a `Plan` for each operation."""
+"""The state of a schedule, as immutable records: a `Scheme` for each operation."""
 
 from __future__ import annotations
 
@@ -62,10 +62,10 @@ class Tensorization:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Scheme:
     """How one stage is computed.
 
-    A plan is kept under the operation whose tensors it produces, which never changes. `op` is
+    A scheme is kept under the operation whose tensors it produces, which never changes. `op` is
     what computes them now: `cache_write` and the like replace it. It stems from `definition`,
     the user's own operation, or from none if it is a mere copy.
     """
@@ -96,22 +96,22 @@ class Plan:
         kinds = [leaf.kind for leaf in self.leaves]
         return 0 if "mixed" in kinds else [*kinds, "reduce"].index("reduce")
 
-    def rewritten(self, change: Callable[[Node], Node]) -> Plan:
+    def rewritten(self, change: Callable[[Node], Node]) -> Scheme:
         """The same loops for the operation with `change` applied to each of its expressions."""
         assert isinstance(self.op, ComputeOp)
         return replace(self, op=self.op.rewritten(change), roots=self.roots or root_axes(self.op))
 
 
-Plans = Mapping[Operation, Plan]
+Schemes = Mapping[Operation, Scheme]
 
 
 @dataclass(frozen=True)
 class Step:
-    """One call of a schedule primitive, and the plans that it changed or added."""
+    """One call of a schedule primitive, and the schemes that it changed or added."""
 
     description: str
     origin: Origin
-    changed: Plans
+    changed: Schemes
 
 
 def root_axes(op: Operation) -> tuple[IterVar, ...]:
@@ -128,17 +128,17 @@ def trip_count(axis: IterVar) -> Node:
     return simplify(Call("max", axis.extent, ZERO), Facts())
 
 
-def premature_loop(plan: Plan) -> tuple[IterVar, IterVar] | None:
+def premature_loop(scheme: Scheme) -> tuple[IterVar, IterVar] | None:
     """A loop whose extent depends on an axis that has no value there yet, and that axis."""
-    roots = root_axes(plan.op)
+    roots = root_axes(scheme.op)
     if all(other.symbol not in axis.extent.vars for axis in roots for other in roots):
         return None
-    extents = pass_extents_down(plan.relations, {axis: axis.extent for axis in roots})
-    decided = {leaf: position for position, leaf in enumerate(plan.leaves)}
-    for relation in reversed(plan.relations):
+    extents = pass_extents_down(scheme.relations, {axis: axis.extent for axis in roots})
+    decided = {leaf: position for position, leaf in enumerate(scheme.leaves)}
+    for relation in reversed(scheme.relations):
         last = max(decided[result] for result in relation.results)
         decided.update(dict.fromkeys(relation.sources, last))
-    for position, leaf in enumerate(plan.leaves):
+    for position, leaf in enumerate(scheme.leaves):
         for axis in roots:
             if axis.symbol in extents[leaf].vars and decided[axis] >= position:
                 return leaf, axis
