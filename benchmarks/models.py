@@ -10,7 +10,7 @@ import platformdirs
 
 EXPORTERS = ("dynamo", "torchscript")
 _PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
-_EXPORTED = ("resnet18", "resnet50", "distilgpt2", "lstm", "unet")
+_EXPORTED = ("resnet18", "resnet50", "efficientnet", "distilgpt2", "lstm", "unet")
 NAMES = (*_EXPORTED, *_PUBLISHED)
 
 
@@ -42,7 +42,7 @@ def inputs(name, batch=1, length=128):
     """Seeded inputs, by name. `length` counts the tokens or steps of a model that has them."""
     rng = np.random.default_rng(0)
     match name:
-        case "resnet18" | "resnet50":
+        case "resnet18" | "resnet50" | "efficientnet":
             return {"image": rng.standard_normal((batch, 3, 224, 224), np.float32)}
         case "unet":
             return {"image": rng.standard_normal((batch, 3, 64, 64), np.float32)}

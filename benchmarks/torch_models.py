@@ -102,10 +102,55 @@ class _UNet(nn.Module):
         return self.head(self.join_top(torch.cat([top, x], 1)))
 
 
+def _normalised(before, after, size=1, stride=1, groups=1):
+    convolution = nn.Conv2d(before, after, size, stride, size // 2, groups=groups, bias=False)
+    return convolution, nn.BatchNorm2d(after, momentum=None)
+
+
+class _InvertedBlock(nn.Module):
+    """Widens, filters each channel alone, weighs the channels by their means, and narrows."""
+
+    def __init__(self, before, after, widening, size, stride):
+        super().__init__()
+        wide, narrow = before * widening, before // 4
+        self.filter = nn.Sequential(
+            *([*_normalised(before, wide), nn.SiLU()] if widening > 1 else []),
+            *(*_normalised(wide, wide, size, stride, groups=wide), nn.SiLU()),
+        )
+        self.weigh = nn.Sequential(
+            *(nn.AdaptiveAvgPool2d(1), nn.Conv2d(wide, narrow, 1), nn.SiLU()),
+            *(nn.Conv2d(narrow, wide, 1), nn.Sigmoid()),
+        )
+        self.narrow = nn.Sequential(*_normalised(wide, after))
+
+    def forward(self, x):
+        y = self.filter(x)
+        y = self.narrow(y * self.weigh(y))
+        return x + y if x.shape[1:] == y.shape[1:] else y
+
+
+def _efficientnet():
+    """EfficientNet-B0 with random weights: few of its 81 convolutions have the same shape."""
+    layers, before = [*_normalised(3, 32, 3, 2), nn.SiLU()], 32
+    for after, widening, size, stride, count in (
+        *((16, 1, 3, 1, 1), (24, 6, 3, 2, 2), (40, 6, 5, 2, 2), (80, 6, 3, 2, 3)),
+        *((112, 6, 5, 1, 3), (192, 6, 5, 2, 4), (320, 6, 3, 1, 1)),
+    ):
+        for number in range(count):
+            layers.append(_InvertedBlock(before, after, widening, size, 1 if number else stride))
+            before = after
+    layers += [*_normalised(before, 1280), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    network = nn.Sequential(*layers, nn.Linear(1280, 1000))
+    with torch.no_grad():
+        network(torch.randn(2, 3, 224, 224))  # sets the statistics, so the signal does not die
+    return network
+
+
 # How to make each network, and the names of the leading axes of its input that stay open.
 _NETWORKS = {
     "resnet18": (_ResNet18, ["batch"]),
     "resnet50": (lambda: _Logits("ResNetForImageClassification", "microsoft/resnet-50"), ["batch"]),
+    "efficientnet": (_efficientnet, ["batch"]),
     "distilgpt2": (
         lambda: _Logits("GPT2LMHeadModel", "distilbert/distilgpt2", use_cache=False),
         ["batch", "length"],
