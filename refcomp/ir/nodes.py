@@ -18,14 +18,31 @@ import threading
 import weakref
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.operations import PREDICATES
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+
+class _Entry(weakref.ref[Any]):
+    """A node's place in the table. `WeakValueDictionary` does the same in twice the time."""
+
+    __slots__ = ("identity",)
+    identity: tuple[Any, ...]
+
+
+_interned: dict[tuple[Any, ...], _Entry] = {}
 _interning = threading.RLock()
 _serials = itertools.count()
+_NO_VARS: frozenset[Var] = frozenset()
+
+
+def _forget(entry: _Entry, table: Any = _interned, lock: Any = _interning) -> None:
+    """A node has died. That may happen at exit, when this module's globals are gone."""
+    with lock:
+        if table.get(entry.identity) is entry:
+            del table[entry.identity]
 
 
 class Node:
@@ -52,27 +69,33 @@ class Node:
     ) -> Self:
         # The table holds ids, so that it keeps nothing alive. The node itself holds the objects.
         identity = (cls, dtype, key, lanes, *map(id, args))
-        node: Self | None = _interned.get(identity)
-        if node is not None:
-            return node
+        if (entry := _interned.get(identity)) and (found := entry()):
+            return found
         node = object.__new__(cls)
-        node.args, node.dtype = args, dtype
-        variables: frozenset[Var] = frozenset()
-        reads, checks = "source" in fields, "message" in fields
-        newest, height = -1, 0
-        for arg in args:
-            newest, height = max(newest, arg.rank[0]), max(height, arg.rank[1] + 1)
-            variables = arg.vars if variables <= arg.vars else variables | arg.vars
-            reads, checks, lanes = reads or arg.reads, checks or arg.checks, max(lanes, arg.lanes)
-        node.vars, node.reads, node.checks, node.lanes = variables, reads, checks, lanes
-        label = fields["source"].name if "source" in fields else key
-        digest = hash((_checksum(f"{dtype}{label}"), *[arg.rank[2] for arg in args]))
-        node.rank, node.polynomial = (newest, height, digest), None
-        for name, value in fields.items():
-            setattr(node, name, value)
+        for name in fields:
+            setattr(node, name, fields[name])
+        variables, reads, checks = _NO_VARS, "source" in fields, "message" in fields
+        newest, tallest = -1, -1
+        digests = [_checksum(dtype, fields["source"].name if reads else key)]
+        for arg in args:  # without `max`, which would double the time that a node takes to make
+            serial, height, digest = arg.rank
+            newest = serial if serial > newest else newest
+            tallest = height if height > tallest else tallest
+            lanes = arg.lanes if arg.lanes > lanes else lanes
+            digests.append(digest)
+            if not arg.vars <= variables:
+                variables = arg.vars if variables <= arg.vars else variables | arg.vars
+            reads, checks = reads or arg.reads, checks or arg.checks
+        node.args, node.dtype, node.lanes = args, dtype, lanes
+        node.vars, node.reads, node.checks = variables, reads, checks
+        node.rank, node.polynomial = (newest, tallest + 1, hash(tuple(digests))), None
+        entry = _Entry(node, _forget)
+        entry.identity = identity
         with _interning:
-            node = _interned.setdefault(identity, node)
-        return node  # type: ignore[return-value]
+            if found := _interned.setdefault(identity, entry)():  # perhaps another thread's
+                return found
+            _interned[identity] = entry
+        return node
 
     def with_args(self, args: Sequence[Node]) -> Node:
         """The same kind of node over other children."""
@@ -84,8 +107,9 @@ class Node:
         return format_node(self)
 
 
-def _checksum(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace"))
+@lru_cache(4096)
+def _checksum(text: str, label: object = "") -> int:
+    return zlib.crc32(f"{text}{label}".encode(errors="replace"))
 
 
 class Var(Node):
@@ -115,9 +139,17 @@ class Const(Node):
     value: Any
 
     def __new__(cls, value: float, dtype: str = INDEX) -> Self:
+        if dtype == INDEX:
+            return _index_constant(int(value))
         if "float" in dtype:
             return cls._intern(dtype, (), struct.pack("<d", value), value=float(value))
         return cls._intern(dtype, (), int(value), value=(bool if dtype == "bool" else int)(value))
+
+
+@lru_cache(4096)
+def _index_constant(value: int) -> Any:
+    """The algebra asks for the same few numbers again and again, so recent ones are kept alive."""
+    return Const._intern(INDEX, (), value, value=value)
 
 
 class Call(Node):

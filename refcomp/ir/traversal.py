@@ -4,7 +4,7 @@ Both keep their own stack and visit a shared node once, so they take time in pro
 graph, however deep it is and however large it would be as a tree.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from refcomp.ir.nodes import Load, Node, Var
@@ -15,19 +15,30 @@ def walk(*roots: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[
 
     A node for which `enter` is false is passed over, with all that only it leads to.
     """
+    return _walk(roots, enter, ())
+
+
+def _walk(
+    roots: Iterable[Node], enter: Callable[[Node], bool] | None, known: Container[Node]
+) -> Iterator[Node]:
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
+    stack: list[tuple[Node, Iterator[Node]]] = []  # nodes in progress, and their siblings to come
+    rest = iter(roots)
+    while True:
+        for node in rest:
+            if node not in known and node not in seen:
+                seen.add(node)
+                if enter is None or enter(node):
+                    if node.args:
+                        stack.append((node, rest))
+                        rest = iter(node.args)
+                        break
+                    yield node
+        else:
+            if not stack:
+                return
+            node, rest = stack.pop()
             yield node
-        elif node not in seen:
-            seen.add(node)
-            if enter is None or enter(node):
-                stack.append((node, True))
-                for arg in reversed(node.args):
-                    if arg not in seen:
-                        stack.append((arg, False))
 
 
 def rewrite(
@@ -44,18 +55,19 @@ def rewrite(
     done = {} if memo is None else memo
     if root in done or (enter is not None and not enter(root)):
         return done.get(root, root)
-    for node in walk(root, enter=lambda n: n not in done and (enter is None or enter(n))):
-        args = tuple([done.get(arg, arg) for arg in node.args])
+    for node in _walk((root,), enter, done):
+        args = tuple(map(done.get, node.args, node.args))
         done[node] = rule(node if args == node.args else node.with_args(args))
-    return done.get(root, root)
+    return done[root]
 
 
 def substitute(root: Node, values: Mapping[Var, Node]) -> Node:
     """`root` with variables replaced, all at once."""
+    keys = values.keys()
     return rewrite(
         root,
         lambda node: values.get(node, node),  # type: ignore[call-overload]
-        enter=lambda node: not values.keys().isdisjoint(node.vars),
+        enter=lambda node: not keys.isdisjoint(node.vars),
     )
 
 
