@@ -1,5 +1,6 @@
-"""ONNX's own node cases, kept in an SQLite file in the user's cache: generating them is slow."""
+"""ONNX's own node cases, kept in an SQLite file in refcomp's cache: generating them is slow."""
 
+import hashlib
 import os
 import sqlite3
 import warnings
@@ -10,14 +11,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
-import platformdirs
 from onnx import numpy_helper
 
 from refcomp.conformance.adapters.tensor_files import fed_inputs
 from refcomp.conformance.case import Case, Published
 from refcomp.graph.weights import dtype_name
+from refcomp.runtime.cache import directory
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,16 @@ def _rows() -> Iterator[tuple[Any, ...]]:
 
 
 @cache
+def _key() -> str:
+    """All that decides the file. ONNX computes each expected value with NumPy and ml_dtypes."""
+    versions = [library.__version__ for library in (onnx, np, ml_dtypes)]
+    return hashlib.sha256(ascii(versions).encode() + Path(__file__).read_bytes()).hexdigest()[:24]
+
+
 def _path() -> Path:
-    folder = platformdirs.user_cache_path("refcomp", ensure_exists=True)
-    path = folder / f"node-cases-{onnx.__version__}.sqlite"
+    path = directory() / f"node-cases-{_key()}.sqlite"
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
         with closing(sqlite3.connect(partial)) as database, database:
             database.execute("create table cases (name primary key, ops, rtol, atol, model, data)")

@@ -32,6 +32,7 @@ FINDINGS = {
         (18, "y = CenterCropPad(a, b)", ones(3), np.int32([2])),
         (13, "y = LRN<size = 2>(a)", ones(1, 2, 1, 1)),
         (9, "y = Shrink(a)", np.float64([2.1])),
+        (7, 'y = LSTM<hidden_size = 1, clip = 0.5>(a, b, c, "", "", "", d)', *CELL, f32([[[8]]])),
     ],
     "openvino": [
         (13, "y = Abs(a)", np.float64([0.1])),

@@ -16,6 +16,7 @@ from refcomp import te
 from refcomp.conformance.case import Case
 from refcomp.conformance.judging.slack import Tolerances, flushed, loosened, shaken
 from refcomp.conformance.judging.unspecified import Use, silences
+from refcomp.conformance.judging.unspecified_shapes import shape_silence
 from refcomp.graph import support, tracing
 from refcomp.graph.ir import Graph, Network, Node, Port
 from refcomp.graph.session import Session
@@ -146,7 +147,11 @@ class _Walk:
             return x._replace(range=flushed(loosened(x.range, x.dtype, slack, tensors), x.dtype))
 
         results = map_tensors(relaxed, results)
-        for reason, masks in silences(Use(node, inputs, _arrays(results))):
+        use = Use(node, inputs, _arrays(results))
+        if matter := shape_silence(use):
+            self.found.open_shapes = True
+            self.found.open_matters.append(f"{node.op_type}: {matter}")
+        for reason, masks in silences(use):
             self.found.open_matters.append(f"{node.op_type}: {reason}")
             results = list(map(_opened, results, masks))  # type: ignore[arg-type]
         return results

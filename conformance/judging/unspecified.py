@@ -88,25 +88,26 @@ def silences(use: Use) -> Iterator[tuple[str, list[Any]]]:
             yield reason, masks
 
 
-@_silent("NaN in a maximum or a minimum", "Relu Clip HardSigmoid Celu Max Min ReduceMax ReduceMin")
+@_silent("NaN in a maximum or a minimum", "Relu Clip HardSigmoid Max Min ReduceMax ReduceMin")
 @_silent("NaN in a maximum or a minimum", "MaxPool GlobalMaxPool MaxRoiPool")
 @_silent("the sign of NaN", "Sign")
+@_silent("the mean of no labels", "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
 @_silent("a window of one sample", "HannWindow HammingWindow BlackmanWindow")
 def _nan_result(use: Use) -> Any:
     return np.isnan(use.y)
 
 
-@_silent("NaN in a comparison", "ThresholdedRelu Shrink QuantizeLinear")
+@_silent("NaN in a comparison", "QuantizeLinear")
 def _nan_operand(use: Use) -> Any:
     return np.isnan(use.x)
 
 
-@_silent("NaN in an ordering", "ArgMax ArgMin Hardmax TopK Unique NonMaxSuppression")
+@_silent("NaN in an ordering", "ArgMax ArgMin Hardmax TopK")
 def _any_nan(use: Use) -> Any:
     return use.any_input(np.isnan)
 
 
-@_silent("how far NaN or an infinity spreads", "Conv ConvTranspose Resize Det DFT STFT")
+@_silent("how far NaN or an infinity spreads", "Conv ConvTranspose Resize GridSample Det DFT STFT")
 @_silent("a range that is not finite", "DynamicQuantizeLinear")
 def _any_non_finite(use: Use) -> Any:
     return use.any_input(lambda x: ~np.isfinite(x))
@@ -119,7 +120,7 @@ def _infinite_peak(use: Use) -> Any:
 
 @_silent("an infinity at a bound that is left out", "Clip")
 def _unbounded(use: Use) -> Any:
-    return np.isinf(use.y)
+    return np.isinf(use.y) & (use.node.opset not in (11, 12))
 
 
 @_silent("overflow within a formula", "Softsign Mish HardSwish Gelu Swish GeGLU SwiGLU Sum Mean")
@@ -203,13 +204,15 @@ def _colliding(use: Use) -> Any:
     return use.rerun(*counts, operator=operator, reduction="add")[0] > 1
 
 
-@_silent("a reflection wider than its axis", "Pad")
+@_silent("a reflection wider than its axis, or pads that also remove", "Pad")
 def _wide_reflection(use: Use) -> Any:
-    if use.node.attributes.get("mode") != "reflect":
+    if (mode := use.node.attributes.get("mode", "constant")) == "constant":
         return False
     pads = use.inputs[1] if use.given(1) else use.node.attributes["pads"]
     sizes = np.take(use.x.shape, use.inputs[3]) if use.given(3) else use.x.shape
-    return bool((np.reshape(pads, (2, -1)) >= sizes).any())
+    ends = np.reshape(pads, (2, -1))
+    mixed = mode != "edge" and (ends.prod(axis=0) < 0).any()
+    return bool(mixed or (mode == "reflect" and (ends >= sizes).any()))
 
 
 @_silent("where the samples of this resize lie", "Resize Upsample")
@@ -253,3 +256,76 @@ def _largest_sample(use: Use) -> Any:
 @_silent("the mask at inference", "Dropout")
 def _inference_mask(use: Use) -> Any:
     return [False, use.node.opset < 12][: len(use.outputs)]
+
+
+@_silent("random numbers", "Dropout")
+def _training(use: Use) -> Any:
+    return use.given(2) and bool(use.inputs[2]) and (not use.given(1) or bool(use.inputs[1]))
+
+
+_RANDOM = "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"
+
+
+@_silent("random numbers", f"{_RANDOM} Loop Scan")
+def _random(use: Use) -> Any:
+    inner = (node for body in use.node.subgraphs for graph in body.walk() for node in graph.nodes)
+    return any(node.op_type in _RANDOM.split() for node in (use.node, *inner))
+
+
+@_silent("the state after a sequence of length 0", "RNN GRU LSTM")
+def _empty_sequence(use: Use) -> Any:
+    if not use.given(4):
+        return False
+    empty = (use.inputs[4] == 0).reshape(
+        (-1, 1, 1) if use.node.attributes.get("layout") else (-1, 1)
+    )
+    return [False, *[empty] * (len(use.outputs) - 1)]
+
+
+@_silent("how the gates are coupled, or which activation takes which parameter", "RNN GRU LSTM")
+def _loose_cell(use: Use) -> Any:
+    attributes = use.node.attributes
+    count = len(attributes.get("activations", ()))
+    given = (len(attributes.get(name, ())) for name in ("activation_alpha", "activation_beta"))
+    return bool(attributes.get("input_forget")) or any(0 < length < count for length in given)
+
+
+@_silent("a shift by the width of the type or more", "BitShift")
+def _long_shift(use: Use) -> Any:
+    return (use.inputs[1] >= dtypes.bits(use.dtype)) & (use.node.opset < 28)
+
+
+@_silent("a byte other than 0 or 1 as a bool", "BitCast")
+def _loose_bool(use: Use) -> Any:
+    return use.dtype == "bool" and use.inputs[0].view(np.uint8) > 1
+
+
+@_silent("the only point of an axis", "AffineGrid")
+def _single_point(use: Use) -> Any:
+    return bool(use.node.attributes.get("align_corners")) and 1 in use.y.shape[1:-1]
+
+
+@_silent("whether a mask of one key is broadcast or padded", "Attention")
+def _narrow_mask(use: Use) -> Any:
+    return use.node.opset > 23 and use.given(3) and use.inputs[3].shape[-1:] == (1,)
+
+
+@_silent("a negative index before opset 11", "Gather")
+@_silent("a negative length", "ReverseSequence")
+def _negative(use: Use) -> Any:
+    return (use.node.opset < 11 or use.node.op_type != "Gather") and (use.inputs[1] < 0).any()
+
+
+@_silent("values with one index", "MaxUnpool")
+def _repeated_index(use: Use) -> Any:
+    return np.bincount(use.inputs[1].ravel(), minlength=use.y.size).reshape(use.y.shape) > 1
+
+
+@_silent("an update that leaves the cache", "TensorScatter")
+def _past_the_cache(use: Use) -> Any:
+    axis, linear = (
+        use.node.attributes.get("axis", -2),
+        use.node.attributes.get("mode") != "circular",
+    )
+    room = use.x.shape[axis] - use.inputs[1].shape[axis]
+    return linear and use.given(2) and ((use.inputs[2] < 0) | (use.inputs[2] > room)).any()

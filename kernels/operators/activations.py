@@ -16,7 +16,6 @@ from refcomp.kernels.static import value_of
 from refcomp.te import Expr, Tensor
 
 _NAN_STAYS = "NaN gives NaN."
-_NAN_IS_ZERO = "NaN fails every comparison, so it gives 0."
 
 
 def _softplus(x: Expr) -> Expr:
@@ -91,7 +90,7 @@ def selu(
     return pointwise(lambda v: gamma * _elu(v, alpha), x, name="selu")
 
 
-@operator("Celu", 12, (_NAN_STAYS,))
+@operator("Celu", 12)
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return pointwise(
         lambda v: te.if_then_else(v < 0, alpha * te.expm1(v / alpha), v), x, name="celu"
@@ -103,14 +102,12 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.20000000298023224, beta: float =
     return pointwise(lambda v: clamp(alpha * v + beta, 0, 1), x, name="hard_sigmoid")
 
 
-@operator("ThresholdedRelu", 10, (_NAN_IS_ZERO,))
+@operator("ThresholdedRelu", 10)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return pointwise(lambda v: te.if_then_else(v > alpha, v, 0), x, name="thresholded_relu")
 
 
-@operator(
-    "Shrink", 9, (_NAN_IS_ZERO, "Integers are shrunk in float64, then truncated and saturated.")
-)
+@operator("Shrink", 9, ("Integers are shrunk in float64, then truncated and saturated.",))
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     def shrunk(value: Expr) -> Expr:
         real = value if dtypes.is_float(value.dtype) else value.astype("float64")

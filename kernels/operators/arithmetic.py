@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
+
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
@@ -148,13 +150,21 @@ def clip_by_attributes(
     return pointwise(clamp, x, min, max, name="clip")
 
 
-@operator(
-    "Clip",
-    11,
-    (NAN_WINS, "An infinity passes a bound that is left out, as in the function body."),
-)
+_UNBOUNDED = "From opset 13 an infinity passes a bound that is left out, as in the function body."
+
+
+@operator("Clip", 13, (NAN_WINS, _UNBOUNDED))
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if low is None and high is None:
         return x
     bounds = [None if bound is None else scalar(bound, "a bound") for bound in (low, high)]
     return pointwise(clamp, x, *bounds, name="clip")
+
+
+@operator("Clip", 11, (NAN_WINS,))
+def clip_11(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    """There is no function body yet, and the text's default bounds are the finite extremes."""
+    if dtypes.is_float(x.dtype):
+        largest = np.array(float(te.max_value(x.dtype))).astype(dtypes.to_numpy(x.dtype))
+        low, high = low or te.constant(-largest, "low"), high or te.constant(largest, "high")
+    return clip(x, low, high)

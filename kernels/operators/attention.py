@@ -12,8 +12,10 @@ from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape, element_type
 from refcomp.kernels.operators.precision import narrowed, widened
+from refcomp.kernels.operators.reductions import reduce_max
 from refcomp.kernels.operators.reshaping import expand, moved, reshaped
 from refcomp.kernels.operators.slicing import concat
+from refcomp.kernels.operators.softmax import softmax
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import shape_of
 from refcomp.te import Expr, Tensor
@@ -63,38 +65,45 @@ def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return products * (1 / math.sqrt(width or 1) if scale is None else scale)
 
 
-def _masked(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]]) -> Tensor:
-    """`scores` with `mask` applied, and minus infinity where a key is not `visible`."""
-    keys = covered = shape_of(scores)[3]
+def _bias(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]]) -> Tensor:
+    """What is added to the scores: `mask`, and minus infinity where a key is not `visible`.
+
+    As in the standard's function body, a hidden key's score of NaN or infinity then gives NaN.
+    """
+    batch, heads, queries, keys = scores.shape
+    covered = shape_of(scores)[3]
     if mask is not None and mask.ndim:
         covered = shape_of(mask)[-1]
         if covered > keys or broadcast_shape(mask.shape[:-1], scores.shape[:3]) != scores.shape[:3]:
             raise ExprError(f"the mask {mask} does not broadcast to the scores' {scores.shape}")
+    zero = te.const(0, scores.dtype)
 
     def element(b: Expr, h: Expr, i: Expr, j: Expr) -> Expr:
-        value, conditions = scores[b, h, i, j], visible(b, i, j)
-        if mask is not None:
-            entry = broadcast_element(mask, (b, h, i, j))
-            if mask.dtype == "bool":
-                value = te.if_then_else(entry, value, -math.inf)
-            else:
-                value += entry.astype(scores.dtype)
-        if covered < keys:
-            conditions.append(j < covered)
-        return te.if_then_else(te.all(*conditions), value, -math.inf)
+        value = te.if_then_else(te.all(*visible(b, i, j)), zero, -math.inf)
+        if mask is None:
+            return value
+        entry = broadcast_element(mask, (b, h, i, j))
+        if mask.dtype == "bool":
+            value = te.if_then_else(entry, value, -math.inf)
+        else:
+            value += entry.astype(scores.dtype)
+        return value if covered == keys else te.if_then_else(j < covered, value, -math.inf)
 
-    return te.compute(scores.shape, element, "masked")
+    by_head = mask is not None and mask.ndim > 2
+    return te.compute((batch, heads if by_head else 1, queries, keys), element, "bias")
 
 
-def _probabilities(scores: Tensor) -> Tensor:
-    """Softmax over the keys, except that a query which sees no key gives zeros."""
-    rows, j = scores.shape[:3], te.reduce_axis((0, scores.shape[3]), "j")
-    floor = te.min_value(scores.dtype)  # a finite peak, as -inf minus -inf would be NaN
-    peak = te.compute(rows, lambda *at: te.max(scores(*at, j), axis=j, init=floor), "peak")
-    powers = te.compute(scores.shape, lambda *at: te.exp(scores(*at) - peak(*at[:3])), "powers")
-    total = te.compute(rows, lambda *at: te.sum(powers(*at, j), axis=j), "total")
-    # The peak's own power is 1, so only the total of a query that sees nothing is less.
-    return te.compute(scores.shape, lambda *at: powers(*at) / te.max(total(*at[:3]), 1), "softmax")
+def _probabilities(scores: Tensor, bias: Tensor | None) -> Tensor:
+    """Softmax over the keys, except that a query whose bias hides every key gives zeros."""
+    shares = softmax(scores, [3])
+    if bias is None:
+        return shares
+    return elementwise(
+        lambda share, most: te.if_then_else(most == -math.inf, 0, share),
+        shares,
+        reduce_max(bias, [3], True),
+        name="probabilities",
+    )
 
 
 def _weighted(probabilities: Tensor, v: Tensor) -> Tensor:
@@ -109,7 +118,6 @@ def _weighted(probabilities: Tensor, v: Tensor) -> Tensor:
 
 
 _UNSPECIFIED = (
-    "A key that is masked out is ignored even if its score is NaN or infinite.",
     "Narrow floats are computed in float32, and rounded only as softmax_precision asks.",
     "A mask whose last axis is 1 is broadcast in opset 23, and padded from opset 24 on.",
 )
@@ -162,11 +170,12 @@ def attention(
     if softcap:
         capped = elementwise(lambda s: softcap * te.tanh(s / softcap), scores, name="softcap")
     plain = attn_mask is None and not visible(*[te.const(0)] * 3)
-    masked = capped if plain else _masked(capped, attn_mask, visible)
+    bias = None if plain else _bias(capped, attn_mask, visible)
+    masked = capped if bias is None else elementwise(te.add, capped, bias, name="masked")
     precision = element_type(softmax_precision) if softmax_precision else scores.dtype
     if not dtypes.is_float(precision):
         raise ExprError(f"softmax_precision must name a float, but names {precision}")
-    probabilities = narrowed(_probabilities(widened(narrowed(masked, precision))), precision)
+    probabilities = narrowed(_probabilities(widened(narrowed(masked, precision)), bias), precision)
     y = _weighted(narrowed(probabilities, scores.dtype), narrowed(values, scores.dtype))
     y = narrowed(y if q.ndim == 4 else join_heads(moved(y, 1, 2)), q.dtype)
     shown = (scores, capped, masked, probabilities)[qk_matmul_output_mode]

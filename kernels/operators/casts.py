@@ -22,7 +22,7 @@ _CARRY = {"down": 0, "nearest": 1 << (_FRACTION_BITS - 1), "up": (1 << _FRACTION
 
 _UNSPECIFIED = (
     "A float is truncated toward zero on its way to an integer.",
-    "A float out of an integer's range saturates, and NaN gives 0; into 2 or 4 bits, both give 0.",
+    "A float out of an integer's range saturates, and NaN gives 0.",
     "Into float4 or float6, a value out of range saturates and NaN gives a zero.",
     "Into float8e8m0, a negative value loses its sign.",
 )
@@ -58,12 +58,6 @@ def _convert(value: Expr, dtype: str, saturate: bool, round_mode: str) -> Expr:
         return _to_power_of_two(value, saturate, round_mode)
     if dtypes.is_float(dtype) and dtypes.bits(dtype) <= 8:
         return to_small_float(value, dtype, saturate)
-    if dtypes.bits(dtype) < 8 and dtypes.is_float(value.dtype):
-        # Out of range this is undefined, but the standard's own cases expect what ml_dtypes gives.
-        least, greatest = dtypes.integer_range(dtype)
-        value = te.if_then_else(
-            (wide(value) > least - 1) & (wide(value) < greatest + 1), wide(value), 0
-        )
     return value.astype(dtype)
 
 

@@ -27,6 +27,10 @@ from refcomp.te.broadcasting import elementwise
 from refcomp.te.functions import extreme
 
 NAN_WINS = "A window that holds NaN gives NaN."
+_LAST_WINDOW = (
+    "With ceil_mode, no window starts past the data. That is against the text before opset 22, "
+    "but it is what the models of those opsets mean."
+)
 
 
 def _pooled(x: Tensor, windows: Sequence[Window], reducer: Callable[..., Any], fill: Any) -> Tensor:
@@ -91,6 +95,7 @@ def _argmax(x: Tensor, largest: Tensor, windows: Sequence[Window], column_major:
         NAN_WINS,
         "Of equal maxima, the index is that of the first in row-major order.",
         "A window that holds only padding gives the dtype's lowest value, at index -1.",
+        _LAST_WINDOW,
     ),
 )
 def max_pool(
@@ -126,7 +131,10 @@ def _mean(x: Tensor, windows: Sequence[Window], include_pad: int = 0) -> Tensor:
     return narrowed(elementwise(lambda a, b: a / b, total, taps, name="mean"), x.dtype)
 
 
-@operator("AveragePool", unspecified=("The mean of a window with no taps that count is NaN.",))
+@operator(
+    "AveragePool",
+    unspecified=("The mean of a window with no taps that count is NaN.", _LAST_WINDOW),
+)
 def average_pool(
     x: Tensor,
     *,
@@ -151,7 +159,7 @@ def _norm(x: Tensor, windows: Sequence[Window], p: float) -> Tensor:
     return narrowed(total if p == 1 else elementwise(root, total, name="root"), x.dtype)
 
 
-@operator("LpPool", since=2)
+@operator("LpPool", since=2, unspecified=(_LAST_WINDOW,))
 def lp_pool(
     x: Tensor,
     *,

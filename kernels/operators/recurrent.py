@@ -258,7 +258,7 @@ def _lstm_cell(
     next_c = step.update(c, cell)
 
     def hidden(*at: Expr) -> Expr:
-        return gate(emit, next_c(*at), *at) * step.activations[2](next_c(*at))
+        return gate(emit, next_c(*at), *at) * step.activate(2, next_c(*at))
 
     return [step.update(h, hidden), next_c]
 
@@ -312,7 +312,6 @@ def gru(
     since=7,
     unspecified=(
         *_UNSPECIFIED,
-        "The clip bounds the four gates' inputs, and not the cell state on its way to the output.",
         "With input_forget, the forget gate is one minus the input gate.",
     ),
 )

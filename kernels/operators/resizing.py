@@ -190,6 +190,12 @@ def _listed(operand: Any, what: str, count: int) -> list[Any]:
     return values
 
 
+def _scaled(size: int, scale: float) -> int:
+    """The floor of the product in float32, where 10 times 0.7 is 7, though that scale is less."""
+    above = math.ceil(size * scale)
+    return above if float(np.float32(size * scale)) == above else math.floor(size * scale)
+
+
 def _targets(
     olds: Sequence[int], scales: Any, sizes: Any, policy: str
 ) -> list[tuple[int, Fraction]]:
@@ -201,7 +207,7 @@ def _targets(
     if min(factors, default=1) <= 0 or min(news, default=0) < 0:
         raise ExprError(f"scales must be positive and sizes not negative: got {factors or news}")
     if factors:
-        return [(math.floor(old * f), Fraction(f)) for old, f in zip(olds, factors, strict=True)]
+        return [(_scaled(old, f), Fraction(f)) for old, f in zip(olds, factors, strict=True)]
     ratios = [Fraction(new, old or 1) for old, new in zip(olds, news, strict=True)]
     if policy == "stretch":
         return list(zip(news, ratios, strict=True))
@@ -209,7 +215,7 @@ def _targets(
     return [(math.floor(old * scale + Fraction(1, 2)), scale) for old in olds]
 
 
-_SIZE = "A size is the floor of the exact product with the float32 scale: 10 by 0.7 gives 6."
+_SIZE = "A size is the floor of the product in float32: 10 by 0.7 gives 7."
 _INTEGERS = "Integers are interpolated in float64, then rounded to even and saturated."
 
 
@@ -220,7 +226,7 @@ _INTEGERS = "Integers are interpolated in float64, then rounded to even and satu
         _SIZE,
         _INTEGERS,
         "A coordinate within float32 rounding of a tie counts as that tie.",
-        "A crop does not change the output's size, as in ONNX's shape inference.",
+        "Against the text, and as in ONNX's shape inference, a crop does not change the size.",
         "An infinity gives NaN where it meets a weight of zero.",
     ),
 )

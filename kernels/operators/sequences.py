@@ -89,7 +89,7 @@ def optional_has_element(element: Any = None) -> Tensor:
     return te.constant(element is not None, name="has_element")
 
 
-@operator("OptionalGetElement", since=15, unspecified=("An empty optional is an error.",))
+@operator("OptionalGetElement", since=15)
 def optional_get_element(element: Any = None) -> Any:
     if element is None:
         raise ExprError("the optional is empty; test it with OptionalHasElement first")

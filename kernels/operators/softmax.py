@@ -6,8 +6,9 @@ From opset 13 they work along one axis. Before that, along `axis` and all later 
 from collections.abc import Callable, Sequence
 
 from refcomp import te
+from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import normal_axis
-from refcomp.kernels.operators.pointwise import pointwise
+from refcomp.kernels.operators.pointwise import pointwise, wide
 from refcomp.kernels.operators.precision import widened
 from refcomp.kernels.operators.reductions import (
     best_position,
@@ -30,6 +31,19 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     weights = pointwise(te.exp, _below_peak(x, axes), name="exp")
     total = reduce_sum(weights, axes, True)
     return pointwise(te.div, weights, total, name="softmax", dtype=x.dtype)
+
+
+def _softmax_as_its_body(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The standard's function body rounds the exponentials and their sum to a narrow float."""
+    if dtypes.bits(x.dtype) >= 32:
+        return softmax(x, axes)
+
+    def rounded(total: Expr) -> Expr:
+        return te.if_then_else(total < te.max_value(x.dtype), wide(total.astype(x.dtype)), total)
+
+    weights = pointwise(te.exp, _below_peak(x, axes), name="exp", dtype=x.dtype)
+    total = pointwise(rounded, reduce_sum(widened(weights), axes, True), name="total")
+    return pointwise(te.div, weights, total, name="softmax")
 
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -67,6 +81,6 @@ def _define(name: str, function: Callable[[Tensor, Sequence[int]], Tensor], sile
 
 
 _NO_FINITE_PEAK = "A row whose maximum is NaN or infinite gives NaN throughout."
-_define("Softmax", softmax, _NO_FINITE_PEAK)
+_define("Softmax", _softmax_as_its_body, _NO_FINITE_PEAK)
 _define("LogSoftmax", log_softmax, _NO_FINITE_PEAK)
 _define("Hardmax", _hardmax, "NaN counts as the maximum.")

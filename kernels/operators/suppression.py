@@ -84,7 +84,8 @@ def _greedy_numpy(*arrays: NDArray[Any]) -> NDArray[Any]:
     "NonMaxSuppression",
     since=10,
     unspecified=(
-        "A box whose score equals score_threshold, or is NaN, is removed.",
+        "A box whose score is NaN is removed. Against the text, and as in onnx.reference, so is "
+        "one whose score equals score_threshold.",
         "Of two boxes with one score, the earlier is taken first.",
         "The rows are ordered by batch, then by class, then by falling score.",
     ),

@@ -128,9 +128,11 @@ def _interleaved(x: Tensor, w: Tensor, windows: Sequence[Window], groups: int) -
 def _spread(window: Window, extra: int = 0, size: int | None = None, auto_pad: str = "") -> Window:
     """The window that, slid over the output, would have one placement for each input."""
     full = (window.size - 1) * window.stride + window.span + extra
-    if size is None and auto_pad.startswith("SAME"):
-        size = window.size * window.stride
-    if size is None:
+    if auto_pad.startswith("SAME"):
+        # A kernel under its stride makes the padding negative. It is shared out all the same.
+        size = window.size * window.stride if size is None else size
+        window = with_padding(window, full - size, auto_pad)
+    elif size is None:
         size = full - window.before - window.after
     else:
         window = with_padding(window, max(full - size, 0), auto_pad)
@@ -142,7 +144,9 @@ def _spread(window: Window, extra: int = 0, size: int | None = None, auto_pad: s
 @operator(
     "ConvTranspose",
     unspecified=(
-        "An output larger than the taps reach is filled at its end, as by output_padding.",
+        "SAME gives the input's size times the stride, as the text says, even where ONNX's shape "
+        "inference does not.",
+        "Without SAME, an output_shape beyond the taps is filled at its end, as by output_padding.",
         "Before opset 11 the text has two rules for an odd padding; that of opset 11 is used.",
         "An infinite weight may give NaN at the borders, where it meets padding.",
     ),

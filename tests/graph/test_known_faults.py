@@ -96,3 +96,43 @@ def test_an_attribute_that_the_definition_does_not_read_is_an_error():
     operator("Deaf", domain="local")(lambda x: x)
     with pytest.raises(UnsupportedError, match="attribute volume is not implemented"):
         backend.prepare(parse("g (float[1] x) => (y) { y = local.Deaf <volume = 3> (x) }"))
+
+
+@on_both
+@pytest.mark.parametrize("opset", [10, 19])
+def test_resize_takes_its_size_from_the_product_in_float32(target, opset):
+    inputs = [np.zeros((10, 10, 9), "float32"), *[None] * (opset > 10), np.float32([0.7] * 3)]
+    assert run_node("Resize", inputs, opset, target=target)[0].shape == (7, 7, 6)
+
+
+@on_both
+def test_a_hidden_key_of_nan_spoils_every_query_that_sees_some_key(target):
+    q = v = np.ones((1, 1, 2, 1), "float32")
+    k, mask = np.float32([[[[1], [np.nan]]]]), [[True, False], [False, False]]
+    [masked] = run_node("Attention", [q, k, v, mask], 23, target=target)
+    np.testing.assert_array_equal(masked.ravel(), [np.nan, 0])
+    assert np.isnan(run_node("Attention", [q, k, v], 23, target=target, is_causal=1)).all()
+
+
+@on_both
+@pytest.mark.filterwarnings("ignore:the output")  # ONNX infers a shape that its text does not give
+def test_same_padding_of_a_transposed_kernel_under_its_stride_is_shared_by_both_ends(target):
+    inputs = [np.float32([[[1, 2]]]), np.ones((1, 1, 1), "float32")]
+    [y] = run_node("ConvTranspose", inputs, target=target, strides=[3], auto_pad="SAME_UPPER")
+    assert y.tolist() == [[[0, 1, 0, 0, 2, 0]]]
+
+
+def test_the_clip_of_an_lstm_bounds_the_input_of_all_three_activations():
+    zeros, c = np.zeros((1, 4, 1), "float32"), np.float32([[[8]]])
+    inputs = [zeros[:, :1], zeros, zeros, None, None, None, c]
+    _, h, c = run_node("LSTM", inputs, outputs=3, hidden_size=1, clip=1.0)
+    assert (h.item(), c.item()) == pytest.approx((np.tanh(1) / 2, 4))
+
+
+@pytest.mark.parametrize(("opset", "end"), [(11, 65504), (13, np.inf)])
+def test_the_default_bounds_of_clip_are_finite_until_it_has_a_function_body(opset, end):
+    assert run_node("Clip", [np.float16([-np.inf, np.inf])], opset)[0].tolist() == [-end, end]
+
+
+def test_a_float16_softmax_survives_a_sum_that_float16_cannot_hold():
+    assert (run_node("Softmax", [np.zeros(2**17, "float16")])[0] == 2.0**-17).all()

@@ -116,7 +116,8 @@ def test_e8m0_out_of_range_saturates_or_is_nan():
 def test_casts_to_integers_and_bools():
     assert_array_equal(cast(floats(-1.9, 300, nan), "int8"), [-1, 127, 0])
     assert_array_equal(cast(np.array([200], np.int16), "int8"), [-56])
-    assert_array_equal(cast(floats(-8.5, 7.9, 8), "int4"), [-8, 7, 0])
+    assert_array_equal(cast(floats(-8.5, 7.9, 8, -20, nan), "int4"), [-8, 7, 7, -8, 0])
+    assert_array_equal(cast(floats(-1, 2.9, 4), "uint2"), [0, 2, 3])
     assert_array_equal(cast(floats(-0.0, 0.25, nan), "bool"), [0, 1, 1])
 
 

@@ -41,6 +41,7 @@ def _abstains(peer, operator, opset, case, ours):
         return (
             (operator in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13)
             or (operator == "BatchNormalization" and 9 <= opset < 14)
+            or (operator == "Clip" and opset in (11, 12) and np.isinf(x.astype(np.float64)).any())
             or (operator == "ReduceSumSquare" and x.dtype.name in ("int32", "uint32"))
             or (operator.startswith("Cast") and _on_tabulated_edge(x, ours[0], opset))
         )

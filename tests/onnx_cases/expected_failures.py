@@ -9,12 +9,18 @@ REFUSED = {
     "ImageDecoder": r"image_decoder_.*",
 }
 
+# These expect particular values where the standard allows any. The other elements are compared.
+OPEN = {
+    "NumPy's own random numbers": r"bernoulli.*|training_dropout(_default)?(_mask)?",
+    "floats out of the range of 2 or 4 bits, as the installed ml_dtypes casts them": (
+        r"cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?"
+    ),
+}
+
 # These run, and give the right answer by the specification, which the case does not expect.
 UNREACHABLE = {
-    "the case expects NumPy's own random numbers": (
-        r"bernoulli.*|training_dropout(_default)?(_mask)?"
-    ),
-    "the body computes log(1 + tiny), which is 0, but the case expects the unexpanded result": (
+    "the graph's ReduceSum gives 1 + tiny in a type that rounds it to 1, and the case expects the "
+    "logarithm of the exact sum. Only a back end that computes in a wider type can pass": (
         r"logsoftmax_small_log_probability_.*_expanded(_ver18)?"
     ),
     "the case expects 1.9e-7, the rounding error of NumPy's FFT, where the exact result is 0": (
@@ -23,15 +29,12 @@ UNREACHABLE = {
     "the case counts the taps that ceil_mode puts past the pads as padding": (
         r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     ),
-    "the case rounds to float16 inside Softmax, and allows less than the 2 ULP that this makes": (
-        r"attention_4d_causal_fp16_expanded"
-    ),
 }
 
 
 def expected_verdict(name):
-    """What the case of this name should give: "pass", "unsupported" or "wrong"."""
-    for verdict, causes in (("unsupported", REFUSED), ("wrong", UNREACHABLE)):
+    """What the case of this name should give: "pass", "open", "unsupported" or "wrong"."""
+    for verdict, causes in (("unsupported", REFUSED), ("open", OPEN), ("wrong", UNREACHABLE)):
         if any(re.fullmatch(f"test_({pattern})", name) for pattern in causes.values()):
             return verdict
     return "pass"

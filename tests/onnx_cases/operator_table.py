@@ -23,9 +23,10 @@ _INTRODUCTION = f"""\
 The table covers the default domain from opset {FIRST_OPSET} on, and the preview domains. A version
 is the opset in which the operator last changed. The definition is a file in `kernels/operators/`,
 or the function body that the standard gives. The last column says what refcomp does where the
-standard is silent. [ONNX models](onnx.md) covers the rest of the importer.
+standard is silent or contradicts itself, and marks the few choices that go against its text.
+[ONNX models](onnx.md) covers the rest of the importer.
 
-| Operator | Versions | Definition | Where the standard is silent |
+| Operator | Versions | Definition | Where the standard does not decide |
 |---|---|---|---|
 """
 

@@ -17,6 +17,8 @@ import numpy as np
 
 from refcomp import UnsupportedError, backend
 from refcomp.conformance import standard
+from refcomp.conformance.judging.reference import bound_case
+from refcomp.conformance.judging.slack import Tolerances
 from refcomp.ir import dtypes
 from tests.onnx_cases.expected_failures import expected_verdict
 
@@ -49,6 +51,11 @@ def assert_similar(actual, expected, rtol, atol):
         np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
 
 
+def judged_part(outputs, open_elements):
+    """The elements of each output that the standard decides."""
+    return [output[~mask] for output, mask in zip(outputs, open_elements, strict=True)]
+
+
 def run_case(name, target, tracebacks=False):
     case, start = standard.load(name), time.process_time()
     verdict, detail = "pass", ""
@@ -57,6 +64,11 @@ def run_case(name, target, tracebacks=False):
         for inputs, outputs in case.data_sets:
             actual = prepared.run(inputs)
             try:
+                if expected_verdict(name) == "open":
+                    reference = bound_case(standard.standard_case(name), Tolerances())
+                    masks = [expected.undecided for expected in reference.expected]
+                    actual, outputs = judged_part(actual, masks), judged_part(outputs, masks)
+                    verdict = "open" if reference.open_matters else "pass"
                 assert_similar(actual, outputs, case.rtol, case.atol)
             except AssertionError as error:
                 verdict, detail = "wrong", str(error)
