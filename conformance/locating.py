@@ -7,7 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from refcomp.checking.models import allowed_errors
+from refcomp.checking.outputs import allowed_errors
 from refcomp.conformance.campaign import PathLike, Progress
 from refcomp.conformance.case import Case, Published, assemble
 from refcomp.conformance.causes import Cause

@@ -42,6 +42,6 @@ def check(
             print(loop_passes.verify(*subject, target, inputs=arrays, seed=seed, strict=strict))
         print(check_and_time(subject, arrays, target, seed, strict))
     elif verify:
-        raise ArgumentError("--verify is for a script; a model is always checked kernel by kernel")
+        raise ArgumentError("--verify is for a script; a model is always checked pass by pass")
     else:
         print(subject.check(arrays, target, seed, strict))

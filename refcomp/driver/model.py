@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from refcomp.checking.models import ModelReport, check_model, check_outputs
+from refcomp.checking.models import ModelReport, check_model
+from refcomp.checking.outputs import check_outputs
 from refcomp.driver import saved_models
 from refcomp.errors import ArgumentError
 from refcomp.graph.feeds import ShapeDict, checked_feeds, with_shapes
@@ -56,10 +57,10 @@ class Model:
         seed: int = 0,
         strict: bool = False,
     ) -> ModelReport:
-        """Compile it, and compare each kernel or region, and then each output, with the oracle.
+        """Compile it, and compare each pass, kernel or region, and output with the oracle.
 
-        Inputs that are not given are drawn from `seed`. `MismatchError` names the first node that
-        goes wrong.
+        Inputs that are not given are drawn from `seed`. `MismatchError` names the pass or the
+        kernel that goes wrong first, and its node.
         """
         return check_model(self.network, inputs or {}, target, seed, strict, self.backends)
 

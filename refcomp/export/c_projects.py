@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from refcomp.checking.models import allowed_errors
+from refcomp.checking.outputs import allowed_errors
 from refcomp.compiler.kernels import lower_steps
 from refcomp.errors import ArgumentError
 from refcomp.export.machine_code import Request

@@ -7,7 +7,7 @@ import numpy as np
 
 from refcomp.errors import MismatchError
 from refcomp.ir import dtypes
-from refcomp.oracle.enclosure import enclose
+from refcomp.oracle.enclosure import enclose, ulp
 from refcomp.oracle.expectation import Expectation
 
 
@@ -24,7 +24,10 @@ class Element:
 
 @dataclass(frozen=True)
 class Comparison:
-    """How a tensor compares. `problem` says why its elements could not be, if they could not."""
+    """How a tensor compares. `problem` says why its elements could not be, if they could not.
+
+    `ulps` is `largest_error` in units in the last place of the largest element, for floats.
+    """
 
     name: str
     elements: int
@@ -34,6 +37,7 @@ class Comparison:
     largest_error: float = 0.0
     worst: Element | None = None
     problem: str = ""
+    ulps: float = 0.0
 
     @property
     def ok(self) -> bool:
@@ -59,9 +63,11 @@ class Comparison:
         if self.exact == self.elements:
             return f"{self.name}: {self.elements} elements agree exactly"
         undecided = f"; {self.undecided} are undecided" if self.undecided else ""
+        # Not as a share of the bound: that is so tight that one right rounding often fills it.
+        ulps = f", or {self.ulps:.3g} ULP of the largest element" if self.ulps else ""
         return (
             f"{self.name}: {self.elements} elements agree, with errors up to "
-            f"{self.largest_error:.3g} and {worst.ratio:.0%} of the bound{undecided}"
+            f"{self.largest_error:.3g}{ulps}{undecided}"
         )
 
 
@@ -88,12 +94,17 @@ def compare(actual: Any, expectation: Expectation, name: str = "result") -> Comp
     ties = np.where(rank == rank.max(), np.nan_to_num(error, nan=np.inf), -1)
     index = tuple(map(int, np.unravel_index(np.argmax(ties), actual.shape)))
     numbers = (field[index].item() for field in (value, found.value, bound, ratio))
+    measured = np.isfinite(error) & ~undecided
+    largest_error, ulps = float(np.max(error, initial=0, where=measured)), 0.0
+    if dtypes.is_float(dtype):
+        ulps = largest_error / float(ulp(np.max(np.abs(value), initial=0, where=measured), dtype))
     return Comparison(
         name,
         elements,
         mismatches=int(wrong.sum()),
         exact=int(((bound == 0) & ~undecided).sum()),
         undecided=int(undecided.sum()),
-        largest_error=float(np.max(error, initial=0, where=np.isfinite(error) & ~undecided)),
+        largest_error=largest_error,
+        ulps=ulps,
         worst=Element(index, *numbers),
     )

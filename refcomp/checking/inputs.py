@@ -1,0 +1,114 @@
+"""Inputs that put a whole model to work: every row of a table, and masks that hide something."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from refcomp.errors import RefcompError
+from refcomp.graph.examples import example_inputs
+from refcomp.graph.execution import Executor
+from refcomp.graph.ir import Network
+from refcomp.graph.values import Value
+from refcomp.ir import dtypes
+from refcomp.ir.nodes import Call, Cast, Checked, Const, Load, Node, Select
+from refcomp.ir.traversal import walk
+from refcomp.oracle.arithmetic import Arithmetic
+from refcomp.oracle.expressions import Scope
+from refcomp.oracle.feeds import bind
+from refcomp.oracle.scalars import Array
+from refcomp.te import ComputeOp, ExternOp, Tensor
+from refcomp.te.tensor import dependency_order
+
+
+def input_choices(
+    network: Network, given: Mapping[str, Any], seed: int
+) -> Iterator[dict[str, Value]]:
+    """`given`, and values for the other inputs. The later choices are for a model that refuses."""
+    plain = example_inputs(network.graph, given, seed)
+    drawn = {k: x for k, x in plain.items() if k not in given and isinstance(x, np.ndarray)}
+    integers = [name for name, x in drawn.items() if dtypes.is_integer(x.dtype.name)]
+    stops = _stops_of_inputs(network, plain) if integers else {}
+    random = np.random.default_rng([seed, 1])
+    yield plain | {name: _redrawn(name, x, stops.get(name), random) for name, x in drawn.items()}
+    if integers:
+        yield plain
+
+
+def _redrawn(name: str, array: Array, stop: int | None, random: np.random.Generator) -> Array:
+    dtype, is_mask = array.dtype.name, "mask" in name.lower()
+    if dtypes.is_integer(dtype) and not is_mask and (stop or dtypes.bits(dtype) <= 8):
+        low, high = dtypes.integer_range(dtype)
+        low, high = (0, min(high, stop - 1)) if stop else (low, high)
+        values = random.integers(low, high, array.shape, endpoint=True)
+        ends = random.permutation(values.size)[:2]
+        values.flat[ends] = [high, low][: len(ends)]
+        return np.asarray(values.astype(array.dtype))
+    may_hide = is_mask or dtype == "bool" or (dtypes.is_integer(dtype) and array.ndim > 1)
+    if may_hide and array.ndim and array.shape[-1] > 1:
+        values = random.random(array.shape) < 0.75
+        values[..., 0], values[..., -1] = True, False
+        return values.astype(array.dtype)
+    return array
+
+
+def _stops_of_inputs(network: Network, feeds: Mapping[str, Value]) -> dict[str, int]:
+    """For each input that holds indices, the first that is too large."""
+    found: dict[str, int] = {}
+
+    def inspect(inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        arrays = {t: feeds[t.name] for t in inputs if isinstance(feeds.get(t.name), np.ndarray)}
+        stops = _stops(outputs, bind(arrays, Arithmetic()))
+        found.update({tensor.name: stops[tensor] for tensor in arrays if stops.get(tensor, 0) > 0})
+
+    with suppress(RefcompError):  # the run that follows reports it
+        Executor(network.graph, network.functions, inspect).prepare(feeds)
+    return found
+
+
+def _stops(outputs: Sequence[Tensor], scope: Scope) -> dict[Any, int]:
+    """Follows each subscript that comes from data back through the stages that only pass it on."""
+    stops: dict[Any, int] = {}
+
+    def limit(root: Node, stop: int) -> None:
+        pending, seen = [(root, stop)], set()
+        while pending:
+            node, stop = item = pending.pop()
+            if item in seen or not node.reads:
+                continue
+            seen.add(item)
+            match node:
+                case Load(source):
+                    stops[source] = min(stops.get(source, stop), stop)
+                case Cast(value) | Checked(value):
+                    pending.append((value, stop))
+                case Select(Call("lt", (value, Const(0))), _, other) if other is value:
+                    pending.append((value, stop))  # the other arm counts back from the end
+                case Select(_, if_true, if_false):
+                    pending += [(if_true, stop), (if_false, stop)]
+                case Call("add", (value, Const(offset)) | (Const(offset), value)):
+                    pending.append((value, stop - int(offset)))
+
+    for op in reversed(dependency_order(tensor.op for tensor in outputs)):
+        if isinstance(op, ComputeOp):
+            extents: dict[Node, Node] = {axis.symbol: axis.extent for axis in op.axis}
+            for node in walk(*op.expressions):
+                match node:
+                    case Load(source, indices):
+                        for index, extent in zip(indices, source.extents, strict=True):
+                            if index.reads:
+                                limit(index, scope.number(extent))
+                    case Call("eq", (a, b)):  # as in a one-hot code
+                        for index, position in ((a, b), (b, a)):
+                            axis = position.value if isinstance(position, Cast) else position
+                            if axis in extents:
+                                limit(index, scope.number(extents[axis]))
+            for tensor, value in zip(op.outputs, op.values, strict=True):
+                if tensor in stops and not op.reduction:
+                    limit(value, stops[tensor])
+        elif isinstance(op, ExternOp):  # such as a scatter, along any of its axes
+            shortest = min((n for n in scope.shape(op.output(0)) if n > 1), default=1)
+            for tensor in op.input_tensors:
+                stops[tensor] = min(stops.get(tensor, shortest), shortest)
+    return stops
