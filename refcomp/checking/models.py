@@ -21,6 +21,7 @@ from refcomp.checking.observation import ObservedProgram
 from refcomp.checking.outputs import differences, oracle_outputs
 from refcomp.checking.regions import check_region
 from refcomp.errors import MismatchError, RefcompError
+from refcomp.graph.declarations import contradictions
 from refcomp.graph.execution import launch_plainly
 from refcomp.graph.feeds import checked_feeds
 from refcomp.graph.ir import Network
@@ -47,6 +48,7 @@ class ModelReport:
     errors: dict[str, float]
     seconds: float
     regions: dict[str, float]  # the largest error among the outputs of each
+    contradictions: tuple[str, ...] = ()  # of what the model declares for its outputs
     passes: tuple[str, ...] = ()
     undecided: tuple[str, ...] = ()
 
@@ -64,6 +66,7 @@ class ModelReport:
                     f"  {name}: relative error {error:.2g}{noise * (name in self.undecided)}"
                     for name, error in self.errors.items()
                 ),
+                *(f"warning: {sentence}" for sentence in self.contradictions),
                 f"time: {self.seconds * 1e3:.4g} ms",
             ]
         )
@@ -119,6 +122,7 @@ def check_model(
         {difference.name: difference.error for difference in found},
         _median_seconds(lambda: executor.run(feeds, launch_plainly, fresh=True)),
         launch.regions,
+        tuple(contradictions(network.graph, feeds, outputs).values()),
         tuple(launch.passes),
         tuple(difference.name for difference in found if not difference.is_decided),
     )

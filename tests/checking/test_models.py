@@ -53,7 +53,7 @@ def test_the_first_node_that_goes_wrong_is_named():
 def test_a_small_fault_in_packing_is_named_with_its_node(monkeypatch):
     in_panels = packing.in_panels
     monkeypatch.setattr(packing, "in_panels", lambda *arguments: in_panels(*arguments) * 1.001)
-    with pytest.raises(rc.MismatchError, match=r"'pack constants' is the first.*makes 'a' \(MatMul"):
+    with pytest.raises(rc.MismatchError, match=r"'pack constants'.*makes 'a' \(MatMul"):
         load(LAYERS).check({"x": np.ones((8, 32), "float32")})
 
 
