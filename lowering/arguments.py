@@ -9,6 +9,7 @@ from refcomp.ir.statements import Buffer, Function, expressions, walk_statements
 from refcomp.ir.traversal import loads, redirect
 from refcomp.te import ComputeOp, Operation, PlaceholderOp, ScanOp, Schedule, Tensor
 from refcomp.te.expr import ScalarVar, Variable
+from refcomp.te.scatters import ScatterOp
 from refcomp.te.schedule.schemes import Scheme, Schemes, root_axes
 from refcomp.te.tensor import ConstantOp, dependency_order
 
@@ -77,8 +78,27 @@ def with_whole_copies(
     return result, {tensor: copies.get(tensor, tensor) for tensor in outputs}
 
 
+def _scatter_pairs(tensors: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Each scatter among `tensors` that updates an input among them, after that input."""
+    inputs = [t for t in tensors if type(t.op) is PlaceholderOp]
+    scatters = [t.op for t in tensors if isinstance(t.op, ScatterOp)]
+    return [(base, op.output(0)) for op in scatters for base in inputs if base is op.base]
+
+
+def updated_pairs(schedule: Schedule, tensors: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """The inputs that serve only as the base of a scatter, each with its result."""
+    return [
+        (base, result)
+        for base, result in _scatter_pairs(tensors)
+        if [*schedule.readers[base.op]] == [result.op] and base not in result.op.updates.sources  # type: ignore[attr-defined]
+    ]
+
+
 def in_place_pairs(schedule: Schedule, tensors: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """The inputs and outputs that may be one array: the input is read only at the index written."""
+    """The inputs and outputs that may be one array.
+
+    The input is read only at the index written, or is the base of the scatter that is the output.
+    """
     scattered: set[Tensor] = set()  # tensors of which an element can reach another index
     for op in dependency_order(schedule.outputs)[::-1]:
         if not isinstance(op, ComputeOp) or not scattered.isdisjoint(op.outputs):
@@ -90,7 +110,7 @@ def in_place_pairs(schedule: Schedule, tensors: Sequence[Tensor]) -> list[tuple[
             if load not in (Load(load.source, own), Load(load.source, squeezed)):
                 scattered.add(load.source)
     inputs = [t for t in tensors if not is_output(t) and not isinstance(t.op, ConstantOp)]
-    return [
+    return _scatter_pairs(tensors) + [
         (source, output)
         for output in filter(is_output, tensors)
         for source in inputs

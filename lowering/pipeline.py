@@ -83,6 +83,9 @@ def to_loops(
         tuple(buffers[tensor] for tensor in outputs),
         (),
         tuple((buffers[a], buffers[b]) for a, b in arguments.in_place_pairs(schedule, tensors)),
+        updated=tuple(
+            (buffers[a], buffers[b]) for a, b in arguments.updated_pairs(schedule, tensors)
+        ),
     )
     facts = Facts(signature.sizes)
 

@@ -22,8 +22,6 @@ from refcomp.te.functions import extreme
 # Takes a tensor, the positions of the axes to reduce, and whether to keep them with extent 1.
 Reduce = Callable[[Tensor, Sequence[int], bool], Tensor]
 
-_product = te.comm_reducer(te.multiply, lambda dtype: te.const(1, dtype), name="product")
-
 
 def _over_axes(
     body: Callable[[Expr, list[IterVar]], Any],
@@ -53,7 +51,7 @@ def _reducing_with(reducer: Any) -> Reduce:
     return reduce
 
 
-reduce_sum, reduce_product = _reducing_with(te.sum), _reducing_with(_product)
+reduce_sum, reduce_product = _reducing_with(te.sum), _reducing_with(te.prod)
 reduce_max, reduce_min = _reducing_with(te.max), _reducing_with(te.min)
 
 

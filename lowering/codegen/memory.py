@@ -218,6 +218,11 @@ def _missing(buffer: Pointer) -> Typed:
     return Number("bool"), lambda builder, start: builder.icmp_unsigned("==", start, _NULL)
 
 
+@primitive("apart")
+def _apart(first: Pointer, second: Pointer) -> Typed:
+    return Number("bool"), lambda builder, a, b: builder.icmp_unsigned("!=", a, b)
+
+
 @primitive("release")
 def _release(buffer: Pointer) -> Typed:
     def emit(builder: Builder, start: Value) -> Value:

@@ -139,6 +139,11 @@ def missing(buffer: Any) -> bool:
     return buffer is None
 
 
+def apart(first: Any, second: Any) -> bool:
+    """Whether two buffers start at different addresses."""
+    return bool(first.ctypes.data != second.ctypes.data)
+
+
 def release(buffer: Any) -> None:
     """Ends the life of an allocated buffer. NumPy waits until the function returns."""
 

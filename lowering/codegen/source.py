@@ -25,6 +25,7 @@ from refcomp.lowering.codegen import numpy_intrinsics
 from refcomp.lowering.codegen.expressions import Speller, Text
 from refcomp.lowering.codegen.outlining import outline, uses
 from refcomp.lowering.codegen.unrolling import limit_unrolling
+from refcomp.lowering.copies import Pair, copied_pair
 from refcomp.runtime import callbacks
 from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
 
@@ -69,6 +70,7 @@ def generate(function: ir.Function, original: ir.Function | None = None) -> Sour
     """The source of a prepared function. `original` tells Python callees the true dtypes."""
     writer = Writer(function.name, original or function)
     parameters = slot_order(function)
+    writer.updated = set(function.updated)
     body = outline(limit_unrolling(function.body))
     with writer.function(writer.entry_name, ['runtime: "runtime"'], parameters):
         writer.body(body)
@@ -114,6 +116,7 @@ class Writer:
         self.entry_name = ""
         self.entry_name = self.fresh(name)
         self.parts = 0
+        self.updated: set[Pair] = set()
         self.packed_calls = {
             packed_key(s): s
             for s in ir.walk_statements(original.body)
@@ -242,6 +245,11 @@ class Writer:
 
     def statement(self, statement: ir.Statement) -> None:
         speller = self.speller
+        if pair := copied_pair(statement, self.updated):
+            self.updated.remove(pair)
+            with self.scope(f"if {speller.call('apart', *map(self.names.get, pair))}:"):
+                self.statement(statement)
+            return self.updated.add(pair)
         if not isinstance(statement, ir.While | ir.CallPacked):
             self.evaluate(*ir.expressions(statement))
         match statement:

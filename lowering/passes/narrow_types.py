@@ -48,6 +48,7 @@ def emulate_narrow_types(function: Function) -> Function:
         outputs=tuple(map(buffer, function.outputs)),
         body=rewrite_statements(function.body, lambda statement: [emulator.statement(statement)]),
         in_place=tuple((buffer(read), buffer(written)) for read, written in function.in_place),
+        updated=tuple((buffer(read), buffer(written)) for read, written in function.updated),
         constants=tuple(
             (buffer(old), stored(array, old.dtype) if old.dtype in CARRIERS else array)
             for old, array in function.constants

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from refcomp.ir import dtypes
-from refcomp.ir.nodes import Node
+from refcomp.ir.nodes import Load, Node
 from refcomp.ir.traversal import loads, walk
 from refcomp.oracle.arithmetic import Arithmetic
 from refcomp.oracle.expressions import Scope
 from refcomp.oracle.feeds import bind
 from refcomp.oracle.scalars import Array, convert
-from refcomp.te import ComputeOp, ExternOp, Operation, Tensor
+from refcomp.te import ComputeOp, ExternOp, IterVar, Operation, Tensor
 from refcomp.te.expr import ScalarVar, Variable
+from refcomp.te.scatters import ScatterOp
 from refcomp.te.tensor import dependency_order
 
 Feeds = dict[Any, Any]
@@ -146,13 +147,19 @@ def _subscript_limits(ops: Sequence[Operation], scope: Scope) -> Mapping[Any, in
     def read_by(*nodes: Node) -> list[Any]:
         return [load.source for load in loads(*nodes)]
 
+    def limit_subscripts(nodes: Sequence[Node], axes: Sequence[IterVar]) -> None:
+        for load in loads(*nodes):
+            for index, extent in zip(load.indices, load.source.extents, strict=True):
+                used = [axis for axis in axes if axis.symbol in index.vars]
+                ranges = [node for axis in used for node in (axis.start, axis.extent)]
+                limit(read_by(index, *ranges), scope.number(extent))
+
     for op in reversed(ops):
         if isinstance(op, ComputeOp):
-            for load in loads(*op.expressions):
-                for index, extent in zip(load.indices, load.source.extents, strict=True):
-                    axes = [axis for axis in op.reduce_axis if axis.symbol in index.vars]
-                    ranges = [node for axis in axes for node in (axis.start, axis.extent)]
-                    limit(read_by(index, *ranges), scope.number(extent))
+            limit_subscripts(op.expressions, op.reduce_axis)
+        elif isinstance(op, ScatterOp):
+            place = Load(op.output(0), op.updates.indices)
+            limit_subscripts((place, *op.updates.expressions), op.updates.axes)
         elif isinstance(op, ExternOp):
             extents = [n for t in (*op.input_tensors, *op.outputs) for n in scope.shape(t)]
             integers = [t for t in op.input_tensors if dtypes.is_integer(t.dtype)]

@@ -139,7 +139,8 @@ class Function:
 
     A size variable that is not among `params` takes its value from the first dimension that is
     exactly that variable. `in_place` holds the (input, output) pairs that may be one array.
-    An output that is paired with itself may be read before it is written.
+    An output that is paired with itself may be read before it is written. Those pairs are also
+    `updated` whose input is only copied to the output: as one array they need no copy at all.
     `constants` are buffers that the body reads and the caller does not pass, with their values.
     """
 
@@ -149,6 +150,7 @@ class Function:
     body: Body
     in_place: tuple[tuple[Buffer, Buffer], ...] = ()
     constants: tuple[tuple[Buffer, NDArray[Any]], ...] = field(default=(), compare=False)
+    updated: tuple[tuple[Buffer, Buffer], ...] = ()
 
     @property
     def sizes(self) -> tuple[Var, ...]:

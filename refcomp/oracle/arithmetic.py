@@ -39,7 +39,7 @@ class Arithmetic:
         """Memory for a tensor."""
         return np.zeros(shape, dtypes.to_numpy(dtype))
 
-    def store(self, memory: Value, region: tuple[slice, ...], value: Value) -> None:
+    def store(self, memory: Value, region: tuple[slice | Array, ...], value: Value) -> None:
         """Write `value` to a region of memory."""
         memory[region] = value
 

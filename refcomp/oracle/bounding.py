@@ -77,7 +77,7 @@ class Bounding(Arithmetic):
         sample = enclose(np.zeros((), dtypes.to_numpy(dtype)), dtype)
         return Enclosure(*(np.zeros(shape, field.dtype) for field in sample))
 
-    def store(self, memory: Value, region: tuple[slice, ...], value: Value) -> None:
+    def store(self, memory: Value, region: tuple[slice | Array, ...], value: Value) -> None:
         found = enclose(value, value.dtype.name) if _is_exact(value) else value
         for field, part in zip(memory, found, strict=True):
             field[region] = part

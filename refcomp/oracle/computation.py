@@ -89,11 +89,16 @@ class Reducing(Computation):
     def fill(self, memories: Sequence[Value], region: Box) -> None:
         if not all(region):
             return
+        space = self.space(region)
+        if not (self._factors and self._fill(memories, space, self._factors)):
+            self._fill(memories, space, None)
+
+    def space(self, region: Box) -> Box:
+        """`region`, and then the range of each reduce axis."""
         space = list(region)
         for axis in self.op.reduce_axis:
             space.append(range(self._longest(axis, space)))
-        if not (self._factors and self._fill(memories, space, self._factors)):
-            self._fill(memories, space, None)
+        return space
 
     def _dimensions(self, *nodes: Node) -> set[int]:
         axes = (*self.op.axis, *self.op.reduce_axis)
@@ -165,7 +170,8 @@ class Reducing(Computation):
     def _spread(self, value: Value, shape: tuple[int, ...]) -> Value:
         return self.arithmetic.move(value, partial(np.broadcast_to, shape=shape))
 
-    def _terms(self, box: Box) -> tuple[Environment, list[Value], Value]:
+    def terms(self, box: Box) -> tuple[Environment, list[Value], Value]:
+        """The frame of `box`, the terms in it, and the mask of those that count."""
         frame, active = self._enter(box)
         if self.reduction.where is not TRUE:
             active = self._both(active, frame.run(self._condition, active)[0])
@@ -186,7 +192,7 @@ class Reducing(Computation):
                 if parts[0] is None:
                     return None
             else:
-                frame, terms, active = self._terms(box)
+                frame, terms, active = self.terms(box)
                 if active is not None:
                     pairs = zip(self._types, terms, frame.run(self._identities), strict=True)
                     terms = [arithmetic.select(dtype, active, *pair) for dtype, *pair in pairs]
@@ -201,7 +207,7 @@ class Reducing(Computation):
         """Reduce with a combiner of the user's own."""
         total = Part(first.run(self._init), None, 1)
         for box in inner:
-            frame, terms, active = self._terms(box)
+            frame, terms, active = self.terms(box)
             flat = (*frame.shape[: self.rank], math.prod(frame.shape[self.rank :]))
 
             def lined_up(array: Value, frame: Environment = frame, flat: Value = flat) -> Value:

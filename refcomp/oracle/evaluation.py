@@ -15,9 +15,11 @@ from refcomp.oracle.computation import computation
 from refcomp.oracle.expressions import Scope
 from refcomp.oracle.feeds import bind
 from refcomp.oracle.scalars import Array
+from refcomp.oracle.scatters import scatter
 from refcomp.te.computation import ComputeOp
 from refcomp.te.external import ExternOp
 from refcomp.te.recurrence import ScanOp
+from refcomp.te.scatters import ScatterOp
 from refcomp.te.tensor import ConstantOp, Operation, Tensor, dependency_order
 
 
@@ -86,6 +88,8 @@ def _results(op: Operation, scope: Scope) -> Sequence[Value]:
             computation(op, scope).fill(memories, [range(n) for n in memories[0].shape])
         case ScanOp():
             memories = _scan(op, scope)
+        case ScatterOp():
+            return [scatter(op, scope)]
         case ExternOp():
             inputs = [scope.tensors[tensor] for tensor in op.input_tensors]
             return scope.arithmetic.extern(op, partial(_extern, op, scope), *inputs)

@@ -43,11 +43,11 @@ class Signature:
         self._scalars = [(n, p) for n, p in enumerate(self.params) if isinstance(p, Var)]
         self._given_sizes = [n for n, p in self._scalars if p in self._sizes]
         self._outputs = [n for n in self._buffers if self.params[n] in function.outputs]
-        self._in_place = set(function.in_place)
+        self._in_place, self._updated = set(function.in_place), set(function.updated)
         self._accepted: dict[tuple[Any, ...], tuple[dict[Var, int], list[int]]] = {}
 
     def bind(self, arguments: Sequence[Any]) -> Bound:
-        """Check `arguments`. An input that is also an output, where that may be, is copied."""
+        """Check `arguments`. An input that is also an output is copied, unless it is updated."""
         if len(arguments) != len(self.params):
             names = ", ".join(param.name for param in self.params)
             raise ArgumentError(
@@ -159,7 +159,10 @@ class Signature:
         if not (a.size and b.size):
             return
         same = addresses[other] == addresses[output] and (a.shape, a.dtype) == (b.shape, b.dtype)
-        if not (same and (self.params[other], self.params[output]) in self._in_place):
+        pair = self.params[other], self.params[output]
+        if same and pair in self._updated:
+            return
+        if not (same and pair in self._in_place):
             raise ArgumentError(
                 f"{self._describe(output)} is an output, and overlaps "
                 f"{self.params[other].name} in memory; give it an array of its own"

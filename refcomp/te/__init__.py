@@ -63,7 +63,8 @@ from refcomp.te.functions import (
 )
 from refcomp.te.intrinsics import decl_tensor_intrin
 from refcomp.te.recurrence import ScanOp, scan
-from refcomp.te.reduction import comm_reducer, max, min, reduce_axis, sum
+from refcomp.te.reduction import comm_reducer, max, min, prod, reduce_axis, sum
+from refcomp.te.scatters import scatter
 from refcomp.te.schedule import Schedule, Stage, create_schedule
 from refcomp.te.schedule.threads import thread_axis
 from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, constant, placeholder
@@ -132,11 +133,13 @@ __all__ = [
     "placeholder",
     "popcount",
     "power",
+    "prod",
     "reduce_axis",
     "reinterpret",
     "round",
     "rsqrt",
     "scan",
+    "scatter",
     "schedule",
     "sigmoid",
     "sin",

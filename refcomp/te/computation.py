@@ -98,7 +98,8 @@ class ComputeOp(Operation):
         return op
 
 
-def _axis_names(fcompute: Callable[..., Any], rank: int, extra: Sequence[str] | None) -> list[str]:
+def axis_names(fcompute: Callable[..., Any], rank: int, extra: Sequence[str] | None) -> list[str]:
+    """A name for each of `rank` axes, from the parameters of the function that takes them."""
     parameters = inspect.signature(fcompute).parameters.values()
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
@@ -112,7 +113,7 @@ def _axis_names(fcompute: Callable[..., Any], rank: int, extra: Sequence[str] | 
     return [*names, *rest, *(f"i{n}" for n in range(len(names) + len(rest), rank))]
 
 
-def _check_scope(op: ComputeOp) -> None:
+def check_scope(op: ComputeOp) -> None:
     """Every axis in the definition is one of its own, and a range uses only earlier axes."""
     bound = {axis.symbol for axis in op.axis}
 
@@ -146,7 +147,7 @@ def compute(
     The axes are named after the function's parameters. If it returns a tuple, so does this.
     """
     extents = as_extents(shape)
-    names = _axis_names(fcompute, len(extents), varargs_names)
+    names = axis_names(fcompute, len(extents), varargs_names)
     axes = [IterVar(n, "spatial", extent) for n, extent in zip(names, extents, strict=True)]
     returned = fcompute(*axes)
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
@@ -164,7 +165,7 @@ def compute(
     else:
         op = ComputeOp(name, axes, [as_node(result) for result in results], tag=tag, attrs=attrs)
         tensors = op.outputs
-    _check_scope(op)
+    check_scope(op)
     return tensors if len(tensors) > 1 else tensors[0]
 
 

@@ -1,4 +1,4 @@
-"""Reductions: their axes, `sum`, `max` and `min`, and reducers of the user's own."""
+"""Reductions: their axes, `sum`, `prod`, `max` and `min`, and reducers of the user's own."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from refcomp.te.expr import Expr, IterVar, as_condition, as_index, as_node, call
 class Combiner:
     """An associative and commutative operation on tuples: `results` in terms of `left`, `right`.
 
-    `kind` is "sum", "max" or "min" for those three, and "custom" for any other.
+    `kind` is "sum", "prod", "max" or "min" for those four, and "custom" for any other.
     """
 
     name: str
@@ -108,10 +108,11 @@ class Reducer:
     def __init__(
         self, fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str, kind: str
     ) -> None:
-        self._combine, self._identity, self._kind = fcombine, fidentity, kind
+        self._combine, self._identity, self.kind = fcombine, fidentity, kind
         self.__name__ = name
 
-    def _combiner(self, types: Sequence[str], is_tuple: bool) -> Combiner:
+    def combiner(self, types: Sequence[str], is_tuple: bool = False) -> Combiner:
+        """The operation on values of these dtypes."""
         name = self.__name__
         left, right = (tuple(Var(side, dtype) for dtype in types) for side in "xy")
         sides = [tuple(map(Expr, side)) if is_tuple else Expr(side[0]) for side in (left, right)]
@@ -119,7 +120,7 @@ class Reducer:
         identities = _exactly(self._identity(*types), types, f"fidentity of {name}")
         if any(node.reads for node in (*results, *identities)):
             raise ExprError(f"the reducer {name} reads a tensor; it may use only its operands")
-        return Combiner(name, self._kind, left, right, results, identities)
+        return Combiner(name, self.kind, left, right, results, identities)
 
     def __call__(
         self, expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None
@@ -141,7 +142,7 @@ class Reducer:
         results = tuple(source.dtype for source in sources)
         types = [dtypes.accumulator(dtype) for dtype in results]
         is_tuple = isinstance(expr, list | tuple)
-        combiner = self._combiner(types, is_tuple)
+        combiner = self.combiner(types, is_tuple)
         start = combiner.identities if init is None else _exactly(init, types, "init")
         if any(a.symbol in node.vars for a in axes for node in start):
             raise ExprError("init cannot use a reduce axis: it is the value before the first term")
@@ -170,6 +171,9 @@ def _builtin(name: str, op: str, identity: Callable[[str], Expr], doc: str) -> R
 
 sum = _builtin(
     "sum", "add", lambda dtype: const(0, dtype), "`sum(expr, axis, where=None, init=None)`."
+)
+prod = _builtin(
+    "prod", "mul", lambda dtype: const(1, dtype), "`prod(expr, axis, where=None, init=None)`."
 )
 max = _builtin(
     "max",

@@ -23,6 +23,7 @@ from refcomp.lowering.codegen.expressions import Text
 from refcomp.lowering.codegen.outlining import uses
 from refcomp.lowering.codegen.source import Source, annotation, packed_key
 from refcomp.lowering.codegen.unrolling import limit_unrolling
+from refcomp.lowering.copies import Pair, copied_pair
 from refcomp.runtime import callbacks
 from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
 from refcomp.runtime.memory import pack
@@ -60,6 +61,7 @@ class Writer(Scopes):
         self._static, self._kernel_name = static, ""
         self._texts: dict[Node, Text] = {}
         self._read: set[Any] = set()
+        self._updated: set[Pair] = set()
         self._speller = Speller(self._text_of, self._names, helpers)
         statements = ir.walk_statements(original.body)
         self._packed = {packed_key(s): s for s in statements if isinstance(s, ir.CallPacked)}
@@ -67,6 +69,7 @@ class Writer(Scopes):
     def kernel(self, function: ir.Function, name: str, linkage: str = "") -> str:
         """Write `function` under `name`, and return its prototype."""
         self._kernel_name, body = name, limit_unrolling(function.body)
+        self._updated = set(function.updated)
         roots = [node for s in ir.walk_statements(body) for node in ir.expressions(s)]
         self._read = {getattr(node, "source", node) for node in traversal.walk(*roots)}
         with self._function(f"{linkage}int32_t {name}", [], slot_order(function), body) as head:
@@ -116,6 +119,11 @@ class Writer(Scopes):
 
     def _statement(self, statement: ir.Statement) -> None:
         text_of = self._text_of
+        if pair := copied_pair(statement, self._updated):
+            self._updated.remove(pair)
+            with self._block(f"if ({self._names[pair[0]]} != {self._names[pair[1]]})"):
+                self._statement(statement)
+            return self._updated.add(pair)
         if not isinstance(statement, ir.While | ir.CallPacked):
             self._evaluate(*ir.expressions(statement))
         match statement:

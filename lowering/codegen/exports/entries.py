@@ -143,7 +143,8 @@ def _check_overlaps(
             meets = builder.icmp_unsigned("<", first, last)
             if (other, output) in function.in_place:
                 same = builder.icmp_unsigned("==", starts[output], starts[other])
-                shared[other] = builder.or_(shared.get(other, I1(0)), same)
+                if (other, output) not in function.updated:
+                    shared[other] = builder.or_(shared.get(other, I1(0)), same)
                 meets = builder.and_(meets, builder.not_(same))
             overlaps = builder.or_(overlaps, meets)
         what = describe(function, function.params.index(output))

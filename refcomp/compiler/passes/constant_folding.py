@@ -8,7 +8,8 @@ from refcomp.ir.nodes import Const, Load, Node
 from refcomp.ir.traversal import replace_loads
 from refcomp.kernels.scheduling.accesses import volume
 from refcomp.kernels.scheduling.inlining import is_view
-from refcomp.te import ComputeOp, ExternOp, Operation, Tensor
+from refcomp.te import ComputeOp, Operation, Tensor
+from refcomp.te.scatters import ScatterOp
 from refcomp.te.tensor import ConstantOp
 
 _ALWAYS_FOLDED = 1 << 18  # elements; a larger result is kept only if its sources are as large
@@ -23,7 +24,7 @@ def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[T
     for op in order:
         if isinstance(op, ConstantOp):
             behind[op] = op.value.size
-        is_defined = isinstance(op, ComputeOp) or (isinstance(op, ExternOp) and op.reference)
+        is_defined = isinstance(op, ComputeOp | ScatterOp) or getattr(op, "reference", None)
         if is_defined and op not in steps and all(t.op in behind for t in op.input_tensors):
             behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
 

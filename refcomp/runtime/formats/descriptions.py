@@ -43,6 +43,7 @@ class Description:
             ],
             "outputs": [params.index(output) for output in function.outputs],
             "in_place": [[params.index(a), params.index(b)] for a, b in function.in_place],
+            "updated": [[params.index(a), params.index(b)] for a, b in function.updated],
             "requirements": asdict(self.requirements),
             "graph": self.graph,
         }
@@ -70,6 +71,7 @@ class Description:
                 tuple(params[n] for n in listed(document["outputs"], int)),
                 (),
                 tuple((params[a], params[b]) for a, b in document["in_place"]),
+                updated=tuple((params[a], params[b]) for a, b in document.get("updated", ())),
             )
             requirements = Requirements.from_document(document["requirements"])
             return cls(function, requirements, typed(document["graph"], str))
