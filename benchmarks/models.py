@@ -1,8 +1,10 @@
 """The real models that the benchmarks and tests run: fetched or exported once, and then cached."""
 
+import hashlib
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,15 @@ EXPORTERS = ("dynamo", "torchscript")
 _PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
 _EXPORTED = ("resnet18", "resnet50", "efficientnet", "distilgpt2", "lstm", "unet")
 NAMES = (*_EXPORTED, *_PUBLISHED)
+_SCRIPT = Path(__file__).with_name("torch_models.py")
+_LIBRARIES = ("torch", "onnx", "onnxscript", "onnx-ir", "transformers")
+
+
+def _key(sample):
+    """Of all that decides an export: the networks' source, the libraries and the example."""
+    versions = [found.version for name in _LIBRARIES for found in distributions(name=name)]
+    forms = [(port, array.dtype.name, array.shape) for port, array in sample.items()]
+    return hashlib.sha256(_SCRIPT.read_bytes() + ascii((versions, forms)).encode()).hexdigest()[:12]
 
 
 def path(name, exporter="dynamo"):
@@ -23,15 +34,16 @@ def path(name, exporter="dynamo"):
     if name not in _EXPORTED or exporter not in EXPORTERS:
         raise ValueError(f"the models are {NAMES}, and the exporters {EXPORTERS}")
     cache = platformdirs.user_cache_path("refcomp-models", ensure_exists=True)
-    folder = cache / f"{name}-{exporter}"
+    sample = inputs(name, batch=2, length=16)
+    folder = cache / f"{name}-{exporter}-{_key(sample)}"
     if not folder.exists():
         # The weights may be a second file, so a whole folder appears at once.
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             partial, example = Path(scratch, "model"), Path(scratch, "example.npz")
             partial.mkdir()
-            np.savez(example, **inputs(name, batch=2, length=16))
+            np.savez(example, **sample)
             # Isolated, since transformers takes this checkout's `kernels` for the one on PyPI.
-            script = [sys.executable, "-I", Path(__file__).with_name("torch_models.py")]
+            script = [sys.executable, "-I", _SCRIPT]
             subprocess.run([*script, name, exporter, example, partial / "model.onnx"], check=True)
             if not folder.exists():
                 partial.rename(folder)

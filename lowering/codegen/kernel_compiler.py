@@ -4,6 +4,8 @@ Numba is imported only when something must be compiled.
 """
 
 import hashlib
+import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,6 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite
+import ml_dtypes
+import numpy as np
 
 from refcomp.ir.statements import Function
 from refcomp.lowering.codegen import workers
@@ -19,6 +23,7 @@ from refcomp.lowering.codegen.c import source as c_source
 from refcomp.lowering.codegen.source import Source, generate
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache as kernel_cache
+from refcomp.runtime import host, toolchain
 from refcomp.runtime.kernel import Kernel
 
 Progress = Callable[[int, int], object]
@@ -64,15 +69,23 @@ def compile_sources(
 
 def cache_key(target: Target, *parts: str) -> str:
     """A key for `refcomp.runtime.cache`: `parts`, the CPU, and the compiler as it is today."""
-    whole = (_fingerprint(), target.kind, target.triple, target.cpu, target.features, parts)
-    return hashlib.sha256(ascii(whole).encode()).hexdigest()
+    if target.kind == "c":
+        settings = toolchain.compiler_identity()
+    else:
+        settings = ascii(sorted((k, os.environ[k]) for k in os.environ if k.startswith("NUMBA_")))
+    machine = target.kind, target.triple, target.cpu, target.features
+    return hashlib.sha256(ascii((_fingerprint(), settings, machine, parts)).encode()).hexdigest()
 
 
 @cache
 def _fingerprint() -> str:
-    numba = find_spec("numba")
-    versions = [Path(numba.origin).with_name("_version.py")] if numba and numba.origin else []
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in [*versions, *sorted(Path(__file__).parent.glob("*.py"))]:
+    """Of the libraries, and of all our own source that stands between a text and its entry."""
+    numba, own = find_spec("numba"), Path(host.__file__).parents[1]
+    paths = [Path(numba.origin).with_name("_version.py")] if numba and numba.origin else []
+    paths += [*(here := Path(__file__).parent).glob("*.py"), *here.glob("c/*.py")]
+    paths += [here.with_name("target.py"), *own.glob("ir/*.py"), *own.glob("runtime/*.py")]
+    versions = sys.version, llvmlite.__version__, np.__version__, ml_dtypes.__version__
+    digest = hashlib.sha256(ascii(versions).encode())
+    for path in sorted(paths):
         digest.update(path.read_bytes())
     return digest.hexdigest()

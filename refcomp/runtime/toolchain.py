@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from refcomp.errors import ArgumentError, UnsupportedError
@@ -27,21 +28,41 @@ def workspace() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run_compiler(
-    arguments: Sequence[FilePath], cc: FilePath | None = None, cwd: FilePath | None = None
-) -> None:
-    """Run `cc`, or else the command in the variable CC, or else "cc"."""
+def _command(cc: FilePath | None = None) -> list[str]:
+    """`cc`, or else the command in the variable CC, or else "cc"."""
     chosen = os.fspath(cc or os.environ.get("CC") or "cc")
     command = [chosen] if os.path.isfile(chosen) else shlex.split(chosen)
     if not (command and shutil.which(command[0])):
         raise UnsupportedError(
             f"this needs a C compiler, and {chosen!r} was not found; install one, or name it in CC"
         )
+    return command
+
+
+def compiler_identity() -> str:
+    """What tells the default compiler from any other: its command, its files and its version."""
+    command = _command()
+    files = [os.stat(path) for path in map(shutil.which, command) if path]
+    return _identity(tuple(command), tuple((file.st_size, file.st_mtime_ns) for file in files))
+
+
+@cache
+def _identity(command: tuple[str, ...], files: tuple[tuple[int, int], ...]) -> str:
+    version = subprocess.run([*command, "--version"], capture_output=True).stdout
+    return ascii((command, files, version))
+
+
+def run_compiler(
+    arguments: Sequence[FilePath], cc: FilePath | None = None, cwd: FilePath | None = None
+) -> None:
+    """Run `cc`, or else the default compiler."""
+    command = _command(cc)
     done = subprocess.run(
         [*command, *arguments], cwd=cwd, capture_output=True, text=True, errors="replace"
     )
     if done.returncode:
-        raise ArgumentError(f"{chosen} failed:\n{done.stderr.strip()[:_LONGEST_COMPLAINT]}")
+        complaint = done.stderr.strip()[:_LONGEST_COMPLAINT]
+        raise ArgumentError(f"{shlex.join(command)} failed:\n{complaint}")
 
 
 def create_shared(

@@ -1,5 +1,6 @@
 """All of ONNX's node cases on the oracle, and a fixed sample compiled."""
 
+import ml_dtypes
 import pytest
 
 from refcomp.conformance import standard
@@ -25,3 +26,15 @@ def test_every_fortieth_case_compiled(first):
 def test_at_most_one_case_in_twenty_is_expected_to_fail():
     verdicts = list(map(expected_verdict, standard.operators_by_case()))
     assert verdicts.count("pass") >= 0.95 * len(verdicts)
+
+
+def test_the_cases_are_kept_in_refcomps_cache_by_the_libraries_that_compute_them(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(standard, "_key", standard._key.__wrapped__)
+    for version in ("0.6.0", "0.7.0"):
+        monkeypatch.setattr(ml_dtypes, "__version__", version)
+        monkeypatch.setattr(standard, "_rows", [(version, "Cast", 0, 0, b"", b"")].copy)
+        assert standard.operators_by_case() == {version: {"Cast"}}
+    assert len(list(tmp_path.iterdir())) == 2

@@ -71,3 +71,10 @@ def test_processes_fill_one_cache_at_once_and_the_next_needs_no_numba(folder):
     assert "True" in [output_of(racer) for racer in racers]
     assert len(list(folder.iterdir())) == 5
     assert output_of(start_python(script)) == "False"
+
+
+def test_numbas_settings_are_part_of_the_key(compiled, monkeypatch):
+    adder()
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "0")
+    adder()
+    assert len(compiled) == 2

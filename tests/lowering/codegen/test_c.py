@@ -55,3 +55,19 @@ def test_it_runs_models_and_fills_packages():
     np.testing.assert_equal(list(outputs), list(expected.values()))
     package = rc.compile(models.perceptron(), "c")
     np.testing.assert_equal(rc.run(package, {"x": models.X}).outputs, expected)
+
+
+def test_a_kernel_of_another_compiler_or_other_flags_is_not_reused(tmp_path, monkeypatch):
+    wrapper, A = tmp_path / "compiler", te.placeholder((1,), "float64")
+    B = te.compute((1,), lambda i: te.sin(A[i]))
+
+    def result(command, flag=""):
+        wrapper.write_text(f'#!/bin/sh\nexec cc -include "{tmp_path}/swap.h" {flag} "$@"\n')
+        wrapper.chmod(0o755)
+        monkeypatch.setenv("CC", command)
+        rc.build(te.create_schedule(B), [A, B], target="c")(np.zeros(1), y := np.empty(1))
+        return y.item()
+
+    (tmp_path / "swap.h").write_text("#include <math.h>\n#ifdef SWAP\n#define sin cos\n#endif\n")
+    assert [result("cc"), result(str(wrapper)), result(str(wrapper), "-DSWAP")] == [0, 0, 1]
+    assert result(f"cc -include {tmp_path}/swap.h -DSWAP") == 1
