@@ -6,6 +6,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from refcomp.lowering.codegen.arithmetic import LIBRARY_MATH
+from refcomp.lowering.codegen.dead_lanes import hide_dead_lanes
 from refcomp.lowering.codegen.jitting import to_llvm
 from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
@@ -31,6 +32,10 @@ def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
         module.data_layout = str(machine.target_data)
         module.verify()
         _optimise(module, machine, has_vectors=bool(re.search(r"<\d+ x ", text)))
+        if target.triple.startswith("x86_64") and target.vector_bytes < 64 and "masked" in text:
+            with llvm.parse_assembly(hide_dead_lanes(str(module)), context) as mended:
+                mended.name = module.name
+                return written_as(form, mended, machine)
         return written_as(form, module, machine)
 
 

@@ -100,3 +100,22 @@ def test_an_allocation_that_cannot_be_met_raises():
             run(2**18, result)
         run(3, result)
         assert result == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "width"),
+    [("float32", 7, 9), ("int32", 5, 16), ("float64", 3, 6), ("float32", 19, 32)],
+)
+def test_a_padded_row_whose_last_register_is_all_padding(dtype, length, width):
+    A = te.placeholder((7, length), dtype, name="A")
+
+    def padded(i, j):
+        is_inside = te.all(i >= 1, i < 8, j >= 1, j <= length)
+        return te.if_then_else(is_inside, A[i - 1, j - 1], te.const(0, dtype))
+
+    B = te.compute((9, width), padded, name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(B.op.axis[1])
+    a, b = np.arange(1, 7 * length + 1, dtype=dtype).reshape(7, -1), np.ones((9, width), dtype)
+    rc.build(s, [A, B])(a, b)
+    np.testing.assert_array_equal(b, np.pad(a, [(1, 1), (1, width - length - 1)]))
