@@ -4,6 +4,8 @@ No instruction may assume that NaN or overflow is absent, and each case that LLV
 (a zero divisor, a long shift, a float out of range) is selected away.
 """
 
+from collections.abc import Callable
+
 from llvmlite import ir as ll
 
 from refcomp.ir import dtypes, operations
@@ -60,8 +62,29 @@ def _compare(builder: Builder, number: Number, symbol: str, a: Value, b: Value) 
     return (builder.icmp_signed if _signed(number) else builder.icmp_unsigned)(symbol, a, b)
 
 
+def _broadcasting(typing: Callable[..., Typed]) -> Callable[..., Typed]:
+    """A primitive for operands of one type, as one that also takes scalars and plain numbers."""
+
+    def common(name: str, *operands: Number) -> Typed:
+        typed = (x.dtype for x in operands if x.dtype not in (INDEX, "float64"))  # not literals
+        number = Number(next(typed, operands[0].dtype), max(x.lanes for x in operands))
+        result, emit = typing(name, number)
+
+        def widened(builder: Builder, value: Value) -> Value:
+            if value.type == number.llvm:
+                return value
+            if isinstance(value, ll.Constant):
+                return constant(number.llvm, value.constant)
+            return builder.splat(value, number.lanes)
+
+        return result, lambda builder, *args: emit(builder, *[widened(builder, x) for x in args])
+
+    return common
+
+
 @primitive(*_INSTRUCTIONS, "invert")
-def _instruction(name: str, number: Number, *_: Number) -> Typed:
+@_broadcasting
+def _instruction(name: str, number: Number) -> Typed:
     if name == "invert":
         return _like(number), lambda builder, a: builder.xor(a, constant(a.type, -1))
     if name == "neg" and not is_float(number.dtype):
@@ -70,13 +93,15 @@ def _instruction(name: str, number: Number, *_: Number) -> Typed:
 
 
 @primitive(*_COMPARISONS)
-def _comparison(name: str, number: Number, _: Number) -> Typed:
+@_broadcasting
+def _comparison(name: str, number: Number) -> Typed:
     symbol = _COMPARISONS[name]
     return _like(number, "bool"), lambda builder, a, b: _compare(builder, number, symbol, a, b)
 
 
 @primitive(*_INTRINSICS)
-def _intrinsic(name: str, number: Number, *_: Number) -> Typed:
+@_broadcasting
+def _intrinsic(name: str, number: Number) -> Typed:
     return _like(number), lambda builder, *args: builder.intrinsic(_INTRINSICS[name], *args)
 
 
@@ -101,7 +126,8 @@ def _classify(name: str, number: Number) -> Typed:
 
 
 @primitive("min", "max")
-def _extreme(name: str, number: Number, _: Number) -> Typed:
+@_broadcasting
+def _extreme(name: str, number: Number) -> Typed:
     def emit(builder: Builder, a: Value, b: Value) -> Value:
         if not is_float(number.dtype):
             return builder.intrinsic(("s" if _signed(number) else "u") + name, a, b)
@@ -131,12 +157,14 @@ def _dot_halves(number: Number, _: Number) -> Typed:
 
 
 @primitive("select")
-def _select(condition: Number, number: Number, _: Number) -> Typed:
-    return _like(number), Builder.select
+def _select(condition: Number, *arms: Number) -> Typed:
+    result, both = _broadcasting(lambda _, number: (number, lambda _, *pair: pair))("", *arms)
+    return result, lambda builder, test, *pair: builder.select(test, *both(builder, *pair))
 
 
 @primitive("shl", "shr")
-def _shift(name: str, number: Number, _: Number) -> Typed:
+@_broadcasting
+def _shift(name: str, number: Number) -> Typed:
     def emit(builder: Builder, a: Value, count: Value) -> Value:
         last = constant(a.type, dtypes.bits(number.dtype) - 1)
         if name == "shr" and _signed(number):

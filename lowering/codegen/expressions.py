@@ -1,11 +1,12 @@
 """Expression nodes as Python text, in the vocabulary of `numpy_intrinsics`.
 
-Infix operators have NumPy's meaning on two operands of one dtype. A plain int is an index; every
+Operators have NumPy's meaning. In the common ones a scalar stands for a vector that repeats it, and
+a plain number takes the dtype of the other operands. Elsewhere a plain int is an index, and every
 other literal names its dtype.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ _INFIX = {
 }
 # Only for a positive constant divisor, since Python raises on 0.
 _INFIX_DIVISIONS = {"floordiv": ("//", _PRODUCT), "floormod": ("%", _PRODUCT)}
+_BROADCASTING = ("fma", "min", "max", "shl", "shr")  # with `select` and `_INFIX`
 
 
 class Text(NamedTuple):
@@ -78,7 +80,15 @@ class Speller:
 
     def mask(self, mask: Node) -> Text:
         """A mask or a condition. One that is the same in every lane is a plain branch."""
-        return self.text_of(_uniform(mask))
+        return self.text_of(uniform(mask))
+
+    def operands(self, args: Sequence[Node]) -> list[Text]:
+        """Without the lanes and the dtype that another of them implies. Each call costs Numba."""
+        if not all(isinstance(arg, Broadcast) for arg in args):
+            args = [uniform(arg) for arg in args]
+        if all(isinstance(arg, Const) for arg in args):
+            return [*map(self.text_of, args)]
+        return [(isinstance(arg, Const) and _plain(arg)) or self.text_of(arg) for arg in args]
 
     def outside(self, at: Node, extent: Node, mask: Node) -> Text:
         """Whether `at` leaves `[0, extent)` where `mask` holds."""
@@ -94,8 +104,8 @@ class Speller:
                 return self.call("boolean" if node.dtype == "bool" else node.dtype, value)
             case Reinterpret(value):
                 return self.call("reinterpret", value, f'"{node.dtype}"')
-            case Select(condition, if_true, if_false):
-                return self.call("select", self.mask(condition), if_true, if_false)
+            case Select(condition):
+                return self.call("select", self.mask(condition), *self.operands(node.args[1:]))
             case Load(buffer, (at,)) if node.mask is TRUE:
                 return Text(f"{self.names[buffer]}[{self.subscript(at)}]")
             case Load(buffer, (at,)):
@@ -111,19 +121,14 @@ class Speller:
 
     def _constant(self, node: Const) -> Text:
         value, dtype = node.value, node.dtype
-        if dtype in (INDEX, "bool"):
-            return Text(repr(value), _UNARY if value < 0 else _ATOM)
-        if not is_float(dtype):
-            return self.call(dtype, value)
+        if plain := _plain(node):
+            return plain if dtype in (INDEX, "bool") else self.call(dtype, plain)
         number = to_numpy(dtype).type(value)
         if math.isnan(value) and number.tobytes() != type(number)(np.nan).tobytes():
             bits = f"uint{8 * number.itemsize}"
             return self.call("reinterpret", self.call(bits, hex(number.view(bits))), f'"{dtype}"')
-        if not math.isfinite(value):
-            self.used.add(repr(abs(value)))
-        # The short form is read as a float64 first, and that may round it to a neighbour.
-        short = str(number)
-        return self.call(dtype, short if type(number)(float(short)) == number else repr(value))
+        self.used.add(repr(abs(value)))
+        return self.call(dtype, value)
 
     def _operation(self, node: Call) -> Text:
         match node.op, node.args:
@@ -132,17 +137,34 @@ class Speller:
             case "not", (value,):
                 return self.call("invert", value)
             case "lt", (Ramp(base, stride), Broadcast(limit)) if stride is ONE:
-                return self.call("first_lanes", self._infix("-", _SUM, limit, base), node.lanes)
-            case op, (left, right) if op in _INFIX:
-                return self._infix(*_INFIX[op], left, right)
-            case op, (left, Const(divisor) as right) if op in _INFIX_DIVISIONS and divisor > 0:
-                return self._infix(*_INFIX_DIVISIONS[op], left, right)
+                count = _infix("-", _SUM, *self.operands((limit, base)))
+                return self.call("first_lanes", count, node.lanes)
+            case op, args if op in _INFIX:
+                return _infix(*_INFIX[op], *self.operands(args))
+            case op, (_, Const(divisor)) if op in _INFIX_DIVISIONS and divisor > 0:
+                return _infix(*_INFIX_DIVISIONS[op], *map(self.text_of, node.args))
+            case op, args if op in _BROADCASTING:
+                return self.call(op, *self.operands(args))
         return self.call(node.op, *node.args)
 
-    def _infix(self, symbol: str, precedence: int, left: Node, right: Node) -> Text:
-        first = self.text_of(left).within(max(precedence, _OR))  # comparisons would chain
-        return Text(f"{first} {symbol} {self.text_of(right).within(precedence + 1)}", precedence)
+
+def _infix(symbol: str, precedence: int, left: Text, right: Text) -> Text:
+    first = left.within(max(precedence, _OR))  # comparisons would chain
+    return Text(f"{first} {symbol} {right.within(precedence + 1)}", precedence)
 
 
-def _uniform(node: Node) -> Node:
+def _plain(constant: Const) -> Text | None:
+    """A finite constant as a literal of Python's."""
+    value, digits = constant.value, repr(constant.value)
+    if not math.isfinite(value):
+        return None
+    if is_float(constant.dtype):
+        number = to_numpy(constant.dtype).type(value)
+        # The short form is read as a float64 first, and that may round it to a neighbour.
+        digits = str(number) if type(number)(float(str(number))) == number else digits
+    return Text(digits, _UNARY if digits[0] == "-" else _ATOM)
+
+
+def uniform(node: Node) -> Node:
+    """The scalar that a vector repeats, or else the node itself."""
     return node.value if isinstance(node, Broadcast) else node

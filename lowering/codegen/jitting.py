@@ -7,11 +7,12 @@ overloads to search, no wrappers and no reference counts, which is what makes it
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from itertools import pairwise
 from types import FunctionType, SimpleNamespace
 from typing import Any, Self
 
 from llvmlite import ir as ll
-from numba.core import bytecode, funcdesc, interpreter, lowering, typeinfer, typing
+from numba.core import bytecode, funcdesc, interpreter, ir, lowering, typeinfer, typing
 from numba.core.base import BaseContext
 from numba.core.compiler import Flags
 from numba.core.errors import NumbaWarning, WarningsFixer  # type: ignore[attr-defined]
@@ -51,7 +52,7 @@ def to_llvm(source: Source, symbol: str) -> str:
 def _lower(function: Any, module: Any, name: str) -> Any:
     context = _target_context()
     identity = bytecode.FunctionIdentity.from_function(function)
-    code = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+    code = _Interpreter(identity).interpret(_instructions(identity))
     parameters = {key: parse_type(text) for key, text in function.__annotations__.items()}
 
     inference = _Inference(context.typing_context, code, WarningsFixer(NumbaWarning))
@@ -73,6 +74,24 @@ def _lower(function: Any, module: Any, name: str) -> Any:
     return lower.function
 
 
+def _instructions(identity: Any) -> Any:
+    """A function's bytecode without the padding for inline caches, which is most of it."""
+    code = bytecode.ByteCode(identity)
+    real = [instruction for instruction in code if instruction.opname != "CACHE"]
+    for instruction, following in pairwise(real):
+        if not instruction.is_jump:  # a jump counts from its own end, and has no padding
+            instruction.next = following.offset
+    code.table, code.labels = {each.offset: each for each in real}, set(code.labels)
+    return code
+
+
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, code: Any) -> Any:
+        """The source has none of what they rewrite: no `with`, list, dict or `*arguments`."""
+        return code
+
+
+@lru_cache(4096, typed=True)
 def _type_of(value: Any) -> Type:
     match value:
         case bool():
@@ -91,6 +110,11 @@ def _resolve(function: Any, arguments: tuple[Any, ...]) -> Typed:
 
 
 class _Inference(typeinfer.TypeInferer):
+    def propagate(self) -> None:
+        """One round is enough, since the source gives each variable its value before any use."""
+        for constraint in self.constraints.constraints:
+            constraint(self)
+
     def typeof_const(self, inst: Any, target: Any, const: Any) -> None:
         self.add_type(target.name, _type_of(const), loc=inst.loc)
 
@@ -173,7 +197,11 @@ class _Lower(lowering.Lower):
     def lower_block(self, block: Any) -> None:
         for instruction in block.body:
             self.loc = instruction.loc
-            self.lower_inst(instruction)
+            if isinstance(instruction, ir.Assign):  # `lower_inst` would first turn it into text
+                name = instruction.target.name
+                self.storevar(self.lower_assign(self.typeof(name), instruction), name)
+            else:
+                self.lower_inst(instruction)
 
     def _find_singly_assigned_variable(self) -> None:
         """`storevar` has a simpler rule."""
@@ -196,6 +224,10 @@ class _Lower(lowering.Lower):
     def lower_binop(self, result: Type, expression: Any, operator: Any) -> Value:
         _, emit = _resolve(operator, self.fndesc.calltypes[expression].args)
         return emit(self.builder, *(self.loadvar(v.name) for v in (expression.lhs, expression.rhs)))
+
+    def lower_call(self, result: Type, call: Any) -> Value:
+        _, emit = _resolve(self.typeof(call.func.name), self.fndesc.calltypes[call].args)
+        return emit(self.builder, *[self.loadvar(argument.name) for argument in call.args])
 
     def finish(self) -> None:
         """Write the block that frees the heap and returns."""

@@ -1,6 +1,7 @@
 """Source to machine code: Numba's LLVM IR, one run of LLVM's optimiser, and an object file."""
 
 import re
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -22,7 +23,7 @@ EXTERNAL_SYMBOLS = frozenset(
 @undisturbed()  # Numba cannot be shared by two threads either
 def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
     """Position-independent code for `source`, as "o", "asm", "ll" or "bc"."""
-    machine = target_machine(target.triple, target.cpu, ",".join(target.features))
+    machine = _machine(target)
     text = to_llvm(source, symbol)
     # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
     width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
@@ -37,6 +38,12 @@ def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
                 mended.name = module.name
                 return written_as(form, mended, machine)
         return written_as(form, module, machine)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    """It is kept, since it builds its tables of instructions on first use."""
+    return target_machine(target.triple, target.cpu, ",".join(target.features))
 
 
 def written_as(form: str, module: Any, machine: Any) -> bytes:

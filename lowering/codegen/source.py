@@ -22,7 +22,7 @@ from refcomp.ir import traversal
 from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import TRUE, ZERO, Broadcast, Checked, Const, Node, Ramp, Var
 from refcomp.lowering.codegen import numpy_intrinsics
-from refcomp.lowering.codegen.expressions import Speller, Text
+from refcomp.lowering.codegen.expressions import Speller, Text, uniform
 from refcomp.lowering.codegen.outlining import outline, uses
 from refcomp.lowering.codegen.unrolling import limit_unrolling
 from refcomp.lowering.copies import Pair, copied_pair
@@ -276,7 +276,8 @@ class Writer:
                 text = self.text_of(value)
                 self.line(f"{self.bind(var)} = {text}")
             case ir.Store(buffer, (at,), value, mask) if mask is TRUE:
-                self.line(f"{self.names[buffer]}[{speller.subscript(at)}] = {self.text_of(value)}")
+                text = self.text_of(uniform(value))
+                self.line(f"{self.names[buffer]}[{speller.subscript(at)}] = {text}")
             case ir.Store(buffer, (at,), value, mask):
                 place = self.names[buffer], speller.subscript(at)
                 self.line(speller.call("store", *place, value, speller.mask(mask)))

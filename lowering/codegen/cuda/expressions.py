@@ -3,7 +3,7 @@
 Numba widens every integer result to 64 bits, so each is cast back to its dtype.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refcomp.ir.dtypes import INDEX, is_float, is_integer
@@ -48,6 +48,10 @@ class DeviceSpeller(Speller):
     def subscript(self, at: Node) -> Text:
         """Numba tests a signed subscript for being negative, and an unsigned one for nothing."""
         return self.text_of(at) if isinstance(at, Const) else self.call("uint64", at)
+
+    def operands(self, args: Sequence[Node]) -> list[Text]:
+        """Each has its dtype spelt out, since Numba takes a plain float for a float64."""
+        return [*map(self.text_of, args)]
 
     def outside(self, at: Node, extent: Node, mask: Node) -> Text:
         index, limit, active = (self._operand(node) for node in (at, extent, mask))
