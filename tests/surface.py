@@ -30,7 +30,7 @@ _INTERNAL = "# What follows serves"
 # Members that other modules of refcomp use, and users do not.
 INTERNAL_MEMBERS = re.compile(
     r".*\.(Stage.scheme|Expr.node|ComputeOp.(expressions|rewritten)|ExternOp.reading|Buffer.tensor"
-    r"|Model.(network|backends|tuning_records)|Case.(graph|operands|published)|Outcome.symptom"
+    r"|Model.(network|backends|tuning_records|files)|Result._files|Case.(graph|operands|published)|Outcome.symptom"
     r"|Report.(title|finding_of|is_known|known)|Node.(subgraphs|reads|overload)"
     r"|\w+(?<!Node).with_args)"
 )

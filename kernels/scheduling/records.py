@@ -11,6 +11,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from refcomp.kernels.scheduling.keys import schedule_key
 from refcomp.lowering.target import Target
 from refcomp.runtime import host
 from refcomp.runtime.formats.documents import check_version, reading, typed
+from refcomp.runtime.formats.git_lfs import refuse_pointer
 from refcomp.te import Schedule
 
 VERSION = 1
@@ -97,9 +99,11 @@ class Records:
     def __init__(self, files: RecordFiles = ()) -> None:
         paths = list(files) if isinstance(files, list | tuple) else [files]
         self._by_workload: defaultdict[str, list[Record]] = defaultdict(list)
+        self.files: list[Path] = []
         for path in paths:
             if not isinstance(path, str | os.PathLike):
                 raise ArgumentError(f"tuning records are a path or a list of paths, not {path!r}")
+            self.files.append(Path(path).absolute())
             for what, document in read_lines(path):
                 with reading(what):
                     record = Record.from_document(document, what)
@@ -141,6 +145,7 @@ class Records:
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:
     """Each line's place, in words, and its JSON. A last line that a crash cut is passed over."""
+    refuse_pointer(path, os.fspath(path))
     try:
         with open(path, encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
@@ -156,7 +161,10 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:
 
 
 def append_lines(path: str | os.PathLike[str], documents: Iterable[Mapping[str, Any]]) -> None:
-    """Add to a file, which is made if need be, in one write: other tuners may be adding too."""
+    """Add to a file, which is made if need be, in one write: other tuners may be adding too.
+
+    If the disk takes only a part, that part is taken back and OSError says why.
+    """
     text = "".join(json.dumps(document) + "\n" for document in documents).encode()
     with Path(path).open("a+b", buffering=0) as file:
         size = file.tell()
@@ -166,7 +174,15 @@ def append_lines(path: str | os.PathLike[str], documents: Iterable[Mapping[str, 
                 file.truncate(size - len(last))
             else:
                 text = b"\n" + text
-        file.write(text)
+        start = file.seek(0, os.SEEK_END)
+        try:
+            while text:  # A short write raises nothing. The next one gives the reason.
+                text = text[file.write(text) :]
+        except OSError as error:
+            with suppress(OSError):
+                file.truncate(start)
+            error.filename = os.fspath(path)
+            raise
 
 
 def _is_cut(line: str) -> bool:

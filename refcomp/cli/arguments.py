@@ -1,6 +1,8 @@
 """The arguments that several commands share, and how each is read."""
 
 import re
+import sys
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from refcomp.errors import ArgumentError
+from refcomp.runtime.overwrites import protect_inputs
 
 if TYPE_CHECKING:
     from refcomp.driver.model import Model
@@ -25,7 +28,10 @@ InputShapes = Annotated[
     typer.Option(help='Shapes for the inputs that a model leaves open, as "x:[1,3] y:[2]".'),
 ]
 Inputs = Annotated[
-    Path | None, typer.Option("--inputs", "-i", help="An .npz file with arrays by input name.")
+    Path | None,
+    typer.Option(
+        "--inputs", "-i", help="Arrays by input name: an .npz, .params or .safetensors file."
+    ),
 ]
 Offload = Annotated[
     list[str] | None,
@@ -99,6 +105,18 @@ def offloaded(subject: Any, offload: list[str] | None) -> Any:
 
 def load_inputs(path: Path | None) -> dict[str, Any]:
     """The arrays that --inputs stands for."""
-    from refcomp.runtime.formats.tensor_files import load_npz
+    from refcomp.runtime.formats.tensor_files import SUFFIXES, load_npz, load_tensors
 
-    return {} if path is None else load_npz(path)
+    if path is None:
+        return {}
+    # `run -o` of release 0.1 wrote an .npz file under any name.
+    is_other = path.suffix.lower() in SUFFIXES and not zipfile.is_zipfile(path)
+    return {k: x.copy() for k, x in load_tensors(path).items()} if is_other else load_npz(path)
+
+
+def protect_files(output: Path | None, *inputs: Path | None, subject: Any = None) -> None:
+    """Refuse an output that is one of `inputs`, a file of the model `subject`, or a script."""
+    scripts = sys.modules.get("refcomp.driver.scripts")  # slow to import, and then none has run
+    protect_inputs(
+        output, [*inputs, *getattr(subject, "files", ()), *getattr(scripts, "files_run", ())]
+    )

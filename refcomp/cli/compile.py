@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from refcomp.cli.arguments import InputShapes, Target, load_model
-from refcomp.errors import ArgumentError
+from refcomp.cli.arguments import InputShapes, Target, load_model, protect_files
 
 
 def compile(
@@ -42,8 +41,7 @@ def compile(
     """Compile a model to a package, a shared library, a C project or Core ML."""
     from refcomp.driver import output_formats
 
-    if output and output.resolve() == model.resolve():
-        raise ArgumentError(f"writing {output} would replace the model")
+    protect_files(output, model, tuning_records)
     chosen = output_formats.FORMATS.get(output_format or "tar")
     output_formats.compile(
         load_model(model, input_shapes),

@@ -14,6 +14,7 @@ from refcomp.cli.arguments import (
     load_file,
     load_inputs,
     offloaded,
+    protect_files,
 )
 from refcomp.errors import ArgumentError
 
@@ -37,9 +38,10 @@ def explain(
     from refcomp import explorer
     from refcomp.driver.scripts import Scheduled
 
-    if output and output.suffix in (".py", ".onnx"):
+    if output and output.suffix.lower() in (".py", ".onnx"):
         raise ArgumentError(f"the page is HTML, so it is not written to {output}")
     arrays, loaded = load_inputs(inputs), offloaded(load_file(file, input_shapes), offload)
+    protect_files(output, inputs, tuning_records, subject=loaded)
     subject, args = loaded if isinstance(loaded, Scheduled) else (loaded, None)
     explanation = explorer.explain(
         subject,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from refcomp.cli.arguments import protect_files
 from refcomp.errors import MismatchError
 
 params = typer.Typer(
@@ -71,4 +72,5 @@ def convert(
     """Write the same tensors in another format, or in the other dialect."""
     from refcomp.runtime.formats.tensor_files import load_tensors, save_tensors
 
+    protect_files(destination, source)
     save_tensors(load_tensors(source, dialect), destination, to_dialect)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from refcomp.cli.arguments import Inputs, load_inputs, load_model
+from refcomp.cli.arguments import Inputs, load_inputs, load_model, protect_files
 from refcomp.errors import ArgumentError
 
 
@@ -18,7 +18,7 @@ def run(
     package: Annotated[Path, typer.Argument(metavar="PACKAGE", help="From `refcomp compile`.")],
     inputs: Inputs = None,
     outputs: Annotated[
-        Path | None, typer.Option("--outputs", "-o", help="An .npz file for the outputs.")
+        Path | None, typer.Option("--outputs", "-o", help="An .npz, .params or .safetensors file.")
     ] = None,
     numbered: Annotated[
         bool, _flag("--numbered", "Save them as output_0, output_1 and so on, as tvmc does.")
@@ -57,6 +57,7 @@ def run(
 
         launch = partial(run_remotely, scheduler)
     model = load_model(validate) if validate else None
+    protect_files(outputs, package, inputs, params, subject=model)
     result = launch(
         package,
         inputs=load_inputs(inputs) if inputs else None,

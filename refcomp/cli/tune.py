@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from refcomp.cli.arguments import File, Inputs, InputShapes, Target, load_inputs, load_tunable
+from refcomp.cli.arguments import (
+    File,
+    Inputs,
+    InputShapes,
+    Target,
+    load_inputs,
+    load_tunable,
+    protect_files,
+)
 
 # tvmc's names for tuners that learn from their measurements.
 _GUIDED = ("ga", "xgb", "xgb_knob", "xgb_itervar", "xgb_curve", "xgb_rank", "xgb-rank")
@@ -44,8 +52,10 @@ def tune(
     """Search for faster schedules, and write records for `compile --tuning-records`."""
     from refcomp.tuning import tuner as tuning
 
+    subject = load_tunable(file, input_shapes)
+    protect_files(output, inputs, subject=subject)
     tuning.tune(
-        load_tunable(file, input_shapes),
+        subject,
         target,
         output,
         tuning_records or [],

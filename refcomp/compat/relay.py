@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import refcomp as rc
@@ -13,6 +12,7 @@ from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError
 from refcomp.runtime.executor import GraphExecutor
 from refcomp.runtime.formats.archives import FilePath, is_archive
+from refcomp.runtime.formats.suffixes import suffix_of
 
 if TYPE_CHECKING:
     from refcomp.driver.model import Model
@@ -85,7 +85,7 @@ class Factory:
         """A package if the name ends in ".tar", and otherwise a shared library."""
         if self._compile is None:
             raise ArgumentError("this model was loaded from a file; copy that file")
-        if Path(file_name).suffix == ".tar":
+        if suffix_of(file_name) == ".tar":
             self._source.save(file_name)
         else:
             self._compile(

@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from refcomp.checking.models import ModelReport, check_model
 from refcomp.checking.outputs import check_outputs
 from refcomp.driver import saved_models
+from refcomp.driver.detached_params import DetachedParams
 from refcomp.errors import ArgumentError
 from refcomp.graph.feeds import ShapeDict, checked_feeds, with_shapes
-from refcomp.graph.importing import ModelSource, import_model
+from refcomp.graph.importing import ModelSource, import_file, import_model
 from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import Backend, find_backend
 from refcomp.graph.summary import summarize
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.runtime.formats.archives import FilePath, is_archive
+from refcomp.runtime.formats.suffixes import warn_if_misnamed
+from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.running import Result
 
 
@@ -26,6 +30,7 @@ class Model:
     network: Network
     tuning_records: Records | None = None
     backends: tuple[Backend, ...] = ()
+    files: tuple[Path, ...] = field(default=(), repr=False)  # that it was read from
 
     def offload(self, *backends: str) -> "Model":
         """The same model, with all that these back ends match given to them, in their order.
@@ -36,14 +41,18 @@ class Model:
 
     @property
     def params(self) -> dict[str, Any]:
-        """Its weights, under its own names."""
-        return dict(self.network.graph.initializers)
+        """Its weights, under its own names. Changing this dict does not change the model."""
+        return DetachedParams(self.network.graph.initializers)
 
     def save(self, path: FilePath, tuning_records: RecordFiles | None = None) -> None:
         """Write a tar that `load` opens, with the records at a path or else with its own."""
         if self.backends:
             raise ArgumentError("back ends are not saved; save the model from before `offload`")
         records = self.tuning_records if tuning_records is None else Records(tuning_records)
+        # A saved model may be saved again in its own place, which loses nothing.
+        sources = [file for file in self.files if not is_archive(file)]
+        protect_inputs(path, [*sources, *(records.files if records else ())])
+        warn_if_misnamed(path, "a saved model", ".tar")
         saved_models.save(path, self.network, records)
 
     def summary(self) -> str:
@@ -78,13 +87,20 @@ class Model:
         return check_outputs(self.network, checked_feeds(graph, result.inputs), outputs)
 
 
-def load(model: ModelSource | Model, shape_dict: ShapeDict | None = None) -> Model:
+def load(
+    model: ModelSource | Model, shape_dict: ShapeDict | None = None, *, copy: bool = False
+) -> Model:
     """Import an ONNX model, from its path or its ModelProto, or open a saved Model.
 
-    `shape_dict` fixes the shapes of inputs, by name, where the model leaves sizes open.
+    `shape_dict` fixes the shapes of inputs, by name, where the model leaves sizes open. A large
+    file of external data is mapped, and must not be written into while the model is in use; `copy`
+    reads it into memory instead.
     """
     if isinstance(model, str | os.PathLike) and is_archive(model):
-        model = Model(*saved_models.load(model))
+        model = Model(*saved_models.load(model), files=(Path(model).absolute(),))
+    elif isinstance(model, str | os.PathLike):
+        network, files = import_file(Path(model), copy)
+        model = Model(network, files=files)
     elif not isinstance(model, Model):
         model = Model(import_model(model))
     if shape_dict is None:

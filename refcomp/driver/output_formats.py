@@ -11,18 +11,22 @@ from refcomp.errors import ArgumentError
 from refcomp.export import c_projects, coreml, machine_code
 from refcomp.export.machine_code import Request
 from refcomp.export.plans import refuse_regions
+from refcomp.export.publication import publish
 from refcomp.graph.importing import ModelSource
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.lowering.codegen.exports.routines import check_name
 from refcomp.lowering.target import Target
 from refcomp.runtime.formats.archives import FilePath
-from refcomp.runtime.toolchain import Options
+from refcomp.runtime.formats.suffixes import suffix_of, warn_if_misnamed
+from refcomp.runtime.overwrites import protect_inputs
+from refcomp.runtime.package import Package
+from refcomp.runtime.toolchain import Options, workspace
 
 
 class Format(NamedTuple):
     """What a model can be compiled to. `params` are the ways in which it can hold the weights."""
 
-    write: Callable[[Request], Any]
+    write: Callable[[Request], None]
     suffix: str
     params: tuple[str, ...]
 
@@ -57,6 +61,9 @@ def compile(
     beside it ("separate"), or leaves them to be supplied under the model's own names ("omitted").
     `module_name` starts the C symbols. `cross` and `cross_options` are the C compiler and its
     options. `dump_code` lists the forms to write beside the result: ir, py, ll, asm and c.
+
+    No input is replaced, nor is a file beside the result that refcomp did not write. If anything
+    fails, every file stays as it was.
     """
     chosen = _format(output_format, package_path)
     if params not in chosen.params:
@@ -71,19 +78,41 @@ def compile(
     records = model.tuning_records if tuning_records is None else Records(tuning_records)
     folder = None if package_path else tempfile.TemporaryDirectory(prefix="refcomp-")
     path = Path(folder.name, "module.tar") if folder else Path(package_path or "")
-    if not path.absolute().parent.is_dir():
-        raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
+    path = path.resolve() if path.name in ("", "..") else path  # "." has no name to work under
+    inputs = [*model.files, *(records.files if records else ())]
+    _check_destination(path, is_folder=chosen is FORMATS["c"])
+    protect_inputs(path, inputs)
     options = params, module_name, cross, cross_options, forms
-    result = chosen.write(Request(model.network, target, strict, records, path, *options))
+    with workspace() as scratch:
+        chosen.write(Request(model.network, target, strict, records, scratch / path.name, *options))
+        publish(scratch, path, inputs)
+    result = Package(path) if chosen is FORMATS["tar"] else path
     if folder:
         weakref.finalize(result, folder.cleanup)
     return result
 
 
+def _check_destination(path: Path, is_folder: bool) -> None:
+    if not path.absolute().parent.is_dir():
+        raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir() and not is_folder:
+        raise ArgumentError(f"cannot write {path}: it is a folder, which only the format c fills")
+    if is_folder and path.exists() and not path.is_dir():
+        raise ArgumentError(f"cannot write {path}: it is a file, and a C project is a folder")
+
+
 def _format(name: str | None, path: FilePath | None) -> Format:
-    suffix = Path(path or "").suffix
+    suffix = suffix_of(path or "")
     if name is None or (name, suffix) == ("so", ".tar"):  # tvmc says "so" for a package
-        return next((f for f in FORMATS.values() if suffix and f.suffix == suffix), FORMATS["tar"])
+        for chosen in FORMATS.values():
+            if chosen.suffix == (suffix or ".tar"):
+                return chosen
+        raise ArgumentError(
+            f"a model is not compiled to a {suffix} file; name the output .tar, .so or .mlmodel, "
+            "or choose the output format c for a folder of C"
+        )
     if name not in FORMATS:
         raise ArgumentError(f"unknown output format {name!r}; the formats are {', '.join(FORMATS)}")
+    if name != "c":
+        warn_if_misnamed(path or "", f"the format {name}", FORMATS[name].suffix)
     return FORMATS[name]

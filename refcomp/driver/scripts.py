@@ -18,6 +18,7 @@ from refcomp.lowering.entry_points import build
 from refcomp.te import Schedule
 
 _USUAL_NAME = "program"
+files_run: set[Path] = set()  # which a command's output must not replace
 
 
 class Scheduled(NamedTuple):
@@ -44,6 +45,7 @@ def run_file(path: Path) -> dict[str, Any]:
     """The names that a user's file defines."""
     if not path.is_file():
         raise ArgumentError(f"there is no file {path}")
+    files_run.add(path.absolute())
     # As under `python file.py`, the script can import the modules beside it.
     sys.path.insert(0, str(path.resolve().parent))
     with _blaming(path):

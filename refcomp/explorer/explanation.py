@@ -15,6 +15,8 @@ from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.lowering.custom import Pass
 from refcomp.lowering.target import Target
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats.suffixes import warn_if_misnamed
+from refcomp.runtime.overwrites import protect_inputs
 from refcomp.te import Schedule
 
 if TYPE_CHECKING:
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
 class Explanation:
     """What `explain` found. `save` writes the page, Jupyter shows it, and `print` gives text."""
 
-    def __init__(self, views: "ProgramViews | ModelViews") -> None:
-        self._views = views
+    def __init__(
+        self, views: "ProgramViews | ModelViews", files: Sequence[os.PathLike[str]] = ()
+    ) -> None:
+        self._views, self._files = views, files
 
     def html(self) -> str:
         """The whole page. It needs no other file, and its policy forbids any request."""
@@ -41,6 +45,8 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to `path`."""
+        protect_inputs(path, self._files)
+        warn_if_misnamed(path, "a web page", ".html", ".htm")
         page = self.html().encode(errors="replace")
         with atomic_write(path) as file:
             file.write(page)
@@ -99,4 +105,5 @@ def explain(
 
     model = load(subject)
     records = model.tuning_records if tuning_records is None else Records(tuning_records)
-    return Explanation(model_views(model, target, inputs or {}, strict, records, measure))
+    files = [*model.files, *(records.files if records else ())]
+    return Explanation(model_views(model, target, inputs or {}, strict, records, measure), files)

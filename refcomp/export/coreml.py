@@ -1,7 +1,6 @@
 """Writing a whole model in Core ML's format."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from refcomp.errors import UnsupportedError
 from refcomp.export.machine_code import Request
@@ -10,10 +9,9 @@ from refcomp.graph.offloading.backends import find_backend
 from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.offloading.regions import region_of
 from refcomp.graph.support import check_support
-from refcomp.runtime.files import atomic_write
 
 
-def write_model(request: Request) -> Path:
+def write_model(request: Request) -> None:
     backend, graph = find_backend("coreml"), request.network.graph
     from refcomp.graph.offloading.coreml.models import specification
 
@@ -31,6 +29,4 @@ def write_model(request: Request) -> Path:
     inputs = tuple(sorted(whole.inputs, key=lambda x: order.index(x.name)))
     outputs = tuple(dict.fromkeys(made[port.name] for port in graph.outputs))
     data = specification(replace(whole, inputs=inputs, outputs=outputs)).SerializeToString()
-    with atomic_write(request.path) as file:
-        file.write(data)
-    return request.path
+    request.path.write_bytes(data)

@@ -22,17 +22,20 @@ from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.formats.params import save_param_dict_to_file
 from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.overwrites import MARK
+from refcomp.runtime.params_identity import ParamsIdentity, digest_of, stamped
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.toolchain import Options, workspace
 
-_DUMP_FORMS = ("ir", "tir", "py", "ll", "asm", "c")  # "tir" is tvmc's word for the loop IR
+# Each form of listing, and how it writes a comment. "tir" is tvmc's word for the loop IR.
+_DUMP_FORMS = {"ir": "#", "tir": "#", "py": "#", "ll": ";", "asm": "//", "c": "//"}
 # Code reaches its data by offsets of 32 bits.
 _MOST_WEIGHT_BYTES = 2**31 - 2**26
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """The checked arguments of `refcomp.compile`."""
+    """The checked arguments of `refcomp.compile`. `path` is in a scratch folder: see `publish`."""
 
     network: Network
     target: Target
@@ -66,19 +69,26 @@ def dump_forms(wanted: str | Sequence[str] | None) -> tuple[str, ...]:
     return forms
 
 
-def write_package(request: Request) -> package.Package:
+def write_package(request: Request) -> None:
     plan, params, kernels = _compiled(request)
+    identity = ParamsIdentity()
     if request.params == "separate":
         beside = request.path.with_suffix(".params")
         if beside == request.path:
-            raise ArgumentError(f"{beside} is where the params go; name the package .tar")
-        save_param_dict_to_file(params, beside)
+            raise ArgumentError(f"{beside.name} is where the params go; name the package .tar")
+        identity = ParamsIdentity(separate=digest_of(params))
+        save_param_dict_to_file(stamped(params, identity.separate), beside)
         params = {}
-    package.write_package(request.path, plan, kernels, params, request.target.requirements)
-    return package.Package(request.path)
+    elif request.params == "omitted":
+        weights = request.network.graph.initializers
+        kept = sorted(weights.keys() - {entry.name for entry in plan.params})
+        identity = ParamsIdentity(compiled_in={k: digest_of({k: weights[k]}) for k in kept})
+    package.write_package(
+        request.path, plan, kernels, params, request.target.requirements, identity
+    )
 
 
-def write_library(request: Request) -> Path:
+def write_library(request: Request) -> None:
     from refcomp.lowering.codegen.exports.assembling import assemble
 
     target, name = request.target, request.module_name
@@ -97,7 +107,6 @@ def write_library(request: Request) -> Path:
         files["weights.s"] = _including(f"{name}_weights", folder / "weights")
         options = {"cc": request.cross, "options": request.cross_options}
         exports.link_library(request.path, files, header(routine.function).encode(), None, options)
-    return request.path
 
 
 def _including(symbol: str, path: Path) -> bytes:
@@ -127,6 +136,7 @@ def _dump(blueprint: Blueprint, records: Records | None, form: str, path: Path) 
         name = f"step{number}_{blueprint.steps[number].name}"
         firsts.setdefault(id(function), replace(function, name=name))
     with atomic_write(path) as file:
+        file.write(f"{_DUMP_FORMS[form]} {MARK}\n".encode())
         for function in firsts.values():
             file.write(_listing(function, form, blueprint.target, blueprint.strict) + b"\n")
 

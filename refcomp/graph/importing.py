@@ -15,6 +15,7 @@ from refcomp.graph import schemas
 from refcomp.graph.ir import Function, Graph, Network, Node, Port, Reference, Size, ValueType
 from refcomp.graph.parsing import RawData, parse_model
 from refcomp.graph.weights import WeightReader, dtype_name
+from refcomp.runtime.formats.git_lfs import refuse_pointer
 
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
 
@@ -25,17 +26,22 @@ _ANONYMOUS_SIZES = ("", "?", "*", "None", "-1")
 def import_model(source: ModelSource) -> Network:
     """The network of a ModelProto, of its bytes, or of the .onnx file at a path."""
     if isinstance(source, onnx.ModelProto):
-        return _network(source, {}, None)
+        return _network(source, {}, WeightReader(None))
     if isinstance(source, bytes):
-        return _network(*parse_model(io.BytesIO(source)), None)
+        return _network(*parse_model(io.BytesIO(source)), WeightReader(None))
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
-    path = Path(source)
+    return import_file(Path(source))[0]
+
+
+def import_file(path: Path, copy: bool = False) -> tuple[Network, tuple[Path, ...]]:
+    """The network of an .onnx file, and all the files that hold it. With `copy`, none is mapped."""
+    weights = WeightReader(path, copy)
     try:
+        refuse_pointer(path)
         with path.open("rb") as file:
-            return _network(
-                *parse_model(file if file.seekable() else io.BytesIO(file.read())), path
-            )
+            parsed = parse_model(file if file.seekable() else io.BytesIO(file.read()))
+        return _network(*parsed, weights), (path.absolute(), *weights.paths)
     except OSError as error:
         raise ArgumentError(f"cannot read the model {path}: {error.strerror}") from error
     except FormatError as error:
@@ -52,13 +58,13 @@ def import_attribute(proto: onnx.AttributeProto) -> Any:
     return _Importer(WeightReader(None), {}).attribute(proto)
 
 
-def _network(model: onnx.ModelProto, raw: RawData, path: Path | None) -> Network:
+def _network(model: onnx.ModelProto, raw: RawData, weights: WeightReader) -> Network:
     # A file that is cut between two fields still parses.
     if not model.graph.output:
         raise FormatError("this is not an ONNX model, or it is cut: it has no graph with outputs")
     if not model.opset_import:
         raise FormatError("the model does not say which opset it uses; it may be cut")
-    importer = _Importer(WeightReader(path), _opsets(model.opset_import))
+    importer = _Importer(weights, _opsets(model.opset_import))
     functions = {}
     for proto in model.functions:
         call = Node(proto.name, (), (), 0, domain=_domain(proto.domain), overload=proto.overload)

@@ -1,5 +1,6 @@
 """ONNX tensors as read-only NumPy arrays. A large file of external data is mapped, not read."""
 
+import hashlib
 import math
 import os
 from pathlib import Path, PureWindowsPath
@@ -12,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from refcomp.errors import FormatError
 from refcomp.ir import dtypes
+from refcomp.runtime.formats.git_lfs import refuse_pointer
 
 # A mapping holds a file descriptor, and a model may keep thousands of tensors in a file each.
 _SMALLEST_MAPPED_FILE = 2**22
@@ -26,10 +28,15 @@ def dtype_name(element_type: int) -> str:
 
 
 class WeightReader:
-    """Reads the tensors of the model at `path`, or of a model in memory if that is None."""
+    """Reads the tensors of the model at `path`, or of a model in memory if that is None.
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    With `copy` no file is mapped. `paths` are the files of external data that it has read.
+    """
+
+    def __init__(self, path: Path | None, copy: bool = False) -> None:
+        self._path, self._copy = path, copy
+        self.paths: list[Path] = []
+        self._checksums: dict[str, str] = {}
         self._files: dict[str, NDArray[np.uint8]] = {}
 
     def dense(self, tensor: onnx.TensorProto, raw: NDArray[np.uint8] | None = None) -> NDArray[Any]:
@@ -66,14 +73,26 @@ class WeightReader:
         if int(entries.get("length", length)) != length:
             raise FormatError(f"its shape needs {length} bytes, not {entries['length']}")
         if location not in self._files:
-            self._files[location] = _file_bytes(self._locate(location))
+            self.paths.append(path := self._locate(location))
+            refuse_pointer(path, f"its data, {location!r},")
+            self._files[location] = _file_bytes(path, self._copy)
         data = self._files[location]
         if not 0 <= start <= data.size - length:
             raise FormatError(
                 f"it lies at bytes {start} to {start + length} of {location!r}, "
                 f"which has only {data.size}; the file may be cut"
             )
-        return data[start : start + length]
+        raw = data[start : start + length]
+        if checksum := entries.get("checksum"):
+            self._verify(checksum.lower(), location, raw)
+        return raw
+
+    def _verify(self, checksum: str, location: str, raw: NDArray[np.uint8]) -> None:
+        """The standard's checksum is the whole file's SHA-1. The tensor's own proves as much."""
+        if location not in self._checksums:
+            self._checksums[location] = _sha1(self._files[location])
+        if checksum != self._checksums[location] and checksum != _sha1(raw):
+            raise FormatError(f"its data, {location!r}, is corrupt: its SHA-1 checksum is wrong")
 
     def _locate(self, location: str) -> Path:
         """The file that `location` means, which must lie in the model's folder.
@@ -113,7 +132,11 @@ def _decoded(tensor: onnx.TensorProto, raw: NDArray[np.uint8]) -> NDArray[Any]:
     return numpy_helper.to_array(onnx.TensorProto(**fields))
 
 
-def _file_bytes(path: Path) -> NDArray[np.uint8]:
-    if path.stat().st_size < _SMALLEST_MAPPED_FILE:
+def _sha1(data: NDArray[np.uint8]) -> str:
+    return hashlib.sha1(data.data, usedforsecurity=False).hexdigest()
+
+
+def _file_bytes(path: Path, copy: bool) -> NDArray[np.uint8]:
+    if copy or path.stat().st_size < _SMALLEST_MAPPED_FILE:
         return np.fromfile(path, np.uint8)
     return np.asarray(np.memmap(path, np.uint8, mode="r"))

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from refcomp.runtime.formats.archives import FilePath, opening
 from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.loading import Addresses
 from refcomp.runtime.memory import aligned_empty
+from refcomp.runtime.overwrites import protect_inputs
+from refcomp.runtime.params_identity import ParamsIdentity, is_stamp
 from refcomp.runtime.plans import Entry, KernelCall, Plan
 from refcomp.runtime.steps import Steps
 from refcomp.runtime.timing import Timing, measure
@@ -38,8 +41,17 @@ class GraphExecutor:
     number of executors hold one copy of them.
     """
 
-    def __init__(self, plan: Plan, address: Addresses, params: Mapping[str, Array]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        address: Addresses,
+        params: Mapping[str, Array],
+        file: Path,
+        identity: ParamsIdentity | None = None,
+    ) -> None:
         self.plan, self._address = plan, address
+        self.files = {file}  # that it was loaded from, which nothing that it saves may replace
+        self._own_params, self._identity = params, identity or ParamsIdentity()
         self._arena = aligned_empty((plan.arena_bytes,), np.uint8)
         self._arrays = {entry: self._memory_for(entry) for entry in plan.made}
         self._hold({entry: params[entry.name] for entry in plan.params if entry.name in params})
@@ -49,7 +61,12 @@ class GraphExecutor:
         """Copy in an input, given by name or position, or several as keywords or in a dict."""
         given = {} if key is None else key if isinstance(key, Mapping) else {key: value}
         entries = (*self.plan.inputs, *self.plan.params)
-        for name, array in {**given, **named}.items():
+        given = {**given, **named}
+        if any(map(is_stamp, given)):  # a whole params file, as classic scripts pass it
+            self._identity.check(given, self._own_params, stored=False)
+        for name, array in given.items():
+            if is_stamp(name):
+                continue
             entry = entries[_position(name, entries, "input", self.plan.inputs)]
             if entry in self._arrays and entry in self.plan.inputs:
                 self._arrays[entry][...] = _checked(entry, array, "input")
@@ -65,30 +82,36 @@ class GraphExecutor:
     def load_params(self, params: Any) -> None:
         """Take params from a dict, from the bytes of a params file, or from its path.
 
-        Other executors keep theirs. If any tensor does not fit, none is taken.
+        Other executors keep theirs. If any tensor does not fit, none is taken. Another package's
+        separate params are refused, and a name that the package does not take gets a warning.
         """
         if params is None:
             return
         if isinstance(params, str | os.PathLike):
-            with opening(params):
-                params = params_files.load_param_dict_from_file(params)
-        elif not isinstance(params, Mapping):
-            params = params_files.view_params(params, "the data")
+            with opening(path := params):
+                params = params_files.load_param_dict_from_file(path)
+                self._identity.check(params, self._own_params, stored=True)
+            self.files.add(Path(path).absolute())
+        else:
+            stored = not isinstance(params, Mapping)
+            params = params_files.view_params(params, "the data") if stored else params
+            self._identity.check(params, self._own_params, stored)
         wanted = {e: params[e.name] for e in self.plan.params if e.name in params}
-        if params and not wanted:
+        if not wanted and not all(map(is_stamp, params)):
             raise ArgumentError(
                 f"none of these params, such as {next(iter(params))!r}, is one of this package's "
                 f"({_listed(self.plan.params)}). Compiling folds and renames a model's weights; "
                 'to supply them under their own names, compile with params="omitted"'
             )
         self._hold({e: private_copy(_checked(e, array, "param")) for e, array in wanted.items()})
+        self._identity.warn_of_unused(params, {entry.name for entry in self.plan.params})
 
     def share_params(self, other: "GraphExecutor") -> None:
         """Use the params that `other` holds now, with no copy."""
         theirs = {e.name: other._arrays[e] for e in other.plan.params if e in other._arrays}
-        if [(e.name, str(e)) for e in other.plan.params] != [
-            (e.name, str(e)) for e in self.plan.params
-        ]:
+        shapes = [[(e.name, str(e)) for e in each.plan.params] for each in (self, other)]
+        digests = {self._identity.separate, other._identity.separate} - {""}
+        if shapes[0] != shapes[1] or len(digests) > 1:
             raise ArgumentError("params can be shared only between executors of one compiled model")
         self._hold({e: theirs[e.name] for e in self.plan.params if e.name in theirs})
 
@@ -154,8 +177,12 @@ class GraphExecutor:
     def debug_run(self, path: FilePath | None = None) -> dict[str, Array]:
         """Run, and return the inputs, what each kernel wrote, and the outputs.
 
-        With `path` they also go to a params file, even if a kernel fails on the way.
+        With `path` they also go to a params file, or to the .npz or .safetensors file that it
+        names, even if a kernel fails on the way.
         """
+        from refcomp.runtime.formats.tensor_files import save_tensors
+
+        protect_inputs(path, self.files)
         self._ready()
         tensors = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
         try:
@@ -166,7 +193,7 @@ class GraphExecutor:
             tensors |= self.get_outputs()
         finally:
             if path is not None:
-                params_files.save_param_dict_to_file(tensors, path)
+                save_tensors(tensors, Path(path), usual=".params")
         return tensors
 
     def _memory_for(self, entry: Entry) -> Array:

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from refcomp.runtime.executor import GraphExecutor
 from refcomp.runtime.formats import elf
 from refcomp.runtime.formats.archives import FilePath, is_archive, opening, read_archive
 from refcomp.runtime.formats.descriptions import Description, descriptions_in, entry_parameters
+from refcomp.runtime.formats.seals import verify_seal
 from refcomp.runtime.kernel import OUT_OF_MEMORY, raise_failure
 from refcomp.runtime.loading import Addresses, resident, target_machine
 from refcomp.runtime.memory import pack
@@ -37,9 +39,9 @@ class LoadedModule:
     The entry is the function named "main", or else the first.
     """
 
-    def __init__(self, descriptions: Sequence[Description], address: Addresses) -> None:
+    def __init__(self, descriptions: Sequence[Description], address: Addresses, file: Path) -> None:
         self.graph = next((d.graph for d in descriptions if d.graph), "")  # a model's JSON
-        self._address = address
+        self._address, self._file = address, file
         self._functions = {d.function.name: _bound(d, address) for d in descriptions}
         self.entry_name = "main" if "main" in self else next(iter(self))
 
@@ -67,7 +69,7 @@ class LoadedModule:
             entry.name: array_at(start + at, entry.dtype, math.prod(entry.shape))
             for entry, at in zip(plan.params, offsets, strict=True)
         }
-        executor = GraphExecutor(plan, self._address, weights)
+        executor = GraphExecutor(plan, self._address, weights, self._file)
         executor.load_params(params)
         return executor
 
@@ -76,14 +78,15 @@ class LoadedModule:
         return self[func_name or self.entry_name].time_evaluator(None, *args, **options)
 
 
-def load_module(path: FilePath, fmt: str = "") -> LoadedModule:
+def load_module(path: FilePath, fmt: str = "", *, copy: bool = False) -> LoadedModule:
     """Load what `save`, `export_library` or `create_shared` wrote. This runs the file's code.
 
-    `fmt` stands in for the suffix. Only ".s" needs a C compiler, to assemble it.
+    `fmt` stands in for the suffix. Only ".s" needs a C compiler, to assemble it. The system maps a
+    shared library, so its file must not be written into while it is in use; `copy` loads a copy.
     """
     with opening(path):
         file = Path(path).absolute()
-        form = fmt or file.suffix[1:]
+        form = fmt or file.suffix[1:].lower()
         if form == "tar" or is_archive(file):
             members = read_archive(file, "library").members
             objects = [bytes(data) for name, data in members.items() if name.endswith(".o")]
@@ -92,12 +95,13 @@ def load_module(path: FilePath, fmt: str = "") -> LoadedModule:
         elif form in ("s", "asm"):
             objects = [_assembled(file)]
         else:
-            image = _mapped(file)
+            verify_seal(image := _mapped(file))
             descriptions = _runnable([image], file)
             if elf.is_shared_library(image):
-                return LoadedModule(descriptions, _addresses(_open_shared(file)))
+                library = _open_copy(file) if copy else _open_shared(file)
+                return LoadedModule(descriptions, _addresses(library), file)
             objects = [bytes(image)]
-        return _link(objects, _runnable(objects, file))
+        return _link(objects, _runnable(objects, file), file)
 
 
 class SystemLibrary:
@@ -170,13 +174,20 @@ def _open_shared(file: Path) -> ctypes.CDLL:
         raise FormatError(f"the system cannot load it: {error}") from error
 
 
+def _open_copy(file: Path) -> ctypes.CDLL:
+    with toolchain.workspace() as folder:
+        return _open_shared(Path(shutil.copy(file, folder)))
+
+
 def _addresses(library: ctypes.CDLL) -> Addresses:
     return lambda symbol: ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
 
 
-def _link(objects: Sequence[bytes], descriptions: Sequence[Description]) -> LoadedModule:
+def _link(
+    objects: Sequence[bytes], descriptions: Sequence[Description], file: Path
+) -> LoadedModule:
     symbols = tuple(f"{d.function.name}_{end}" for d in descriptions for end in ("run", "error"))
-    loaded = LoadedModule(descriptions, resident(tuple(objects), symbols).address)
+    loaded = LoadedModule(descriptions, resident(tuple(objects), symbols).address, file)
     _linked_here.update({name: loaded[name] for name in loaded})
     return loaded
 

@@ -16,8 +16,10 @@ from refcomp.runtime.formats import params_format
 from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
 from refcomp.runtime.formats.documents import reading
 from refcomp.runtime.formats.params import save_param_dict, view_params
+from refcomp.runtime.formats.suffixes import warn_if_misnamed
 from refcomp.runtime.loading import Library, resident
 from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.params_identity import ParamsIdentity
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.requirements import Requirements
 
@@ -32,6 +34,7 @@ def write_package(
     kernels: Mapping[str, bytes],
     params: Mapping[str, Array],
     requirements: Requirements,
+    identity: ParamsIdentity,
 ) -> None:
     """`kernels` has the object code of each symbol. `params` may be only some of the plan's."""
     members = {
@@ -40,7 +43,9 @@ def write_package(
         _RUNTIME: pool.object_code(requirements.triple, standalone=True),
         **{_kernel_member(symbol): code for symbol, code in kernels.items()},
     }
-    write_archive(path, "package", members, requirements=asdict(requirements))
+    write_archive(
+        path, "package", members, requirements=asdict(requirements), params=asdict(identity)
+    )
 
 
 def _kernel_member(symbol: str) -> str:
@@ -53,19 +58,23 @@ class Package:
     Opening verifies the checksums, on any machine. The code is loaded by the first `executor`.
     `inputs` and `outputs` give each name's `dtype` and `shape`, and `params` the stored weights.
     Large weights are mapped from the file, so replace it by renaming, and never write into it.
+    With `copy` they are read into memory instead, and the file may then change.
     """
 
-    def __init__(self, path: FilePath) -> None:
+    def __init__(self, path: FilePath, *, copy: bool = False) -> None:
         with opening(path):
             self.path = Path(path).absolute()
             archive = read_archive(path, "package")
             with reading("the manifest"):
                 self.requirements = Requirements.from_document(archive.manifest["requirements"])
+                stated = archive.manifest.get("params")  # which release 0.1 did not write
+                self.identity = ParamsIdentity.from_document(stated) if stated else ParamsIdentity()
+            self._manifest = archive.manifest
             self.plan = Plan.from_json(bytes(archive[_GRAPH]))
             symbols = dict.fromkeys(call.symbol for call in self.plan.calls)
             self._kernels = {symbol: bytes(archive[_kernel_member(symbol)]) for symbol in symbols}
             self._runtime = bytes(archive[_RUNTIME])
-            self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan)
+            self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan, copy)
         self.inputs = {entry.name: entry for entry in self.plan.inputs}
         self.outputs = {entry.name: entry for entry, _ in self.plan.outputs}
         self._library: Library | None = None
@@ -83,12 +92,16 @@ class Package:
         def address(symbol: str) -> int:
             return (runtime if symbol == pool.STANDALONE_ENTRY else library).address(symbol)
 
-        executor = GraphExecutor(self.plan, address, self.params)
+        executor = GraphExecutor(self.plan, address, self.params, self.path, self.identity)
         executor.load_params(params)
         return executor
 
     def save(self, path: FilePath) -> None:
         """Copy the package's file to `path`."""
+        with opening(self.path):
+            if read_archive(self.path, "package").manifest != self._manifest:
+                raise FormatError("another package has replaced this one since it was opened")
+        warn_if_misnamed(path, "a package", ".tar")
         with open(self.path, "rb") as source, atomic_write(path) as file:
             shutil.copyfileobj(source, file)
 
@@ -123,10 +136,10 @@ def _padded(params: Mapping[str, Array]) -> dict[str, Array]:
     return padded
 
 
-def _fitting(stored: Mapping[str, Array], plan: Plan) -> dict[str, Array]:
+def _fitting(stored: Mapping[str, Array], plan: Plan, copy: bool) -> dict[str, Array]:
     expected = {entry.name: (entry.dtype, entry.shape) for entry in plan.params}
     params = {name: array for name, array in stored.items() if not name.startswith(_FILLER)}
-    mapped = _mapped(params)
+    mapped = () if copy else _mapped(params)
     for name, array in params.items():
         if expected.get(name) != (array.dtype.name, array.shape):
             raise FormatError(f"the tensor {name!r} in {_PARAMS} is not as {_GRAPH} describes it")

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from refcomp.errors import ArgumentError
@@ -12,6 +13,8 @@ from refcomp.runtime import coreml
 from refcomp.runtime.executor import Array, GraphExecutor, KernelTime
 from refcomp.runtime.formats.archives import FilePath, opening
 from refcomp.runtime.formats.elf import is_elf
+from refcomp.runtime.formats.suffixes import suffix_of
+from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.package import Package
 from refcomp.runtime.samples import FILL_MODES
 from refcomp.runtime.timing import Timing, measure
@@ -29,6 +32,7 @@ class Result:
     inputs: dict[str, Array]
     times: Timing
     profile: list[KernelTime]
+    _files: tuple[Path, ...] = field(default=(), repr=False)  # that the run read
 
     def get_output(self, key: str | int) -> Array:
         """An output by its name, by its position, or as tvmc names it: "output_0"."""
@@ -67,10 +71,14 @@ class Result:
         )
 
     def save(self, path: FilePath, numbered: bool = False) -> None:
-        """Write the outputs to an .npz file, under the model's names or `numbered` as by tvmc."""
-        from refcomp.runtime.formats.tensor_files import save_npz
+        """Write the outputs, under the model's names or `numbered` as by tvmc.
 
-        save_npz(self.numbered_outputs if numbered else self.outputs, path)
+        The file is an .npz, unless its name ends in .params or .safetensors.
+        """
+        from refcomp.runtime.formats.tensor_files import save_tensors
+
+        protect_inputs(path, self._files)
+        save_tensors(self.numbered_outputs if numbered else self.outputs, Path(path), usual=".npz")
 
 
 def run(
@@ -96,7 +104,7 @@ def run(
     fill_mode = "random" if inputs is None and fill_mode is None else fill_mode
     if fill_mode is not None and fill_mode not in FILL_MODES:
         raise ArgumentError(f"the fill modes are {', '.join(FILL_MODES)}, not {fill_mode!r}")
-    if isinstance(package, str | os.PathLike) and os.fspath(package).endswith(coreml.SUFFIX):
+    if isinstance(package, str | os.PathLike) and suffix_of(package) == coreml.SUFFIX:
         return _predict(package, inputs or {}, fill_mode, (number, repeat) if benchmark else (1, 1))
     executor = _executor_of(package, params)
     executor.set_input(inputs)
@@ -110,7 +118,7 @@ def run(
         times = executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end)
     kernels = executor.profile(repeat) if profile else []
     fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
-    return Result(executor.get_outputs(), fed, times, kernels)
+    return Result(executor.get_outputs(), fed, times, kernels, tuple(executor.files))
 
 
 def _predict(
@@ -127,7 +135,7 @@ def _predict(
         raise ArgumentError(f"the model's inputs are {', '.join(names)}, not {', '.join(inputs)}")
     call = partial(coreml.predictor(specification), *(inputs[name] for name in names))
     outputs = {port.name: x for port, x in zip(ports.output, call(), strict=True)}
-    return Result(outputs, inputs, measure(call, *counts), [])
+    return Result(outputs, inputs, measure(call, *counts), [], (Path(path).absolute(),))
 
 
 def _executor_of(package: Package | FilePath, params: Any) -> GraphExecutor:

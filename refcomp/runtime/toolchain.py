@@ -13,6 +13,8 @@ from pathlib import Path
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
+from refcomp.runtime.formats.seals import seal_for
+from refcomp.runtime.overwrites import protect_inputs
 
 # `nodelete`: a library's threads outlive a `dlclose`, so its code must too.
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,noexecstack", "-lm", "-lpthread", "-ldl")
@@ -80,8 +82,10 @@ def create_shared(
     given = [objects] if isinstance(objects, str | os.PathLike) else objects
     inputs = [Path(cwd or "", name).absolute() for name in given]
     extra = shlex.split(options) if isinstance(options, str) else options or ()
+    protect_inputs(destination := Path(cwd or "", output), inputs)
     with workspace() as folder:
         linked = folder / "library.so"
         run_compiler(["-shared", "-fPIC", "-o", linked, *inputs, *extra, *_LINKING], cc, cwd)
-        with open(linked, "rb") as source, atomic_write(Path(cwd or "", output)) as file:
-            shutil.copyfileobj(source, file)
+        image = linked.read_bytes()
+    with atomic_write(destination) as file:
+        file.writelines([image, seal_for(image)])

@@ -125,3 +125,36 @@ def test_a_function_runs_on_aarch64(tmp_path):
     shell(tmp_path, CROSS, "main.c", "./twice.so")
     printed = shell(tmp_path, *QEMU.split(), "./a.out")
     np.testing.assert_equal(np.array(printed.split(), float), 2 * np.arange(100))
+
+
+def test_a_call_during_another_gets_a_status_and_never_a_wrong_result(tmp_path):
+    project(models.convolutional(), tmp_path)
+    (tmp_path / "threads.c").write_text(r"""
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <string.h>
+        #include "model.h"
+        static float x[2][1200], expected[2][10];
+        static _Atomic int refusal, wrong;
+        static void *serve(void *which) {
+            for (int turn = 0; turn < 200000 && !refusal && !wrong; turn++) {
+                float y[10];
+                const int status = model_run(x[which != NULL], y);
+                if (status) refusal = status;
+                else wrong += memcmp(y, expected[which != NULL], sizeof y) != 0;
+            }
+            return NULL;
+        }
+        int main(void) {
+            pthread_t other;
+            for (int at = 0; at < 1200; at++) x[1][at] = at % 7;
+            if (model_run(x[0], expected[0]) || model_run(x[1], expected[1])) return 1;
+            pthread_create(&other, NULL, serve, &other);
+            serve(NULL);
+            pthread_join(other, NULL);
+            puts(model_error(refusal));
+            return wrong || model_run(x[0], expected[0]);
+        }""")
+    sources = "threads.c model.c model_kernels.c model_weights.c"
+    shell(tmp_path, "cc", *sources.split(), "-pthread", "-lm")
+    assert "another call is under way" in shell(tmp_path, "./a.out")

@@ -37,8 +37,9 @@ _MESSAGES = (
     "the weights have not been loaded",
     "the file of weights cannot be opened",
     "the file of weights is not the one that was generated with this code",
+    "another call is under way, and the model's memory serves only one at a time",
 )
-_NULL_POINTER, _NO_WEIGHTS, _UNREADABLE, _WRONG_WEIGHTS = range(1, len(_MESSAGES))
+_NULL_POINTER, _NO_WEIGHTS, _UNREADABLE, _WRONG_WEIGHTS, _BUSY = range(1, len(_MESSAGES))
 
 
 class _Template(Template):
@@ -94,9 +95,10 @@ def sources(routine: Routine, kernels: Kernels, weights: bytes, embedded: bool) 
             f"int32_t {name}_load_weights(const char *path);\n"
         )
         shared = f"extern unsigned char {name}_weights[];\nextern bool {name}_has_weights;\n"
-        facts = {"size": len(weights), "checksum": _checksum(weights)}
-        statuses = {"unreadable": _UNREADABLE, "wrong": _WRONG_WEIGHTS}
+        facts = {"size": len(weights), "checksum": checksum(weights)}
+        statuses = {"unreadable": _UNREADABLE, "wrong": _WRONG_WEIGHTS, "busy": _BUSY}
         data = filled("separate_weights.c", name=name, **facts, **statuses)
+    shared += f"bool {name}_enter(void);\nint32_t {name}_leave(int32_t status);\n"
     return {
         f"{name}.h": headers.header(routine.function, public),
         f"{name}.c": _model(routine, kernels.scratch_bytes, embedded),
@@ -113,9 +115,9 @@ def sources(routine: Routine, kernels: Kernels, weights: bytes, embedded: bool) 
     }
 
 
-def _checksum(weights: bytes) -> int:
+def checksum(weights: bytes) -> int:
     """Fletcher's two sums over the words, as the loader computes them."""
-    sums = np.cumsum(np.frombuffer(weights, "<u4"), dtype=np.uint64)
+    sums = np.cumsum(np.frombuffer(weights, "<u4", len(weights) // 4), dtype=np.uint64)
     return int(sums[-1] ^ sums.sum()) if sums.size else 0
 
 
@@ -132,13 +134,15 @@ def _model(routine: Routine, scratch_bytes: int, embedded: bool) -> str:
         for param, name in names.items()
         if isinstance(param, Buffer)
     ]
-    lines += [] if embedded else [f"if (!{function.name}_has_weights) return {_NO_WEIGHTS};"]
+    lines.append(f"if (!{function.name}_enter()) return {_BUSY};")
+    leave = f"return {function.name}_leave"
+    lines += [] if embedded else [f"if (!{function.name}_has_weights) {leave}({_NO_WEIGHTS});"]
     if not any(place.region == ARENA for launch in routine.launches for place in launch.places):
         lines.append("(void)rc_arena, (void)runtime;")
     lines += ["int32_t status;"] * any(launch.messages for launch in routine.launches)
     for launch in routine.launches:
         call = f"{launch.symbol}({', '.join(['&runtime', *map(spelt, launch.places)])})"
-        checked = f"if ((status = {call})) return status + {len(messages) - 1};"
+        checked = f"if ((status = {call})) {leave}(status + {len(messages) - 1});"
         lines += ["", comment(launch.label), checked if launch.messages else f"{call};"]
         messages += launch.messages
     for output, source, size in routine.copies:

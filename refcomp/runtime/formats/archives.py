@@ -19,6 +19,7 @@ from typing import Any
 from refcomp.errors import ArgumentError, FormatError
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.documents import check_version, reading, to_json, typed
+from refcomp.runtime.formats.git_lfs import refuse_pointer
 
 MANIFEST = "manifest.json"
 VERSIONS = {"model": 1, "package": 1, "library": 1}
@@ -79,6 +80,7 @@ def opening(path: FilePath) -> Iterator[None]:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a file, not a {type(path).__name__}")
     try:
+        refuse_pointer(path)
         yield
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from error

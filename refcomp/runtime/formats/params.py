@@ -12,7 +12,9 @@ from refcomp.errors import ArgumentError, FormatError
 from refcomp.runtime.dlpack import as_array
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats import params_format
+from refcomp.runtime.formats.git_lfs import refuse_pointer
 from refcomp.runtime.formats.params_format import Entry, Tag
+from refcomp.runtime.formats.suffixes import warn_if_misnamed
 
 Array = NDArray[Any]
 _PACKED_BITS = 4
@@ -52,6 +54,7 @@ def save_param_dict_to_file(
     params: Mapping[str, Any], path: str | os.PathLike[str], dialect: str | None = None
 ) -> None:
     """`save_param_dict`, a tensor at a time, into a file that is replaced only on success."""
+    warn_if_misnamed(path, "a params file", ".params")
     with atomic_write(path) as file:
         file.writelines(encoded(params, dialect))
 
@@ -66,7 +69,7 @@ def load_param_dict(data: Any, dialect: str = "current") -> Params:
 
 def load_param_dict_from_file(path: str | os.PathLike[str], dialect: str = "current") -> Params:
     """`load_param_dict` for a file, which is read straight into the arrays."""
-    source = os.fspath(path)
+    refuse_pointer(path, source := os.fspath(path))
     with open(path, "rb") as file:
         if not file.seekable():
             return _load(_as_bytes(file.read()), dialect, source, copy=True)

@@ -12,14 +12,16 @@ import numpy as np
 
 from refcomp.errors import ArgumentError, FormatError, UnsupportedError
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats.git_lfs import refuse_pointer
 from refcomp.runtime.formats.params import (
     Array,
     load_param_dict_from_file,
     save_param_dict_to_file,
     view_params,
 )
+from refcomp.runtime.formats.suffixes import suffix_of, warn_if_misnamed
 
-_SUFFIXES = (".params", ".npz", ".safetensors")
+SUFFIXES = (".params", ".npz", ".safetensors")
 _SAFETENSORS_DTYPES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -38,7 +40,8 @@ _NPZ_FAULTS = (
 
 def load_tensors(path: Path, dialect: str = "current") -> dict[str, Array]:
     """The arrays in a file, by its suffix. One with any other suffix is read as .params."""
-    match path.suffix.lower():
+    refuse_pointer(path, str(path))
+    match suffix_of(path):
         case ".npz":
             return load_npz(path)
         case ".safetensors":
@@ -48,21 +51,28 @@ def load_tensors(path: Path, dialect: str = "current") -> dict[str, Array]:
     return load_param_dict_from_file(path, dialect)
 
 
-def save_tensors(arrays: Mapping[str, Array], path: Path, dialect: str | None = None) -> None:
-    """Write the kind of file that the suffix names. A dtype that it cannot hold is refused."""
-    match path.suffix.lower():
+def save_tensors(
+    arrays: Mapping[str, Array], path: Path, dialect: str | None = None, usual: str = ""
+) -> None:
+    """Write the kind of file that the suffix names. A dtype that it cannot hold is refused.
+
+    `usual` is the suffix that stands in for any other.
+    """
+    match suffix_of(path) if suffix_of(path) in SUFFIXES else usual:
         case ".npz":
+            warn_if_misnamed(path, "an .npz file", ".npz", ".zip")
             save_npz(arrays, path)
         case ".safetensors":
             _save_safetensors(arrays, path)
         case ".params":
             save_param_dict_to_file(arrays, path, dialect)
         case _:
-            raise ArgumentError(f"the name {path} must end in one of {', '.join(_SUFFIXES)}")
+            raise ArgumentError(f"the name {path} must end in one of {', '.join(SUFFIXES)}")
 
 
 def load_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays in an .npz file. Pickled objects are refused."""
+    refuse_pointer(path, os.fspath(path))
     arrays = {}
     with open(path, "rb") as file:
         try:
@@ -70,6 +80,7 @@ def load_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
                 for name in archive.namelist():
                     with archive.open(name) as member:
                         arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
+                        member.read()  # the checksum is verified at the end
         except _NPZ_FAULTS as error:
             raise FormatError(f"{path} is not a whole .npz file of numbers: {error}") from error
     return arrays
