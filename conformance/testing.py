@@ -25,8 +25,8 @@ from refcomp.conformance.trials import (
     Subject,
     worker_environment,
 )
-from refcomp.driver.workers import Worker
 from refcomp.errors import MismatchError, RefcompError, UnsupportedError
+from refcomp.runtime.workers import Worker
 
 
 def verdict(

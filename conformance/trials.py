@@ -15,8 +15,9 @@ from refcomp.conformance.case import Case
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import Outcome, judge, reference_for
-from refcomp.driver.workers import Worker, WorkerCrash, WorkerError, WorkerTimeout, kept_worker
 from refcomp.errors import ArgumentError, RefcompError, UnsupportedError
+from refcomp.runtime.processes import WorkerError
+from refcomp.runtime.workers import Worker, WorkerCrash, WorkerTimeout, kept_worker
 
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_MEMORY_GB = 4.0

@@ -6,7 +6,7 @@ Numba is imported only when something must be compiled.
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -17,13 +17,15 @@ import ml_dtypes
 import numpy as np
 
 from refcomp.ir.statements import Function
-from refcomp.lowering.codegen import workers
+from refcomp.lowering.codegen import compile_queue
 from refcomp.lowering.codegen.c import object_code
 from refcomp.lowering.codegen.c import source as c_source
+from refcomp.lowering.codegen.compile_queue import Job
 from refcomp.lowering.codegen.source import Source, generate
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache as kernel_cache
 from refcomp.runtime import host, toolchain
+from refcomp.runtime.collector import collecting_seldom
 from refcomp.runtime.kernel import Kernel
 
 Progress = Callable[[int, int], object]
@@ -37,34 +39,47 @@ def source_of(function: Function, target: Target, strict: bool = False) -> Sourc
     return write(prepare(function, target, strict), function)
 
 
+@collecting_seldom()
 def compile_functions(
-    functions: Sequence[Function],
+    functions: Iterable[Function],
     target: Target,
     strict: bool = False,
-    progress: Progress | None = None,
+    progress: Callable[[int], object] | None = None,
 ) -> list[Kernel]:
-    """A kernel for each function. `progress(done, total)` counts those that must be compiled."""
-    nameless = [replace(function, name="kernel") for function in functions]
-    return compile_sources([source_of(f, target, strict) for f in nameless], target, progress)
+    """A kernel for each function. Workers compile the first while the later ones are being made."""
+    nameless = (replace(function, name="kernel") for function in functions)
+    return compile_sources((source_of(f, target, strict) for f in nameless), target, progress)
 
 
 def compile_sources(
-    sources: Sequence[Source], target: Target, progress: Progress | None = None
+    sources: Iterable[Source], target: Target, progress: Callable[[int], object] | None = None
 ) -> list[Kernel]:
-    """A kernel for each source. Equal sources share one."""
-    keys = [cache_key(target, source.text) for source in sources]
-    distinct = dict(zip(keys, sources, strict=True))
-    kernels = {key: kernel for key in distinct if (kernel := kernel_cache.get(key))}
-    misses = {f"refcomp_{key[:24]}": key for key in distinct if key not in kernels}
-    jobs = {symbol: distinct[key] for symbol, key in misses.items()}
-    compiler = object_code if target.kind == "c" else workers
-    for done, (symbol, code) in enumerate(compiler.compile_all(jobs, target), 1):
-        source, key = jobs[symbol], misses[symbol]
-        kernels[key] = Kernel(code, symbol, source.signature, source.messages, source.calls_python)
-        kernel_cache.put(key, kernels[key])
+    """A kernel for each source. Equal sources share one. `progress` is told how many are ready."""
+    symbols: list[str] = []
+    keys: dict[str, str] = {}
+    kernels: dict[str, Kernel] = {}
+
+    def misses() -> Iterator[Job]:
+        for source in sources:
+            key = cache_key(target, source.text)
+            symbols.append(symbol := f"refcomp_{key[:24]}")
+            if symbol not in keys:
+                keys[symbol] = key
+                if kernel := kernel_cache.get(key):
+                    kernels[symbol] = kernel
+                else:
+                    yield Job(source, symbol, target)
+
+    def deliver(job: Job, code: bytes) -> None:
+        source, symbol, _ = job
+        kernel = Kernel(code, symbol, source.signature, source.messages, source.calls_python)
+        kernels[symbol] = kernel
+        kernel_cache.put(keys[symbol], kernel)
         if progress:
-            progress(done, len(jobs))
-    return [kernels[key] for key in keys]
+            progress(len(symbols) - len(keys) + len(kernels))
+
+    (object_code if target.kind == "c" else compile_queue).compile_all(misses(), deliver)
+    return [kernels[symbol] for symbol in symbols]
 
 
 def cache_key(target: Target, *parts: str) -> str:

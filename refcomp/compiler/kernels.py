@@ -1,22 +1,38 @@
 """From a blueprint's workloads to loop functions and to native kernels."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 from refcomp.compiler.pipeline import Blueprint
+from refcomp.compiler.rewrite import operations
 from refcomp.compiler.workloads import Workload
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling import Choices, schedule_with
 from refcomp.kernels.scheduling.records import Picks, Records
 from refcomp.kernels.scheduling.scheduler import tuned_picks
 from refcomp.lowering import pipeline
+from refcomp.lowering.codegen.compile_queue import workers_ahead
 from refcomp.lowering.codegen.kernel_compiler import Progress, cache_key, compile_functions
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache as kernel_cache
+from refcomp.runtime.collector import collecting_seldom
 from refcomp.runtime.host import thread_count
 from refcomp.runtime.kernel import Kernel
+from refcomp.te import Tensor
+
+_OPERATIONS_FOR_A_WORKER = 64
+
+
+@contextmanager
+def compiling(outputs: Sequence[Tensor], target: Target) -> Iterator[None]:
+    """Stands around a whole compile, so that workers start while the graph passes run."""
+    worth = len(operations(outputs)) // _OPERATIONS_FOR_A_WORKER if target.kind == "numba" else 0
+    with workers_ahead(worth), collecting_seldom():
+        yield
 
 
 def lower_workload(
@@ -62,8 +78,9 @@ def compile_steps(
     }
     kernels = {key: kernel for key in distinct if (kernel := kernel_cache.get(entries[key]))}
     missing = [key for key in distinct if key not in kernels]
-    functions = [lower_workload(distinct[key], target, strict, picks.get(key)) for key in missing]
-    compiled = compile_functions(functions, target, strict, progress)
+    functions = (lower_workload(distinct[key], target, strict, picks.get(key)) for key in missing)
+    report = progress and (lambda done: progress(done, len(missing)))
+    compiled = compile_functions(functions, target, strict, report)
     for key, kernel in zip(missing, compiled, strict=True):
         kernels[key] = kernel
         kernel_cache.put(entries[key], kernel)

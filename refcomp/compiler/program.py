@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refcomp import oracle
-from refcomp.compiler.kernels import compile_steps, lower_steps
+from refcomp.compiler.kernels import compile_steps, compiling, lower_steps
 from refcomp.compiler.pipeline import Blueprint, Step, plan_program, shape_of
 from refcomp.ir.dtypes import to_numpy
 from refcomp.kernels.scheduling.records import Records
@@ -182,8 +182,9 @@ def compile_program(
     if target.kind == "numpy":
         return OracleProgram(inputs, outputs)
     if target.kind in ("numba", "c"):
-        blueprint = plan_program(inputs, outputs, target.for_host(), strict, watch)
-        return NativeProgram(blueprint, compile_steps(blueprint, records, progress))
+        with compiling(outputs, target):
+            blueprint = plan_program(inputs, outputs, target.for_host(), strict, watch)
+            return NativeProgram(blueprint, compile_steps(blueprint, records, progress))
     blueprint = plan_program(inputs, outputs, target, strict, watch)
     functions = lower_steps(blueprint, records)
     distinct = {id(function): function for function in functions}

@@ -11,9 +11,9 @@ from queue import LifoQueue
 from threading import Thread
 from typing import Any, TypeVar
 
-from refcomp.driver.workers import Worker
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.runtime import host
+from refcomp.runtime.workers import Worker
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from refcomp.driver.workers import SETUP_SECONDS, Worker, kept_worker
 from refcomp.errors import RefcompError
 from refcomp.kernels.scheduling.records import Outcome
 from refcomp.lowering.codegen.kernel_compiler import compile_sources
 from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
 from refcomp.oracle import Expectation
+from refcomp.runtime.workers import SETUP_SECONDS, Worker, kept_worker
 from refcomp.tuning import paired_timing
 from refcomp.tuning.paired_timing import Array, Course, Runner
 

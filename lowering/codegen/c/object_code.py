@@ -1,11 +1,11 @@
 """C source to object code, through the system's compiler."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from refcomp.errors import UnsupportedError
 from refcomp.lowering.codegen.c.source import ENTRY_MACRO
-from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.codegen.compile_queue import Deliver, Job
 from refcomp.lowering.target import Target
 from refcomp.runtime import host, toolchain
 
@@ -23,20 +23,21 @@ def cpu_flags(target: Target) -> list[str]:
     return flags + ["-mprefer-vector-width=512"] * target.has("avx512f")
 
 
-def compile_all(jobs: Mapping[str, Source], target: Target) -> Iterator[tuple[str, bytes]]:
-    """Each symbol in `jobs` with its object code."""
-    if target.architecture != host.architecture(host.triple()):
+def compile_all(jobs: Iterable[Job], deliver: Deliver) -> None:
+    """Give `deliver` each job with its object code."""
+    with ThreadPoolExecutor(host.thread_count()) as threads:
+        for job, code in threads.map(_compiled, jobs):
+            deliver(job, code)
+
+
+def _compiled(job: Job) -> tuple[Job, bytes]:
+    if job.target.architecture != host.architecture(host.triple()):
         raise UnsupportedError(
-            f"the target c makes objects only for this machine; for {target.triple}, write a "
+            f"the target c makes objects only for this machine; for {job.target.triple}, write a "
             "C project, or use the target llvm"
         )
-
-    def compiled(symbol: str) -> tuple[str, bytes]:
-        with toolchain.workspace() as folder:
-            (folder / "kernel.c").write_text(jobs[symbol].text)
-            flags = [*FLAGS, *cpu_flags(target), "-fPIC", f"-D{ENTRY_MACRO}={symbol}"]
-            toolchain.run_compiler([*flags, "-c", "kernel.c"], cwd=folder)
-            return symbol, (folder / "kernel.o").read_bytes()
-
-    with ThreadPoolExecutor(host.thread_count()) as threads:
-        yield from threads.map(compiled, jobs)
+    with toolchain.workspace() as folder:
+        (folder / "kernel.c").write_text(job.source.text)
+        flags = [*FLAGS, *cpu_flags(job.target), "-fPIC", f"-D{ENTRY_MACRO}={job.symbol}"]
+        toolchain.run_compiler([*flags, "-c", "kernel.c"], cwd=folder)
+        return job, (folder / "kernel.o").read_bytes()

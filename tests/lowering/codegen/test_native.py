@@ -8,14 +8,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 
 import pytest
 
 import refcomp as rc
 from refcomp import te
 from refcomp.ir import operations
-from refcomp.lowering.codegen import native, workers
+from refcomp.lowering.codegen import native
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.formats import elf
@@ -147,16 +146,3 @@ def test_a_target_without_the_baseline_is_refused():
 def test_threads_build_at_once():
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(lambda size: adds_correctly(adder(size), size), range(200, 212)))
-
-
-@pytest.mark.parametrize("worker", [sys.executable, "false"], ids=["working", "dying"])
-def test_worker_processes_give_the_code_that_this_one_would(monkeypatch, worker):
-    monkeypatch.setenv("REFCOMP_NUM_THREADS", "2")
-    monkeypatch.setattr(sys, "executable", worker)
-    target = Target.parse("numba")
-    source = source_of(adder().function, target)
-    padded = replace(source, text=source.text + "#" * 12_000)
-    jobs = {f"entry{number}": padded for number in range(40)}
-    compiled = dict(workers.compile_all(jobs, target))
-    assert compiled.keys() == jobs.keys()
-    assert all(compiled[name] == native.emit(source, name, target) for name in list(jobs)[-4:])

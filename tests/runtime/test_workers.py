@@ -5,14 +5,13 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from functools import partial
-from itertools import count, islice
 
 import pytest
 
-from refcomp.driver.executors import open_cluster
-from refcomp.driver.workers import Worker, WorkerCrash, WorkerError, WorkerTimeout, kept_worker
-from refcomp.errors import ArgumentError
+from refcomp.runtime.processes import Process, WorkerError
+from refcomp.runtime.workers import Worker, WorkerCrash, WorkerTimeout, kept_worker
 
 
 @pytest.fixture
@@ -65,7 +64,7 @@ def test_a_kept_worker_lasts_until_the_key_changes():
 def test_an_unguarded_main_script_runs_once(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "from refcomp.driver.workers import Worker\n"
+        "from refcomp.runtime.workers import Worker\n"
         "open('log', 'a').write('ran ')\n"
         "print(Worker().call(abs, -3))\n"
     )
@@ -76,7 +75,7 @@ def test_an_unguarded_main_script_runs_once(tmp_path):
 def test_a_hung_worker_and_its_children_die_with_their_parent(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     code = (
-        "import os; from refcomp.driver.workers import Worker\n"
+        "import os; from refcomp.runtime.workers import Worker\n"
         "Worker().call(os.system, '(echo up; sleep 200) > fifo')"
     )
     # A blocking open would have no time limit.
@@ -92,29 +91,28 @@ def test_a_hung_worker_and_its_children_die_with_their_parent(tmp_path):
         assert next_bytes() == b"", "the fifo still has a writer"
 
 
-def test_a_cluster_reads_endless_tasks_lazily():
-    with open_cluster(jobs=1) as cluster:
-        assert list(islice(cluster.completed(operator.neg, count()), 3)) == [0, -1, -2]
+def test_what_python_prints_as_it_starts_and_what_a_call_prints_are_not_answers(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('a banner', end='', flush=True)")
+    with Worker(environment={"PYTHONPATH": str(tmp_path)}) as worker:
+        assert worker.call(os.write, 1, b"12345678") == 8
+        assert worker.call(os.read, 0, 1) == b""
 
 
-def test_leaving_a_cluster_ends_the_tasks_in_progress():
-    with open_cluster(jobs=1) as cluster:
-        process = cluster.executor.submit(os.getpid).result()
-        cluster.executor.submit(time.sleep, 1000)
-    with pytest.raises(ProcessLookupError):
-        os.kill(process, 0)
+def test_large_calls_can_be_submitted_before_any_is_answered():
+    with closing(Process(None, {})) as process:
+        answers = [process.submit(bytes.upper, letter * 2**20) for letter in (b"a", b"b", b"c")]
+        assert [set(answer.result()) for answer in answers] == [{65}, {66}, {67}]
 
 
-def test_leaving_a_cluster_ends_a_task_that_had_no_process_yet(monkeypatch):
-    start = Worker.start
-    monkeypatch.setattr(Worker, "start", lambda worker: time.sleep(0.3) or start(worker))
-    with open_cluster(jobs=1) as cluster:
-        task = cluster.executor.submit(time.sleep, 60)
-        while not task.running():
-            time.sleep(0.001)
-    assert isinstance(task.exception(), WorkerCrash)
-
-
-def test_a_cluster_needs_a_job():
-    with pytest.raises(ArgumentError, match="at least 1"), open_cluster(jobs=0):
-        pass
+def test_a_worker_without_the_calls_of_linux_serves_and_ends_with_its_pipe(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, subprocess, tempfile\n"
+        "sys.platform = 'other'\n"
+        "sys.modules.update(fcntl=None, resource=None)"
+    )
+    process = Process(2**28, {"PYTHONPATH": str(tmp_path)})
+    assert process.submit(abs, -3).result() == 3
+    hung, popen = process.submit(time.sleep, 1000), process.popen
+    with pytest.warns(ResourceWarning):
+        del process
+    assert isinstance(hung.exception(60), EOFError) and popen.wait() == -signal.SIGKILL

@@ -1,0 +1,147 @@
+"""Compiling many sources at once, each as soon as it is written.
+
+Numba holds the GIL and llvmlite a lock of its own, so the work is spread over processes. When this
+process has written the last source it compiles too, and it takes back a job that a worker fails.
+"""
+
+import sys
+import threading
+from bisect import insort
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.target import Target
+from refcomp.runtime import host
+from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.processes import Process
+
+
+class Job(NamedTuple):
+    """A source whose entry is to be compiled under the name `symbol`."""
+
+    source: Source
+    symbol: str
+    target: Target
+
+
+Deliver = Callable[[Job, bytes], object]
+
+_TEXT_FOR_A_WORKER = 16_000  # characters of source that take as long as importing Numba
+_MOST_WORKERS = 7
+_JOBS_IN_HAND = 2  # so that a worker goes on while its answer waits for this process's GIL
+
+
+class _Queue:
+    """Workers take the longest waiting job. `finished` has no code for one that they failed."""
+
+    def __init__(self) -> None:
+        self.finished: SimpleQueue[tuple[Job, bytes | None]] = SimpleQueue()
+        self.waiting: list[Job] = []
+        self._workers: list[Process] = []
+        self._in_hand: dict[Process, int] = {}  # of the workers that are ready
+        self._lock = threading.RLock()
+
+    @property
+    def backlog(self) -> int:
+        """How many more workers the waiting jobs would be worth."""
+        with self._lock:
+            return sum(map(_length, self.waiting)) // _TEXT_FOR_A_WORKER
+
+    def grow(self, count: int) -> None:
+        """Start workers until there are `count`, as far as there are cores for them."""
+        for _ in range(len(self._workers), min(count, host.thread_count() - 1, _MOST_WORKERS)):
+            with suppress(OSError):  # no process to be had: this one does the work
+                self._workers.append(worker := Process(None, {"OPENBLAS_NUM_THREADS": "1"}))
+                worker.submit(_load_compiler).add_done_callback(partial(self._answered, worker))
+
+    def add(self, job: Job) -> None:
+        with self._lock:
+            insort(self.waiting, job, key=_length)
+            self._hand_out()
+
+    def take(self) -> Job | None:
+        with self._lock:
+            return self.waiting.pop() if self.waiting else None
+
+    def close(self) -> None:
+        with self._lock:
+            self.waiting.clear()
+        while self._workers:
+            self._workers.pop().close()
+
+    def _answered(self, worker: Process, answer: Future[Any], job: Job | None = None) -> None:
+        with self._lock:
+            if answer.exception():
+                self._in_hand.pop(worker, None)
+            elif job is None or worker in self._in_hand:
+                self._in_hand[worker] = self._in_hand.get(worker, 1) - 1
+            if job:
+                self.finished.put((job, None if answer.exception() else answer.result()))
+            self._hand_out()
+
+    def _hand_out(self) -> None:
+        while self.waiting and min(self._in_hand.values(), default=_JOBS_IN_HAND) < _JOBS_IN_HAND:
+            worker, job = min(self._in_hand, key=self._in_hand.__getitem__), self.waiting.pop()
+            self._in_hand[worker] += 1
+            answer = worker.submit(_compile, job)
+            answer.add_done_callback(partial(self._answered, worker, job=job))
+
+
+_ready: ContextVar[list[_Queue] | None] = ContextVar("ready", default=None)
+
+
+@contextmanager
+def workers_ahead(count: int) -> Iterator[None]:
+    """Start workers now, to load Numba in time for the first `compile_all` in this block."""
+    with closing(_Queue()) as queue:
+        token = _ready.set([queue])
+        try:
+            queue.grow(count)
+            yield
+        finally:
+            _ready.reset(token)
+
+
+def compile_all(jobs: Iterable[Job], deliver: Deliver) -> None:
+    """Give `deliver` each job with its object code, in the order in which they are finished."""
+    with closing(ready.pop() if (ready := _ready.get()) else _Queue()) as queue:
+        owed = 0
+
+        def finish(job: Job, code: bytes | None) -> None:
+            nonlocal owed
+            owed -= 1
+            deliver(job, code or _compile(job))
+
+        for job in jobs:
+            owed += 1
+            queue.add(job)
+            queue.grow(min(queue.backlog, owed - 1))
+            while not queue.finished.empty():
+                finish(*queue.finished.get())
+        while owed:
+            is_busy_elsewhere = owed > len(queue.waiting)
+            would_help = not is_busy_elsewhere or "numba" in sys.modules or queue.backlog
+            own = queue.take() if would_help and queue.finished.empty() else None
+            finish(*((own, None) if own else queue.finished.get()))
+
+
+def _length(job: Job) -> int:
+    return len(job.source.text)
+
+
+@collecting_seldom()
+def _load_compiler() -> None:
+    import refcomp.lowering.codegen.native  # noqa: F401
+
+
+@collecting_seldom()
+def _compile(job: Job) -> bytes:
+    from refcomp.lowering.codegen.native import emit
+
+    return emit(*job)
