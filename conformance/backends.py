@@ -1,5 +1,6 @@
-"""From the name of a back end to its adapter: the source of a function `run(model, inputs)`.
+"""From the name of a back end to its adapter: the source of a function `prepare(model)`.
 
+`prepare` gives a function from the inputs by name to the outputs, which may be called many times.
 A worker runs that source, and a reproducer embeds it. So a reproducer does exactly what was
 tested, and a Dask worker needs nothing from this process but text.
 """
@@ -11,6 +12,7 @@ import shlex
 import shutil
 from dataclasses import dataclass
 from importlib import metadata, resources
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ _PEERS = {
     "openvino": "open_vino",
     "tvm": "apache_tvm",
     "onnx.reference": "onnx_reference",
+    "onnxslim": "onnx_slim",
+    "onnxscript": "onnx_script",
 }
 _PROGRAM = "exec:"
 
@@ -37,21 +41,35 @@ class Adapter:
     binding: str = ""
 
     def source(self, *more_modules: str) -> str:
-        """One script, with its imports first. It imports no other adapter."""
+        """One script, with its imports first. It holds the other files that these import."""
         imports: dict[str, None] = {}
-        bodies = []
-        for module in dict.fromkeys((*self.modules, *more_modules)):
-            lines = resources.files(_ADAPTERS).joinpath(f"{module}.py").read_text().splitlines()
-            statements = ast.parse("\n".join(lines)).body
-            first = next(s for s in statements if not isinstance(s, ast.Import | ast.ImportFrom))
-            end = max(s.end_lineno or 0 for s in statements[: statements.index(first)])
-            imports |= dict.fromkeys(line for line in lines[:end] if line and _ADAPTERS not in line)
-            bodies.append("\n".join(lines[end:]).strip())
-        return "\n\n\n".join(filter(None, ["\n".join(imports), *bodies, self.binding])) + "\n"
+        bodies: dict[str, str] = {}
+
+        def embed(module: str) -> None:
+            if module in bodies:
+                return
+            text = resources.files(_ADAPTERS).joinpath(f"{module}.py").read_text()
+            head = list(takewhile(_is_import, ast.parse(text).body))
+            for statement in head:
+                package, _, sibling = getattr(statement, "module", "").rpartition(".")
+                if package == _ADAPTERS:
+                    embed(sibling)
+                else:
+                    imports[ast.unparse(statement)] = None
+            bodies[module] = "\n".join(text.splitlines()[head[-1].end_lineno :]).strip()
+
+        for module in ("calls", *self.modules, *more_modules):
+            embed(module)
+        parts = ["\n".join(imports), *bodies.values(), self.binding]
+        return "\n\n\n".join(filter(None, parts)) + "\n"
+
+
+def _is_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
 def adapter_for(backend: Any) -> Adapter:
-    """The adapter of a name, or of a module or a class with ONNX's Backend interface."""
+    """The adapter of a name, or of a module, a class or a function."""
     if not isinstance(backend, str):
         return _standard(*address_of(backend))
     if backend in _PEERS:
@@ -63,7 +81,7 @@ def adapter_for(backend: Any) -> Adapter:
         Target.parse(target)
         binding = (
             "from refcomp import __version__ as VERSION, backend\n\n"
-            f"run = lambda model, inputs: run_backend(backend, model, inputs, target={target!r})"
+            f"prepare = lambda model: prepare_backend(backend, model, target={target!r})"
         )
         return Adapter(backend, ("standard",), binding)
     for entry in metadata.entry_points(group=ENTRY_POINTS, name=backend):
@@ -89,11 +107,10 @@ def _standard(address: str, folder: str | None, name: str = "") -> Adapter:
         *search,
         f"backend = importlib.import_module({module!r})",
         *(f"backend = getattr(backend, {part!r})" for part in attribute.split(".") if part),
-        'assert hasattr(backend, "prepare"), "an ONNX back end has a function prepare"',
         'VERSION = getattr(backend, "__version__", "")',
-        "run = lambda model, inputs: run_backend(backend, model, inputs)",
+        "prepare = preparer(backend)",
     ]
-    return Adapter(name or address.rstrip(":"), ("standard",), "\n".join(lines))
+    return Adapter(name or address.rstrip(":"), ("functions",), "\n".join(lines))
 
 
 def _program(name: str) -> Adapter:
@@ -105,8 +122,8 @@ def _program(name: str) -> Adapter:
         raise ArgumentError(f"{name!r} does not name a program that can be run")
     # A reproducer is run from another folder. A bare word may be an option, so it must look a file.
     command = [os.path.abspath(w) if os.path.isfile(w) and {*w} & {*"./"} else w for w in words]
-    binding = f"run = lambda model, inputs: run_program({command!r}, model, inputs)"
-    return Adapter(name, ("tensor_files", "outside"), binding)
+    binding = f"prepare = lambda model: lambda inputs: run_program({command!r}, model, inputs)"
+    return Adapter(name, ("outside",), binding)
 
 
 def address_of(target: Any) -> tuple[str, str]:

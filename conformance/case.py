@@ -1,4 +1,4 @@
-"""A case: a model, and the inputs to run it on."""
+"""A case: a model, and the inputs of one call or of several."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from refcomp.errors import UnsupportedError
 from refcomp.graph.exporting import export_graph
 from refcomp.graph.importing import import_model
 from refcomp.graph.ir import Graph, Node, Port, ValueType
-from refcomp.graph.values import Value, tensors_in
+from refcomp.graph.values import Value, signature, tensors_in
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,21 @@ class Published:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """An ONNX `model`, and its `inputs` by name. Reports file it under `dtype`."""
+    """An ONNX `model`, and its `inputs` by name. Reports file it under `dtype`.
+
+    `later` holds the inputs of further calls, which are made on the same prepared model.
+    """
 
     model: onnx.ModelProto
     inputs: Mapping[str, Value]
     dtype: str
     published: Published | None = None
+    later: tuple[Mapping[str, Value], ...] = ()
+
+    @property
+    def calls(self) -> list[Mapping[str, Value]]:
+        """The inputs of every call, in order."""
+        return [self.inputs, *self.later]
 
     @cached_property
     def graph(self) -> Graph:
@@ -54,21 +63,35 @@ class Case:
 
     @property
     def operands(self) -> dict[str, Value]:
-        """Its initializers and its inputs, by name."""
+        """Its initializers and the inputs of its first call, by name."""
         return {**self.graph.initializers, **self.inputs}
 
     @property
     def digest(self) -> str:
         """A few characters that change if the model or an input does."""
         digest = hashlib.sha256(self.model.SerializeToString(deterministic=True))
-        for array in tensors_in(self.inputs.values()):
+        for array in tensors_in(x for inputs in self.calls for x in inputs.values()):
             digest.update(
                 repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
             )
         return digest.hexdigest()[:8]
 
     def __repr__(self) -> str:
-        return f"Case({onnx.printer.to_text(self.model)}, inputs={self.inputs})"
+        later = f", later={self.later}" if self.later else ""
+        return f"Case({onnx.printer.to_text(self.model)}, inputs={self.inputs}{later})"
+
+
+def changes_shape(case: Case) -> bool:
+    """Whether some input has another shape in a later call."""
+    return len({signature(list(inputs.values())) for inputs in case.calls}) > 1
+
+
+def single_calls(case: Case) -> list[Case]:
+    """A case for each call alone."""
+    cases = [Case(case.model, inputs, case.dtype) for inputs in case.calls]
+    for single in cases:
+        vars(single)["graph"] = case.graph  # import the model once
+    return cases
 
 
 def type_of(value: Value) -> ValueType:
@@ -80,6 +103,19 @@ def type_of(value: Value) -> ValueType:
             "sequence", element=ValueType(dtype=value[0].dtype.name if value else None)
         )
     return ValueType("tensor", value.dtype.name, value.shape)
+
+
+def _common_type(values: Sequence[Value], names: dict[tuple[int, ...], str]) -> ValueType:
+    """The declaration that fits a value in every call. Sizes that are always equal share a name."""
+    first, *others = map(type_of, values)
+    if first.shape is None:
+        return first
+    shapes = [other.shape or () for other in others]
+    if any(len(shape) != len(first.shape) for shape in shapes):
+        raise UnsupportedError("a model declares one rank for all its calls")
+    sizes: Any = zip(first.shape, *shapes, strict=True)
+    shape = (names.setdefault(s, f"n{len(names)}") if len(set(s)) > 1 else s[0] for s in sizes)
+    return replace(first, shape=tuple(shape))
 
 
 def model_of(graph: Graph) -> onnx.ModelProto:
@@ -103,19 +139,26 @@ def assemble(
     values: Mapping[str, Any],
     constants: Any,
     dtype: str,
+    later: Sequence[Mapping[str, Any]] = (),
 ) -> Case:
-    """The case of some nodes. It takes what they read from `values`, and embeds the `constants`."""
+    """The case of some nodes. It takes what they read from `values`, and embeds the `constants`.
+
+    Each of `later` makes another call, with the values that it changes. A size that differs from
+    one call to another is declared open.
+    """
     bare = Graph((), tuple(map(Port, outputs)), tuple(nodes), name="case")
-    inputs = {name: values[name] for name in bare.captures if name not in constants}
+    fed = [name for name in bare.captures if name not in constants]
+    calls = [{name: call.get(name, values[name]) for name in fed} for call in (values, *later)]
+    sizes: dict[tuple[int, ...], str] = {}
     graph = replace(
         bare,
-        inputs=tuple(Port(name, type_of(value)) for name, value in inputs.items()),
+        inputs=tuple(Port(name, _common_type([c[name] for c in calls], sizes)) for name in fed),
         initializers={name: values[name] for name in bare.captures if name in constants},
     )
     model = model_of(graph)
     if not all(output.type.tensor_type.HasField("shape") for output in model.graph.output):
         # A valid model declares the rank of each output, even where ONNX cannot infer it.
-        results = backend.run_model(model, inputs, target="numpy")
-        typed = tuple(Port(name, type_of(x)) for name, x in zip(outputs, results, strict=True))
-        model = model_of(replace(graph, outputs=typed))
-    return Case(model, inputs, dtype)
+        results = zip(*(backend.run_model(model, c, target="numpy") for c in calls), strict=True)
+        types = (_common_type(values, sizes) for values in results)
+        model = model_of(replace(graph, outputs=tuple(map(Port, outputs, types))))
+    return Case(model, calls[0], dtype, later=tuple(calls[1:]))

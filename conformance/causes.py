@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.conformance.case import Case
+from refcomp.conformance.case import Case, changes_shape
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.simplifications import optional_parts
 from refcomp.errors import RefcompError
@@ -53,6 +53,8 @@ class Cause:
 
 
 def _traits(case: Case) -> Iterator[str]:
+    if case.later:
+        yield "several shapes" if changes_shape(case) else "several calls"
     if case.dtype != "float32":
         narrow = "narrow floats" if case.dtype in dtypes.NARROW_FLOATS else case.dtype
         yield "integers" if dtypes.is_integer(case.dtype) else narrow

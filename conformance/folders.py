@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from refcomp.conformance.adapters.tensor_files import fed_inputs, write_values
+from refcomp.conformance.adapters.tensor_files import bounds_file, fed_inputs, write_values
 from refcomp.conformance.backends import Adapter
 from refcomp.conformance.case import Case
 from refcomp.conformance.findings import Finding
@@ -17,7 +17,7 @@ from refcomp.oracle import Expectation
 
 FAILURES = "failures"
 _SCRIPT = "reproduce.py"
-_MAIN = '\n\nif __name__ == "__main__":\n    replay(Path(__file__).parent, run)\n'
+_MAIN = '\n\nif __name__ == "__main__":\n    replay(Path(__file__).parent, prepare)\n'
 
 
 def save_case(folder: Path, case: Case, reference: Reference | None, script: str = "") -> None:
@@ -25,18 +25,19 @@ def save_case(folder: Path, case: Case, reference: Reference | None, script: str
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         draft = Path(scratch, "case")
-        data = draft / "test_data_set_0"
-        write_values(data, "input", fed_inputs(case.model), case.inputs.values())
+        sets = [draft / f"test_data_set_{call}" for call in range(len(case.calls))]
+        for data, inputs in zip(sets, case.calls, strict=True):
+            write_values(data, "input", fed_inputs(case.model), inputs.values())
         (draft / "model.onnx").write_bytes(case.model.SerializeToString())
-        if reference is not None:
-            write_values(data, "output", case.model.graph.output, reference.arrays)
+        for call, answer in enumerate(reference.calls if reference else ()):
+            write_values(sets[call], "output", case.model.graph.output, answer.arrays)
             bounds = {
                 f"{name}_{number}": getattr(expected, name)
-                for number, expected in enumerate(tensors_in(reference.expected))
+                for number, expected in enumerate(tensors_in(answer.expected))
                 if isinstance(expected, Expectation)
                 for name in ("low", "high", "nan")
             }
-            np.savez_compressed(draft / "bounds.npz", **bounds)
+            np.savez_compressed(bounds_file(draft, call), **bounds)
         if script:
             (draft / _SCRIPT).write_text(script, encoding="utf-8")
         if folder.exists():
@@ -47,7 +48,7 @@ def save_case(folder: Path, case: Case, reference: Reference | None, script: str
 def save_findings(out: Path, findings: Iterable[Finding], adapter: Adapter) -> None:
     """Write a folder for each finding, and remove those of an earlier campaign."""
     stale = {script.parent for script in (out / FAILURES).glob(f"*/{_SCRIPT}")}
-    source = adapter.source("tensor_files", "results", "replay")
+    source = adapter.source("replay")
     for finding in findings:
         summary = f"{finding.outcome.verdict} of {adapter.name} on {finding.cause}"
         # Python reads an encoding from a comment on the first two lines, so these are ours.

@@ -6,8 +6,7 @@ from unittest import SkipTest
 
 import onnx
 
-from refcomp.conformance.adapters.results import listed_outputs
-from refcomp.errors import UnsupportedError
+from refcomp.errors import RefcompError, UnsupportedError
 
 # Back ends have no common exception for a valid model that they decline, but they use these words.
 _REFUSALS = (
@@ -19,8 +18,12 @@ _REFUSALS = (
 _adapter: dict[str, Any] = {}
 
 
+class BreachError(RefcompError):
+    """An adapter's `Breach`, with its symptom and message, in a class that any process knows."""
+
+
 def load(source: str) -> None:
-    """Run an adapter's source, which defines `run`, and may define `VERSION` and `REFUSALS`."""
+    """Run an adapter's source, which defines `prepare`, and perhaps `VERSION` and `REFUSALS`."""
     exec(compile(source, "<adapter>", "exec"), _adapter)
 
 
@@ -29,11 +32,16 @@ def version() -> str:
     return str(_adapter.get("VERSION", ""))
 
 
-def execute(serialized: bytes, inputs: dict[str, Any]) -> list[Any]:
-    """The outputs of a model. Raises `UnsupportedError` if the back end declines it."""
+def execute(serialized: bytes, calls: list[dict[str, Any]]) -> list[list[Any]]:
+    """The outputs of each call of a model.
+
+    Raises `UnsupportedError` if the back end declines it, or `BreachError`.
+    """
     model = onnx.ModelProto.FromString(serialized)
     try:
-        return listed_outputs(model, _adapter["run"](model, inputs))
+        return list(_adapter["run_calls"](_adapter["prepare"], model, calls))
+    except _adapter["Breach"] as breach:
+        raise BreachError(*breach.args) from None
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         refusals = "|".join(filter(None, (_REFUSALS, _adapter.get("REFUSALS"))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from refcomp.conformance.case import Case, assemble
+from refcomp.conformance.case import Case, assemble, single_calls
 from refcomp.conformance.judging.reference import run_on_oracle
 from refcomp.graph.ir import Node
 from refcomp.graph.values import Value, tensors_in
@@ -14,14 +14,16 @@ class Dissection:
     """A case with every value in it. Raises a `RefcompError` if the oracle cannot run it."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self.values = case, case.operands
+        self.case, calls = case, [call.operands for call in single_calls(case)]
+        self.values, *self._later = calls
         self._constants = set(case.graph.initializers)
         for node in case.graph.nodes:
-            made = run_on_oracle(node, self.values)
-            self.values |= made
+            for values in calls:
+                values |= run_on_oracle(node, values)
             # Most back ends need a shape ahead of time, as they had it in the whole model.
             fixed = self._constants.issuperset(node.reads)
-            self._constants |= {name for name, x in made.items() if _embeds(x, fixed)}
+            made = filter(None, node.outputs)
+            self._constants |= {name for name in made if _embeds([c[name] for c in calls], fixed)}
 
     def cut(self, nodes: Sequence[Node], keeping: Sequence[str] = ()) -> Case:
         """A case of `nodes`. Its outputs are what they leave unread, and any of `keeping`."""
@@ -31,10 +33,12 @@ class Dissection:
         first = next(tensors_in(self.values[name] for name in (*operands, *made)), None)
         dtype = self.case.dtype if first is None else first.dtype.name
         outputs = [name for name in made if name not in read]
-        return assemble(nodes, outputs, self.values, self._constants, dtype)
+        return assemble(nodes, outputs, self.values, self._constants, dtype, self._later)
 
 
-def _embeds(value: Value, fixed: bool) -> bool:
+def _embeds(calls: Sequence[Value], fixed: bool) -> bool:
+    value, *later = calls
     if not hasattr(value, "dtype"):
         return False
-    return fixed or (value.dtype == "int64" and value.ndim < 2 and value.size <= _LONGEST_SHAPE)
+    is_shape = value.dtype == "int64" and value.ndim < 2 and value.size <= _LONGEST_SHAPE
+    return fixed or (is_shape and all(other.tolist() == value.tolist() for other in later))

@@ -4,8 +4,8 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -89,8 +89,11 @@ class Subject:
     def trial(self, case: Case, reference: Reference | None = None) -> Outcome:
         """Run a case, and judge the result."""
         worker, model = self.worker(), case.model.SerializeToString()
+        calls = [dict(inputs) for inputs in case.calls]
         try:
-            outputs = worker.call(serving.execute, model, dict(case.inputs), seconds=self.timeout)
+            outputs = worker.call(serving.execute, model, calls, seconds=self.timeout)
+        except serving.BreachError as error:
+            return Outcome("mismatch", _clipped(error.args[1]), error.args[0])
         except UnsupportedError as error:
             return Outcome("unsupported", _clipped(str(error)))
         except WorkerTimeout as error:
@@ -103,7 +106,18 @@ class Subject:
             reference = reference or self.reference(case)
         except RefcompError as error:
             return Outcome("undecided", _clipped(f"the oracle has no answer: {error}"))
-        return judge(outputs, reference, [port.name for port in case.model.graph.output])
+        return judge_calls(case, outputs, reference)
+
+
+def judge_calls(case: Case, outputs: Sequence[Any], reference: Reference) -> Outcome:
+    """The verdict on the outputs of every call: that of the first to fail, or to be undecided."""
+    names, outcomes = [port.name for port in case.model.graph.output], []
+    for number, pair in enumerate(zip(outputs, reference.calls, strict=True), 1):
+        outcome = judge(*pair, names)
+        if case.later and outcome.message:
+            outcome = replace(outcome, message=f"in call {number}, {outcome.message}")
+        outcomes.append(outcome)
+    return max(outcomes, key=lambda outcome: (outcome.failed, outcome.verdict != "pass"))
 
 
 def printable(text: str) -> str:

@@ -9,12 +9,16 @@ from tvm.relax.frontend.onnx import from_onnx
 VERSION = tvm.__version__
 
 
-def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:
-    """Import a model into Relax, compile it for this CPU, and run it."""
+def prepare(model: onnx.ModelProto) -> Any:
+    """Import a model into Relax, and compile it for this CPU."""
     module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
     machine = relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
-    results = _to_numpy(machine["main"](*(_to_tvm(array) for array in inputs.values())))
-    return [results] if len(model.graph.output) == 1 else results
+
+    def run(inputs: dict[str, Any]) -> Any:
+        results = _to_numpy(machine["main"](*(_to_tvm(array) for array in inputs.values())))
+        return [results] if len(model.graph.output) == 1 else results
+
+    return run
 
 
 def _to_tvm(value: Any) -> Any:

@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 VERSION = onnx.__version__
 
 
-def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:
-    """Run a model on ONNX's reference evaluator."""
-    with np.errstate(all="ignore"):
-        return ReferenceEvaluator(model).run(None, inputs)
+def prepare(model: onnx.ModelProto) -> Any:
+    """Give a model to ONNX's reference evaluator."""
+    evaluator = ReferenceEvaluator(model)
+    return np.errstate(all="ignore")(lambda inputs: evaluator.run(None, inputs))

@@ -1,4 +1,5 @@
 import ctypes
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ VERSION = onnxruntime.__version__
 REFUSALS = "is not a registered function"
 
 
-def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:
-    """Run a model on ONNX Runtime's CPU provider, with its default optimizations."""
+def prepare(model: onnx.ModelProto) -> Any:
+    """Prepare a model for ONNX Runtime's CPU provider, with its default optimizations."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(
@@ -18,8 +19,12 @@ def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:
     )
     ports = (*model.graph.input, *model.graph.output)
     if all(port.type.tensor_type.elem_type < onnx.TensorProto.BFLOAT16 for port in ports):
-        return session.run(None, inputs)
-    # `run` takes and gives only the dtypes that NumPy has by itself.
+        return partial(session.run, None)
+    return partial(_run_on_values, session)
+
+
+def _run_on_values(session: Any, inputs: dict[str, Any]) -> Any:
+    """`session.run` takes and gives only the dtypes that NumPy has by itself."""
     values = {name: _to_runtime(array) for name, array in inputs.items()}
     return [_from_runtime(value) for value in session.run_with_ort_values(None, values)]
 

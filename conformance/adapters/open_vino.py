@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from typing import Any
 
 import onnx
@@ -14,12 +15,16 @@ _CORE = openvino.Core()
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
 
 
-def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> Any:
-    """Run a model on OpenVINO's CPU device."""
+def prepare(model: onnx.ModelProto) -> Any:
+    """Compile a model for OpenVINO's CPU device."""
     for port in (*model.graph.input, *model.graph.output):
         if not 0 < port.type.tensor_type.elem_type < onnx.TensorProto.BFLOAT16:
             raise NotImplementedError(f"OpenVINO has no NumPy form for the type of {port.name}")
     compiled = _CORE.compile_model(_CORE.read_model(model.SerializeToString()), "CPU", _SETTINGS)
+    return partial(_run, compiled)
+
+
+def _run(compiled: Any, inputs: dict[str, Any]) -> Any:
     # An input may take the name of an output that it is passed to, or be dropped if it is unused.
     arrays = list(inputs.values())
     if len(compiled.inputs) != len(arrays):

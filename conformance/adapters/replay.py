@@ -5,22 +5,39 @@ from typing import Any
 import numpy as np
 import onnx
 
-from refcomp.conformance.adapters.results import listed_outputs
-from refcomp.conformance.adapters.tensor_files import fed_inputs, read_values
+from refcomp.conformance.adapters.calls import Breach, run_calls
+from refcomp.conformance.adapters.results import flat_tensors
+from refcomp.conformance.adapters.tensor_files import (
+    bounds_file,
+    data_sets,
+    fed_inputs,
+    read_values,
+)
 
 
-def replay(folder: Path, run: Any) -> None:
+def replay(folder: Path, prepare: Any) -> None:
     """Run the case in a folder, and exit with 1 if an output is out of its bounds."""
-    model, data = onnx.load(folder / "model.onnx"), folder / "test_data_set_0"
-    ports = fed_inputs(model)
-    inputs = dict(zip([p.name for p in ports], read_values(data, "input", ports), strict=True))
-    actual = _flat(listed_outputs(model, run(model, inputs)))
-    if not (folder / "bounds.npz").exists():
+    model = onnx.load(folder / "model.onnx")
+    ports, outputs = fed_inputs(model), list(model.graph.output)
+    names, sets = [port.name for port in ports], data_sets(folder)
+    calls = [dict(zip(names, read_values(data, "input", ports), strict=True)) for data in sets]
+    try:
+        results = run_calls(prepare, model, calls)
+    except Breach as breach:
+        sys.exit(breach.args[1])
+    if not bounds_file(folder, 0).exists():
         return print("The back end runs the model. No right answer is known.")
-    expected = _flat(read_values(data, "output", model.graph.output))
+    for number, data in enumerate(sets):
+        expected = flat_tensors(read_values(data, "output", outputs))
+        bounds = np.load(bounds_file(folder, number))
+        if fault := _fault(flat_tensors(results[number]), expected, bounds):
+            sys.exit(f"inputs of call {number + 1}: {calls[number]}\n{fault}")
+    print("The back end gives a right result.")
+
+
+def _fault(actual: list[Any], expected: list[Any], bounds: Any) -> str:
     if len(actual) != len(expected):
-        sys.exit(f"there are {len(actual)} output tensors, but should be {len(expected)}")
-    bounds = np.load(folder / "bounds.npz")
+        return f"there are {len(actual)} output tensors, but should be {len(expected)}"
     for n, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
         if f"low_{n}" not in bounds:
             right = found.astype(str).tolist() == wanted.astype(str).tolist()
@@ -29,10 +46,5 @@ def replay(folder: Path, run: Any) -> None:
             x = found.astype(low.dtype)
             right = (((low <= x) & (x <= high)) | (nan & (x != x))).all()
         if not right:
-            sys.exit(f"inputs: {inputs}\noutput {n} is\n{found!r}\nbut should be\n{wanted!r}")
-    print("The back end gives a right result.")
-
-
-def _flat(values: list[Any]) -> list[Any]:
-    nested = (_flat(value) if isinstance(value, list) else [value] for value in values)
-    return [tensor for tensors in nested for tensor in tensors if tensor is not None]
+            return f"output {n} is\n{found!r}\nbut should be\n{wanted!r}"
+    return ""

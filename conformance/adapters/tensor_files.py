@@ -17,6 +17,17 @@ def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [port for port in model.graph.input if port.name not in constants]
 
 
+def data_sets(folder: Path) -> list[Path]:
+    """The folders of a case's calls, in order."""
+    count = len(list(folder.glob("test_data_set_*")))
+    return [folder / f"test_data_set_{number}" for number in range(count)]
+
+
+def bounds_file(folder: Path, call: int) -> Path:
+    """Where the bounds of a call's outputs are kept."""
+    return folder / (f"bounds_{call}.npz" if call else "bounds.npz")
+
+
 def write_values(folder: Path, prefix: str, ports: Any, values: Any) -> None:
     """Write input_0.pb and so on, as in ONNX's test data."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -58,12 +58,19 @@ class Reference:
     arrays        one right answer for each output
     open_matters  why some elements may differ, where the standard is silent
     open_shapes   even the shapes may differ
+    later         the same for each of the case's later calls
     """
 
     expected: list[Value] = field(default_factory=list)
     arrays: list[Value] = field(default_factory=list)
     open_matters: list[str] = field(default_factory=list)
     open_shapes: bool = False
+    later: Sequence[Reference] = ()
+
+    @property
+    def calls(self) -> list[Reference]:
+        """What is expected of each call."""
+        return [self, *self.later]
 
 
 def run_on_oracle(node: Node, values: Mapping[str, Value]) -> dict[str, Value]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import ml_dtypes
 import numpy as np
 
-from refcomp.conformance.case import Case, Published
+from refcomp.conformance.case import Case, Published, single_calls
 from refcomp.conformance.judging.reference import Reference, bound_case
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.errors import RefcompError
@@ -42,6 +42,9 @@ class Outcome:
 
 def reference_for(case: Case, tolerances: Tolerances) -> Reference:
     """The oracle's bounds. One of ONNX's own cases may also give the outputs that ONNX lists."""
+    if case.later:
+        first, *later = (reference_for(call, tolerances) for call in single_calls(case))
+        return replace(first, later=later)
     if case.published is None:
         return _checked_against_declaration(case, bound_case(case, tolerances))
     unfixed = any(name.startswith(_UNFIXED) for name in case.ops)
