@@ -5,7 +5,7 @@ with several users keeps its value until the statement runs again, or the lane c
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from refcomp.ir.nodes import (
     Select,
     Var,
 )
-from refcomp.ir.traversal import walk
+from refcomp.ir.traversal import loads, walk
 from refcomp.lowering.interpreter import scalars
 from refcomp.lowering.interpreter.encoding import reinterpret
 from refcomp.lowering.interpreter.machine import Machine, Site
@@ -98,12 +98,30 @@ class Expressions:
             if node.args and (deep or uses[node] > 1 or (node.lanes < lanes and node in roots)):
                 thunk = _remembered(thunk, node, values)
             thunks[node] = _postponed(thunk, node, values) if heights[node] == _DEEPEST else thunk
-        self.thunks = [partial(_resumed, thunks[r]) if deep else thunks[r] for r in roots]
+        whole = [self._probing(r, thunks) if machine.eager else thunks[r] for r in roots]
+        self.thunks = [partial(_resumed, thunk) if deep else thunk for thunk in whole]
 
     def enter_lane(self, lane: int) -> None:
         """Make the thunks of vectors give this lane."""
         self._machine.lane = lane
         self._lane.clear()
+
+    def _probing(self, root: Node, thunks: Mapping[Node, Thunk]) -> Thunk:
+        """`root`, after a check of where each load in a conditional would read, taken or not."""
+        machine, site = self._machine, self._site
+        probes = [
+            (load.source, [thunks[index] for index in load.indices], thunks[load.mask])
+            for load in loads(*(node for node in walk(root) if isinstance(node, Select)))
+            if not any(arg.reads for arg in load.args)  # an idle arm may read what is not written
+        ]
+
+        def probing() -> Any:
+            for buffer, indices, mask in probes:
+                if mask():
+                    machine.position(machine.bindings[buffer], [index() for index in indices], site)
+            return thunks[root]()
+
+        return probing if probes else thunks[root]
 
     def _thunk(self, node: Node, args: list[Thunk]) -> Thunk:
         machine, bindings = self._machine, self._machine.bindings

@@ -65,8 +65,8 @@ class Memory:
 class Machine:
     """What the closures of one run share."""
 
-    def __init__(self, observer: Observer | None) -> None:
-        self.observer = observer
+    def __init__(self, observer: Observer | None, eager: bool = False) -> None:
+        self.observer, self.eager = observer, eager
         self.bindings: dict[Any, Any] = {}  # a Var's value (a list, if a vector), a Buffer's Memory
         self.clock = Clock()
         self.lane = 0

@@ -47,14 +47,18 @@ _Control = Callable[[], Iterable[_Steps]]
 
 
 def interpret(
-    function: Function, values: Mapping[Any, Any], observer: Observer | None = None
+    function: Function,
+    values: Mapping[Any, Any],
+    observer: Observer | None = None,
+    eager: bool = False,
 ) -> None:
     """Run `function`, given an array for each buffer and a number for each variable and size.
 
     Outputs are written in place. Raises Trap for an access out of range, a read of an element that
     nothing wrote, a store to an input, a race or a missed barrier. `observer` sees every access.
+    If `eager`, loads must be in range in both arms of a conditional, as native code needs them.
     """
-    machine = Machine(observer)
+    machine = Machine(observer, eager)
     for thing in (*function.params, *function.sizes):
         if thing not in values:
             raise ArgumentError(f"{function.name} needs a value for {thing.name}")

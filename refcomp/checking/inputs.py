@@ -19,7 +19,7 @@ from refcomp.oracle.expressions import Scope
 from refcomp.oracle.feeds import bind
 from refcomp.oracle.scalars import Array
 from refcomp.te import ComputeOp, ExternOp, Tensor
-from refcomp.te.tensor import dependency_order
+from refcomp.te.tensor import ConstantOp, dependency_order
 
 
 def input_choices(
@@ -87,28 +87,43 @@ def _stops(outputs: Sequence[Tensor], scope: Scope) -> dict[Any, int]:
                     pending.append((value, stop))  # the other arm counts back from the end
                 case Select(_, if_true, if_false):
                     pending += [(if_true, stop), (if_false, stop)]
-                case Call("add", (value, Const(offset)) | (Const(offset), value)):
-                    pending.append((value, stop - int(offset)))
+                case Call("add", (a, b)):
+                    sides = ((a, _greatest(b)), (b, _greatest(a)))
+                    pending += [(x, stop - offset) for x, offset in sides if offset is not None]
 
     for op in reversed(dependency_order(tensor.op for tensor in outputs)):
         if isinstance(op, ComputeOp):
-            extents: dict[Node, Node] = {axis.symbol: axis.extent for axis in op.axis}
-            for node in walk(*op.expressions):
-                match node:
-                    case Load(source, indices):
-                        for index, extent in zip(indices, source.extents, strict=True):
-                            if index.reads:
-                                limit(index, scope.number(extent))
-                    case Call("eq", (a, b)):  # as in a one-hot code
-                        for index, position in ((a, b), (b, a)):
-                            axis = position.value if isinstance(position, Cast) else position
-                            if axis in extents:
-                                limit(index, scope.number(extents[axis]))
+            for index, extent in _indices(op):
+                limit(index, scope.number(extent))
             for tensor, value in zip(op.outputs, op.values, strict=True):
                 if tensor in stops and not op.reduction:
                     limit(value, stops[tensor])
-        elif isinstance(op, ExternOp):  # such as a scatter, along any of its axes
+        elif isinstance(op, ExternOp) and op.output(0) not in stops:
+            # Such as a scatter, which may be along any of its axes.
             shortest = min((n for n in scope.shape(op.output(0)) if n > 1), default=1)
             for tensor in op.input_tensors:
                 stops[tensor] = min(stops.get(tensor, shortest), shortest)
     return stops
+
+
+def _greatest(node: Node) -> int | None:
+    """The greatest value of an integer that no input decides."""
+    match node:
+        case Const(value) | Load(Tensor(op=ConstantOp(value=value))):
+            is_integer = np.size(value) and not dtypes.is_float(node.dtype)
+            return int(np.max(value)) if is_integer else None
+    return None
+
+
+def _indices(op: ComputeOp) -> Iterator[tuple[Node, Node]]:
+    """Each value from data that picks a position, and how many positions there are."""
+    extents: dict[Node, Node] = {axis.symbol: axis.extent for axis in op.axis}
+    for node in walk(*op.expressions):
+        match node:
+            case Load(source, indices):
+                yield from (x for x in zip(indices, source.extents, strict=True) if x[0].reads)
+            case Call("eq", (index, position)) if index.reads:  # as in a one-hot code
+                while isinstance(position, Cast):
+                    position = position.value
+                if position in extents:
+                    yield index, extents[position]

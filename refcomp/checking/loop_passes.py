@@ -17,6 +17,7 @@ from refcomp.lowering import counting, pipeline
 from refcomp.lowering.backends import build_function
 from refcomp.lowering.custom import Pass, pass_name
 from refcomp.lowering.interpreter import Trap, interpret
+from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_formats import stored
 from refcomp.lowering.subscripts import check_subscripts
 from refcomp.lowering.target import Target
@@ -62,10 +63,11 @@ def verify(
     original, _ = pipeline.to_loops(schedule, args, strict=strict)
     trials = prepare_trials(args, sizes, inputs, seed, strict, most_points=_FREE_POINTS)
     is_small = _accesses(original, trials[0]) <= _MOST_INTERPRETED
+    is_masked = False  # once it is, both arms of a conditional run
 
     def runner(function: Function) -> Module:
         if is_small:
-            return _interpreted(function, original)
+            return _interpreted(function, original, eager=is_masked)
         return build_function(check_subscripts(function), Target.parse("numba"), strict)
 
     how = "agrees, interpreted" if is_small else "agrees, compiled"
@@ -73,13 +75,15 @@ def verify(
     verdicts = [("the schedule's loops", how)]
 
     def run(function: Function, steps: Sequence[Pass]) -> Function:
+        nonlocal is_masked
         for step in steps:
             name, before = pass_name(step), function
+            is_masked |= step is mask_conditionals
             try:
                 function = step(before)
             except ExprError as error:
                 raise MismatchError(f"{_blame(name)}: {error}") from error
-            if function != before:
+            if function != before or step is mask_conditionals:
                 _require(lambda f=function: runner(f), trials, _blame(name), (before, function))  # type: ignore[misc]
             verdicts.append((name, how if function != before else "changed nothing"))
         return function
@@ -123,7 +127,7 @@ def _difference(change: Sequence[Function]) -> list[str]:
     return lines if len(lines) <= _LONGEST_DIFF else [*lines[:_LONGEST_DIFF], "..."]
 
 
-def _interpreted(function: Function, original: Function) -> Module:
+def _interpreted(function: Function, original: Function, eager: bool) -> Module:
     """`function` with the parameters of `original`, of which it may take narrow ones as bits."""
 
     def run(bound: Bound) -> None:
@@ -131,6 +135,6 @@ def _interpreted(function: Function, original: Function) -> Module:
         for param, old, value in zip(function.params, original.params, bound.values, strict=True):
             as_bits = isinstance(param, Var) and param.dtype != old.dtype
             values[param] = stored(value, old.dtype) if as_bits else value
-        interpret(function, values)
+        interpret(function, values, eager=eager)
 
     return Module(original, run, {})

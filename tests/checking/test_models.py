@@ -6,7 +6,9 @@ from onnx import numpy_helper
 
 import refcomp as rc
 from refcomp import kernels, te
+from refcomp.compiler import pipeline
 from refcomp.compiler.passes import packing
+from refcomp.oracle import scalars
 from tests.graph.text import parse
 
 
@@ -29,6 +31,7 @@ def load(body):
 
 
 LAYERS = "a = MatMul(x, w) b = Relu(a) y = MatMul(b, w)"
+CHAOTIC = "a = MatMul(x, w) b = Mul(a, a) c = Mul(b, b) d = Mul(c, c) y = Sin(d)"
 
 
 def test_a_right_model_passes_with_its_error_and_time():
@@ -50,16 +53,39 @@ def test_the_first_node_that_goes_wrong_is_named():
         model.check()
 
 
-def test_a_small_fault_in_packing_is_named_with_its_node(monkeypatch):
+@pytest.mark.parametrize("body", [LAYERS, CHAOTIC])
+def test_a_small_fault_in_packing_is_named_with_its_node(monkeypatch, body):
     in_panels = packing.in_panels
     monkeypatch.setattr(packing, "in_panels", lambda *arguments: in_panels(*arguments) * 1.001)
     with pytest.raises(rc.MismatchError, match=r"'pack constants'.*makes 'a' \(MatMul"):
-        load(LAYERS).check({"x": np.ones((8, 32), "float32")})
+        load(body).check({"x": np.ones((8, 32), "float32")})
 
 
-def test_a_model_that_magnifies_rounding_errors_is_not_blamed_for_them():
-    report = load("a = MatMul(x, w) b = Mul(a, a) c = Mul(b, b) d = Mul(c, c) y = Sin(d)").check()
+def test_a_model_that_magnifies_rounding_errors_is_neither_blamed_nor_said_to_agree():
+    report = load(CHAOTIC).check()
     assert report.errors["y"] > 1e-3
+    assert report.undecided == ("y",)
+    assert "cannot decide" in str(report)
+    assert "agrees" not in str(report)
+    assert load(LAYERS).check().undecided == ()
+
+
+def test_a_pass_that_does_not_rebuild_the_graph_is_checked(monkeypatch):
+    monkeypatch.setattr(pipeline, "pair_integers", lambda outputs: [y * 2 for y in outputs])
+    with pytest.raises(rc.MismatchError, match="'pair integers' is the first"):
+        load(LAYERS).check()
+
+
+def test_a_fault_of_the_oracle_in_folding_shows_once_the_weights_are_inputs(monkeypatch):
+    source = parse("g (float[32, 32] x, float[32, 32] w) => (y) { r = Sqrt(w) y = Add(x, r) }")
+    weight = np.random.default_rng(0).random((32, 32), "float32")
+    source.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    model = rc.load(source)
+    model.check(model.params)
+    monkeypatch.setitem(scalars.FUNCTIONS, "sqrt", np.cbrt)
+    assert model.check().errors == {"y": 0}  # the same fault is on both sides
+    with pytest.raises(rc.MismatchError, match="Sqrt"):
+        model.check(model.params)
 
 
 def test_kernels_after_a_size_that_data_decides_are_checked():

@@ -126,3 +126,12 @@ def test_a_schedule_is_built_and_checked(target):
     s, C = te.create_schedule(args[2].op), args[2]
     s[C].vectorize(s[C].split(C.op.axis[1], factor=4)[1])
     assert "agrees" in str(rc.check(s, args, target=target, sizes={"m": 3, "k": 5, "n": 7}))
+
+
+def test_one_right_rounding_is_reported_in_ulp_and_not_as_a_near_miss():
+    A = te.placeholder((4096,), name="A")
+    B = te.compute(A.shape, lambda i: A[i] / 3, name="B")
+    a = np.random.default_rng(0).uniform(3, 6, 4096).astype("float32")
+    report = rc.check(te.create_schedule(B.op), [A, B], "numpy", inputs={A: a})
+    # A third of a float lies on a float, or a third of the way to the next.
+    assert str(report).endswith("errors up to 3.97e-08, or 0.333 ULP of the largest element")

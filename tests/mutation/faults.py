@@ -1,0 +1,174 @@
+"""Plausible faults in the compiler, each as a piece of source and what replaces it.
+
+A piece is written as `ast.unparse` prints it, and must occur once in the packages that
+`planting.py` searches. So a fault survives new comments, layout, names of functions and files.
+"""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    """`site` is the pass. A fault that races or strays out of bounds `is_unsafe` to run."""
+
+    site: str
+    description: str
+    old: str
+    new: str
+    is_unsafe: bool = False
+
+
+_FOLDED = "te.constant(values[tensor], tensor.name)"
+_BY_COLUMNS = "values[tensor].ravel('F').reshape(values[tensor].shape)"
+_PACKED = "derived(load.source, elements, in_panels"
+_KRONECKER = "np.kron(transform, transform)"
+_BLOCK = "(start, start + size, last_use[tensor])"
+
+GRAPH_FAULTS = (
+    Fault(
+        "share equal stages",
+        "stages are compared by name and inputs alone",
+        "== other.values",
+        "!= ()",
+    ),
+    Fault(
+        "pair integers", "the low half loses its sign", "Const(2 * _HALF - 1,", "Const(_HALF - 1,"
+    ),
+    Fault(
+        "fold constants",
+        "a result is stored by columns",
+        _FOLDED,
+        f"te.constant(values[tensor] if views_too else {_BY_COLUMNS}, tensor.name)",
+    ),
+    Fault(
+        "fuse",
+        "a fused addition loses its second operand",
+        "dissolving(op) if old in inlined",
+        "dissolving(op.rewritten(lambda n: n.args[0] if getattr(n, 'op', '') == 'add' else n))"
+        " if old in inlined",
+    ),
+    Fault("align epilogues", "a stride is doubled", "Const(stride)", "Const(2 * stride)"),
+    Fault(
+        "choose layouts",
+        "the rows and columns of a square are swapped",
+        "[places[axis] for axis in axes]",
+        "[places[axes[n]] for n in ((0, 2, 1, 3) if len(axes) == 4 and"
+        " axes[1].extent is axes[2].extent else range(len(axes)))]",
+    ),
+    Fault("use Winograd", "the filter is flipped", _KRONECKER, f"{_KRONECKER}[:, ::-1]"),
+    Fault(
+        "use Winograd",
+        "the filter's transform is rounded to float16",
+        _KRONECKER,
+        f"{_KRONECKER}.astype(np.float16)",
+    ),
+    Fault(
+        "fold views",
+        "a view is copied by columns",
+        _FOLDED,
+        f"te.constant({_BY_COLUMNS} if views_too else values[tensor], tensor.name)",
+    ),
+    Fault(
+        "pack constants",
+        "the packed weights are all zero",
+        _PACKED,
+        _PACKED.replace("elements", "np.zeros_like(elements)"),
+    ),
+    Fault(
+        "pack constants",
+        "one weight is lost",
+        _PACKED,
+        _PACKED.replace(
+            "elements",
+            "np.append(elements.flat[:-1], elements.dtype.type(0)).reshape(elements.shape)",
+        ),
+    ),
+    Fault("memory", "an output may lie on an input", "block[2] >= number", "block[2] > number"),
+    Fault(
+        "memory",
+        "a tensor is freed after the next step",
+        _BLOCK,
+        _BLOCK.replace("last_use[tensor]", "min(last_use[tensor], number + 1)"),
+    ),
+    Fault(
+        "memory",
+        "neighbours overlap by a cache line",
+        _BLOCK,
+        _BLOCK.replace("+ size", "+ size - ALIGNMENT"),
+    ),
+)
+
+LOWERING_FAULTS = (
+    Fault(
+        "simplify_statements",
+        "a loop of two turns is taken for one of one",
+        "(polynomial(stop) - start - 1).terms",
+        "(polynomial(stop) - start - 1).terms or not (polynomial(stop) - start - 2).terms",
+    ),
+    Fault(
+        "separate_tails",
+        "a tail is one element short",
+        "guard.offset + (last * step + constant)",
+        "guard.offset + (last * step + constant - 1)",
+    ),
+    Fault("trim_loops", "a trimmed loop stops early", "(rest - step).node()", "rest.node()"),
+    Fault(
+        "run_threads_as_loops",
+        "the last thread does not run",
+        "'serial', thread=''",
+        "'serial', thread='', stop=type(statement.stop)(statement.stop.value - 1)",
+    ),
+    Fault(
+        "settle_loop_kinds",
+        "a serial loop becomes parallel",
+        "case For(_, Const(), Const()):\n            pass",
+        "case For(_, Const(), Const(), _, 'serial'):\n"
+        "            statement = replace(statement, kind='parallel')\n"
+        "        case For(_, Const(), Const()):\n            pass",
+        is_unsafe=True,
+    ),
+    Fault("fuse_multiply_add", "two operands are swapped", "'fma', a, b, c", "'fma', a, c, b"),
+    Fault(
+        "select_against_constants", "max becomes min", "if op == 'max' else", "if op == 'min' else"
+    ),
+    Fault(
+        "emulate_narrow_types",
+        "operands are taken in reverse",
+        "result = node.with_args(values)",
+        "result = node.with_args(values[::-1])",
+    ),
+    Fault("approximate_math", "exp loses its higher terms", "(1.0, *_EXP)", "(1.0, *_EXP[:2])"),
+    Fault(
+        "fuse_products_of_halves",
+        "one operand is used twice",
+        "'dot_halves', a, b",
+        "'dot_halves', a, a",
+    ),
+    Fault(
+        "mask_conditionals",
+        "a guarded load is masked where it is needed too",
+        "risks.masked(node.if_true, node.condition,",
+        "risks.masked(node.if_true, negation(TRUE),",
+    ),
+    Fault(
+        "mask_conditionals",
+        "a guarded load is not masked",
+        "args[-1] = conjunction(mask, args[-1])",
+        "pass",
+        is_unsafe=True,
+    ),
+    Fault("round_vector_widths", "the last lane is masked", "Const(live))", "Const(live - 1))"),
+    Fault(
+        "flatten_indices",
+        "rows are one element short",
+        "Call('mul', offset, extent)",
+        "Call('sub', Call('mul', offset, extent), offset)",
+    ),
+    Fault("vectorize_loops", "all lanes are the first", "Ramp(first, ONE,", "Ramp(first, ZERO,"),
+    Fault(
+        "place_allocations",
+        "threads share a buffer",
+        "result.append(with_bodies(statement, _scope))",
+        "result.append(with_bodies(statement, lambda inner: _without_large(inner, found)))",
+        is_unsafe=True,
+    ),
+)

@@ -1,0 +1,100 @@
+"""The models and schedules that faults are tried on, each in float32, float16 and integers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import refcomp as rc
+from refcomp import te
+from refcomp.graph.session import Session
+from tests.fuzzing import layers
+from tests.fuzzing.layers import Flow
+from tests.fuzzing.models import VOCABULARY, RandomModel, stacked
+
+# The precision of a model's layers, and the dtype of a schedule.
+KINDS = {
+    "float32": ("float32", "float32"),
+    "float16": ("float16", "float16"),
+    "quantised": ("dynamic", "int8"),
+}
+
+
+@dataclass(frozen=True)
+class ModelSubject:
+    model: RandomModel
+    side: int
+
+    @property
+    def inputs(self):
+        return self.model.inputs(
+            {"batch": 2, "length": 13, "height": self.side, "width": self.side}
+        )
+
+    def check(self):
+        rc.load(self.model.proto).check(self.inputs)
+
+    def run(self):
+        return Session(rc.load(self.model.proto).network, ahead=False).run(self.inputs)
+
+
+@dataclass(frozen=True)
+class ScheduleSubject:
+    """Blocks and threads, a buffer for each block, a guarded read, a sum, and odd tails."""
+
+    dtype: str
+
+    def program(self):
+        A = te.placeholder((2, 1030), self.dtype, name="A")
+        zero, one = te.const(0, self.dtype), te.const(1, self.dtype)
+
+        def shifted(i, j):
+            return te.if_then_else(j > 0, one - A[i, j - 1], zero)
+
+        P = te.compute(A.shape, shifted, name="P")
+        k = te.reduce_axis((0, 3), "k")
+        B = te.compute((2, 27), lambda i, j: te.sum(P[i, j * 39 + k * 7], axis=k), name="B")
+        C = te.compute((2, 27), lambda i, j: B[i, j] + one, name="C")
+        s = te.create_schedule(C.op)
+        s[B].parallel(B.op.axis[0])
+        s[P].compute_at(s[B], B.op.axis[0])
+        s[P].vectorize(s[P].split(P.op.axis[1], 24)[1])
+        s[B].split(B.op.axis[1], 20)
+        s[C].bind(C.op.axis[0], te.thread_axis("blockIdx.x"))
+        s[C].bind(C.op.axis[1], te.thread_axis("threadIdx.x"))
+        return s, [A, C]
+
+    def check(self):
+        rc.verify(*self.program())
+
+    def run(self):
+        a = np.random.default_rng(0).integers(-4, 5, (2, 1030)).astype(self.dtype)
+        rc.build(*self.program())(a, c := np.zeros((2, 27), self.dtype))
+        return [c]
+
+
+def _tied_embedding(b, x):
+    """A table that is a view of a constant, and weights that are computed from constants."""
+    rows = b.node("Gather", b.node("Transpose", b.weights(x.width, VOCABULARY)), "ids")
+    weights = b.node("Mul", b.weights(x.width, x.width, fan_in=x.width), b.scales(x.width))
+    return Flow(b.node("Add", rows, b.node("MatMul", x.name, weights)), x.width)
+
+
+def _classifier(b, x):
+    y = layers.convolution(b, x, 39)
+    return Flow(b.node("Softmax", b.node("Relu", y.name), axis=1), y.width)
+
+
+def for_graph_faults(kind):
+    precision = KINDS[kind][0]
+    text = _tied_embedding, layers.rotation, layers.attention
+    return [
+        ModelSubject(stacked(1, precision, "ids", 64, text), 0),
+        ModelSubject(stacked(1, precision, "images", 32, [layers.residual_block] * 2), 14),
+    ]
+
+
+def for_lowering_faults(kind, is_unsafe):
+    """These are compiled again for each fault, so they are small."""
+    precision, dtype = KINDS[kind]
+    model = ModelSubject(stacked(1, precision, "images", 8, [_classifier]), 7)
+    return [ScheduleSubject(dtype)] if is_unsafe else [model, ScheduleSubject(dtype)]
