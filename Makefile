@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-all lint fuzz conformance bench
+.PHONY: run test test-all lint fuzz fuzz-models mutations conformance bench
 
 run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
@@ -22,6 +22,12 @@ lint: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev  ## the long campaign of random programs under random schedules
 	$(BIN)/python -m tests.fuzzing.campaign
+
+fuzz-models: $(VENV)/.dev  ## the long campaign of random models
+	$(BIN)/python -m tests.fuzzing.model_campaign
+
+mutations: $(VENV)/.dev  ## plant a fault in each pass, and see that the checks catch it
+	$(BIN)/python -m tests.mutation.campaign
 
 conformance: $(VENV)/.dev  ## all of ONNX's node cases, on the oracle and compiled
 	$(BIN)/python -m tests.onnx_cases.run --target numpy

@@ -47,9 +47,9 @@ def _redrawn(name: str, array: Array, stop: int | None, random: np.random.Genera
         return np.asarray(values.astype(array.dtype))
     may_hide = is_mask or dtype == "bool" or (dtypes.is_integer(dtype) and array.ndim > 1)
     if may_hide and array.ndim and array.shape[-1] > 1:
-        values = random.random(array.shape) < 0.75
-        values[..., 0], values[..., -1] = True, False
-        return values.astype(array.dtype)
+        shown = random.random(array.shape) < 0.75
+        shown[..., 0], shown[..., -1] = True, False
+        return shown.astype(array.dtype)
     return array
 
 

@@ -52,7 +52,7 @@ def as_stored(value, param, arg):
     return value.view(param.dtype)
 
 
-def interpreted(program, function):
+def interpreted(program, function, eager=False):
     """`function` as something to call. Unlike a build, this runs no pass on it first."""
     sizes = {key.symbol: value for key, value in program.inputs.items() if hasattr(key, "symbol")}
 
@@ -61,7 +61,7 @@ def interpreted(program, function):
             as_stored(np.asarray(value, arg.dtype), param, arg)
             for param, arg, value in zip(function.params, program.args, arguments, strict=True)
         ]
-        interpret(function, sizes | dict(zip(function.params, storage, strict=True)))
+        interpret(function, sizes | dict(zip(function.params, storage, strict=True)), eager=eager)
 
     return call
 
@@ -82,7 +82,7 @@ def assert_agrees(program, ways=("lowered", "prepared"), expected=None, function
     module = cache(lambda: build_function(function, target, strict=False))
     calls = {
         "lowered": lambda: interpreted(program, function),
-        "prepared": lambda: interpreted(program, pipeline.prepare(function, target)),
+        "prepared": lambda: interpreted(program, pipeline.prepare(function, target), eager=True),
         "unjitted": lambda: module().unjitted,
         "numba": module,
         "c": lambda: build_function(function, Target.parse("c"), strict=False),
