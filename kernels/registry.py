@@ -9,8 +9,8 @@ from call to call of a function. In a loop, a keyword `draw` gets a scalar int64
 from turn to turn.
 
 Attributes arrive as int, float, str, lists of those, or a NumPy array for a tensor. A sequence
-is a list of tensors, and an empty optional is None. Shapes are constants, and an input whose
-value decides a shape is read with `static.value_of`.
+is a list of tensors, and an empty optional is None. A size may be open: `static` has the ways
+to ask about shapes, and about an input whose value decides one.
 """
 
 import pkgutil

@@ -1,46 +1,180 @@
-"""What a definition must know while it is being built: shapes, and the values that decide them."""
+"""What a definition may ask while it is being built: about shapes, and the values that decide them.
 
-from collections.abc import Callable
-from contextvars import ContextVar
+A `Size` is an int, or an expression in open sizes. Arithmetic works on both. So do `if` and `int`,
+but on an open size they tie the compiled model to the answer. These do not:
+
+    require(a == b, "...")         in place of    if a != b: raise
+    is_certain(a == 1)             for a shortcut that the general case does not need
+    smaller(a, b), larger(a, b)    in place of    min and max
+    sizes_of(operand), size_from   in place of    value_of, for what becomes an extent
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from refcomp import te
 from refcomp.errors import ArgumentError, ExprError
-from refcomp.ir.nodes import Const
-from refcomp.te.tensor import ConstantOp, PlaceholderOp, Tensor, dependency_order
+from refcomp.ir import dtypes
+from refcomp.ir.algebra import polynomial
+from refcomp.ir.constants import exact
+from refcomp.ir.nodes import TRUE, Cast, Const, Load, Node, Reinterpret
+from refcomp.ir.traversal import loads
+from refcomp.kernels.size_lists import elements_of
+from refcomp.te import Expr, Tensor
+from refcomp.te.expr import as_index, as_node, from_index, tracing
+from refcomp.te.tensor import ConstantOp, PlaceholderOp, dependency_order, normal_form
 
-# While a model is traced, this computes a tensor from the inputs of the current run.
-resolver: ContextVar[Callable[[Tensor], NDArray[Any]]] = ContextVar("resolver")
+Size = Any  # int | Expr, which the type checker cannot follow through arithmetic
 
 
-def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    """The shape as Python integers."""
-    sizes = tuple(extent.value for extent in tensor.extents if isinstance(extent, Const))
-    if len(sizes) < tensor.ndim:
-        raise ExprError(f"this operator needs constant shapes, but got {tensor}")
-    return sizes
+def as_size(value: Any) -> Size:
+    """An integer in its simplest form: a Python int if it is a constant."""
+    if isinstance(value, int):
+        return value
+    node = normal_form(value if isinstance(value, Node) else as_index(value, "a size"))
+    return node.value if isinstance(node, Const) else from_index(node)
+
+
+def shape_of(tensor: Tensor) -> tuple[Size, ...]:
+    """The shape, with a Python int for each extent that is fixed."""
+    return tuple(e.value if isinstance(e, Const) else from_index(e) for e in tensor.extents)
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else as_size(te.min(a, b))
+
+
+def larger(a: Size, b: Size) -> Size:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else as_size(te.max(a, b))
+
+
+def quotient(a: Size, b: Size) -> Size:
+    """`a // b`. A factor that both have cancels, so `384 * n` by `n` is 384 even where n is 0."""
+    whole, rest = polynomial(as_index(a)).divided_by(polynomial(as_index(b)))
+    return as_size(a // b if rest.terms else whole.node())
+
+
+def is_certain(condition: Any) -> bool:
+    """Whether a condition on sizes holds whatever the open ones are. It records nothing."""
+    if not isinstance(condition, Expr):
+        return bool(condition)
+    node = exact(condition.node)
+    return node is not None and normal_form(node) is TRUE
+
+
+def presume(condition: Any) -> bool:
+    """Take a condition on sizes to be true unless the example shows otherwise.
+
+    It is for what nearly always holds, where the general case would be slow. A call that breaks it
+    is compiled again, and then this gives False.
+    """
+    sizes = tracing.get()
+    if sizes and isinstance(condition, Expr):
+        return sizes.presume(condition.node)
+    return is_certain(condition)
+
+
+def require(condition: Any, message: str | Callable[[], str]) -> None:
+    """Refuse sizes that break `condition`: now if they are fixed, and otherwise at each call."""
+    if is_certain(condition):
+        return
+    text, sizes = message if isinstance(message, str) else message(), tracing.get()
+    if not (sizes and isinstance(condition, Expr) and sizes.presume(condition.node, text)):
+        raise ExprError(text)
+
+
+def same_shape(first: Sequence[Size], second: Sequence[Size]) -> Any:
+    """The condition that two shapes are equal, for `require` or `is_certain`."""
+    if len(first) != len(second):
+        return False
+    if all(isinstance(size, int) for size in (*first, *second)):
+        return tuple(first) == tuple(second)
+    return te.all(*(Expr(as_node(a)).equal(b) for a, b in zip(first, second, strict=True)))
+
+
+def size_from(count: Expr | Tensor) -> Size:
+    """A size that data decides, such as how many elements pass a test. It cannot be negative."""
+    node = as_node(count)
+    if not node.reads and (index := exact(node)) is not None:
+        return as_size(index)
+    tensor = te.compute((), lambda: Expr(node).astype("int64"), "count")
+    sizes = tracing.get()
+    if not sizes or _is_constant(tensor):
+        return int(value_of(tensor))
+    size = sizes.read(tensor)
+    if all(type(load.source.op) is PlaceholderOp for load in loads(node)):
+        sizes.peek(size)
+    return as_size(size)
+
+
+def sizes_of(operand: Any) -> list[Size]:
+    """The elements of a short tensor of integers, or of the list that a DSL user gave for it.
+
+    Those that come from shapes are expressions in them. One that comes from other data is an open
+    size of its own, unless it is negative: then it is fixed.
+    """
+    sizes = tracing.get()
+    if not sizes or sizes.is_eager or not isinstance(operand, Tensor):
+        return [int(value) for value in value_of(operand).ravel()]
+    count = int(math.prod(shape_of(operand)))
+    elements = elements_of(operand)
+    if elements is None:
+        flat = [np.unravel_index(n, [*map(int, operand.shape)]) for n in range(count)]
+        elements = [operand(*map(int, at)).node for at in flat]
+
+    def size(element: Node) -> Size:
+        if not element.reads and (index := exact(element)) is not None:
+            return as_size(index)
+        value = Expr(element).astype("int64")
+        below = size_from(te.max(-value, 0))
+        return size_from(value) if presume(below == 0) else -int(below)
+
+    return list(map(size, elements))
 
 
 def value_of(operand: Any) -> NDArray[Any]:
     """The elements of a tensor, or of the list or array that a DSL user gave in its place.
 
-    In a model it can be any tensor, even one that the definition has just made, such as a count
-    of the elements that pass a test. What is built from then on is specialised on the answer, so
-    ask only for what decides a shape, and for as little as does.
+    In a model it can be any tensor. What is built from then on serves only these values, so ask
+    only for what decides the form of a definition, such as axes.
     """
     if not isinstance(operand, Tensor):
         return np.asarray(operand)
     if isinstance(operand.op, ConstantOp):
         return operand.op.value
-    if resolve := resolver.get(None):
-        return resolve(operand)
-    if any(type(op) is PlaceholderOp for op in dependency_order([operand.op])):
+    sizes = tracing.get()
+    if sizes and sizes.is_eager:
+        return sizes.evaluate(operand)
+    if _is_constant(operand):
+        from refcomp.oracle import evaluate
+
+        return evaluate(operand, {})  # type: ignore[no-any-return]
+    if not sizes:
         raise ArgumentError(
             f"the value of {operand.name} decides a shape, so it must be known now: "
             "pass a list, an array or a te.constant"
         )
-    from refcomp.oracle import evaluate
+    shape, is_float = [*map(int, operand.shape)], dtypes.is_float(operand.dtype)
 
-    return evaluate(operand, {})  # type: ignore[no-any-return]
+    def word(*at: Expr) -> Expr:
+        element = Load(operand, [*map(as_index, at)])
+        wide = Reinterpret(Cast(element, "float64"), "int64") if is_float else element
+        return Expr(wide).astype("int64")
+
+    known = [exact(element) for element in elements_of(operand) or ()]
+    if not known or not all(node and not node.reads for node in known):
+        words = operand if operand.dtype == "int64" else te.compute(shape, word, "value")
+        known = [sizes.read(words, n, is_size=False) for n in range(math.prod(shape))]
+    values = np.array([sizes.fix(node) for node in known if node], np.int64).reshape(shape)
+    return (values.view(np.float64) if is_float else values).astype(dtypes.to_numpy(operand.dtype))
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    """Whether it depends on no input and no open size."""
+    return not any(
+        type(op) is PlaceholderOp or op.variables for op in dependency_order([tensor.op])
+    )

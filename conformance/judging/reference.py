@@ -21,13 +21,13 @@ from refcomp.graph import support, tracing
 from refcomp.graph.ir import Graph, Network, Node, Port
 from refcomp.graph.session import Session
 from refcomp.graph.values import Value, map_tensors, tensors_in
-from refcomp.kernels import static
 from refcomp.oracle import evaluate
 from refcomp.oracle.bounding import Bounding
 from refcomp.oracle.enclosure import Enclosure, enclose, hull, ulp, unknown
 from refcomp.oracle.evaluation import run
 from refcomp.oracle.expectation import finished
 from refcomp.oracle.scalars import Array, convert
+from refcomp.te.sizes import OpenSizes
 from refcomp.te.tensor import PlaceholderOp, Tensor, dependency_order
 
 # These may take a variance as E[x²] - E[x]², as the standard's own function bodies do.
@@ -185,11 +185,8 @@ class _Walk:
 
         definition = support.definition_of(node)
         assert definition is not None
-        token = static.resolver.set(value_of)
-        try:
+        with OpenSizes(value_of, is_eager=True).active():
             traced = support.apply_definition(definition, node, map_tensors(placeholder, operands))
-        finally:
-            static.resolver.reset(token)
         outputs = list(traced[: len(node.outputs)])
         wanted = list(tensors_in(outputs))
         arithmetic = Bounding(self._tolerances.functions(self._in_graph), strict=False)

@@ -18,8 +18,11 @@ from refcomp.kernels.operators.operands import (
     only_element,
 )
 from refcomp.kernels.registry import operator
+from refcomp.kernels.size_lists import size_list
 from refcomp.kernels.static import shape_of, value_of
 from refcomp.te import Expr, Tensor
+from refcomp.te.expr import as_index
+from refcomp.te.tensor import normal_form
 
 
 def filled(shape: Any, value: Any, dtype: str) -> Tensor:
@@ -62,12 +65,13 @@ def constant_of_shape(shape: Any, *, value: NDArray[Any] | None = None) -> Tenso
 
 @operator("Shape")
 def shape(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return te.constant(np.array(shape_of(data)[start:end], "int64"), name="shape")
+    extents = data.extents[start:end]
+    return size_list(extents, [len(extents)], "int64", "shape")
 
 
 @operator("Size")
 def size(data: Tensor) -> Tensor:
-    return te.constant(np.int64(math.prod(shape_of(data))), name="size")
+    return size_list([normal_form(as_index(math.prod(shape_of(data))))], [], "int64", "size")
 
 
 def _range_length(*operands: Tensor) -> int:

@@ -23,6 +23,7 @@ from refcomp.graph import functions, schemas, support
 from refcomp.graph.ir import Function, Graph, Node
 from refcomp.graph.values import Value, map_tensors, tensors_in, traced_type
 from refcomp.kernels import static
+from refcomp.te.sizes import OpenSizes
 from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, dependency_order
 
 # A constant result of up to this many elements is computed at once, so that shape arithmetic
@@ -149,11 +150,8 @@ def blaming(label: str) -> Iterator[None]:
 def trace(point: Point, local_functions: Mapping[str, Function]) -> Stop:
     """Trace from `point` for as long as that is possible."""
     tracer = _Tracer(point, local_functions)
-    token = static.resolver.set(tracer.value_of)
-    try:
+    with OpenSizes(tracer.value_of, is_eager=True).active():
         return tracer.run()
-    finally:
-        static.resolver.reset(token)
 
 
 class _Tracer:

@@ -1,10 +1,11 @@
 """Arithmetic on integer and bool constants, for folding. Float operations are never folded."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from refcomp.ir.dtypes import INDEX, integer_range, is_float
-from refcomp.ir.nodes import Call, Cast, Const, Node, Select
+from refcomp.ir.nodes import Call, Cast, Const, Node, Select, Var
+from refcomp.ir.traversal import walk
 
 
 def _truncdiv(a: int, b: int) -> int:
@@ -47,3 +48,46 @@ def fold(node: Node) -> Node:
         case _:
             return node
     return Const(value, node.dtype) if node.dtype == INDEX or fits(value, node.dtype) else node
+
+
+def exact(root: Node) -> Node | None:
+    """An integer or a condition as arithmetic on indices, which does not wrap.
+
+    It is None if floats, data or bit patterns are involved.
+    """
+    done: dict[Node, Node] = {}
+    for node in walk(root):
+        if node.dtype not in (INDEX, "int32", "int64", "bool") or node.reads:
+            return None
+        args, is_number = [done[arg] for arg in node.args], node.dtype != "bool"
+        match node:
+            case Const(value):
+                done[node] = Const(value) if is_number else node
+            case Cast() if args[0].dtype == "bool":
+                done[node] = Select(args[0], Const(1), Const(0)) if is_number else args[0]
+            case Cast():
+                done[node] = args[0] if is_number else Call("ne", args[0], Const(0))
+            case Call(op) if op in _EXACT:
+                done[node] = node.with_args(args)
+            case Select() | Var():
+                done[node] = node.with_args(args)
+            case _:
+                return None
+    return done[root]
+
+
+def value_at(root: Node, values: Mapping[Var, int]) -> int:
+    """The value of what `exact` gave, for a value of each variable."""
+    done: dict[Node, int] = {}
+    for node in walk(root):
+        args = [done[arg] for arg in node.args]
+        match node:
+            case Const(value):
+                done[node] = value
+            case Var():
+                done[node] = values[node]
+            case Call(op):
+                done[node] = _EXACT[op](*args)
+            case _:
+                done[node] = args[1] if args[0] else args[2]
+    return done[root]

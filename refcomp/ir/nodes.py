@@ -36,6 +36,7 @@ _interned: dict[tuple[Any, ...], _Entry] = {}
 _interning = threading.RLock()
 _serials = itertools.count()
 _NO_VARS: frozenset[Var] = frozenset()
+TYPICAL_SIZE = 1000  # what a size is taken to be if nobody says
 
 
 def _forget(entry: _Entry, table: Any = _interned, lock: Any = _interning) -> None:
@@ -116,15 +117,19 @@ class Var(Node):
     """A loop variable, a size or a scalar argument. Two variables of one name are distinct.
 
     An integer argument is an index in the IR; `declared` is the dtype that its value must fit.
+    A size may have a `likely` value, which only chooses among correct schedules, and `bounds` that
+    whoever gives it a value has checked.
     """
 
-    __slots__ = ("declared", "name", "serial")
+    __slots__ = ("bounds", "declared", "likely", "name", "serial")
     name: str
     serial: int
     declared: str
+    likely: int
+    bounds: tuple[int, int] | None
 
     def __init__(self, name: str, dtype: str = INDEX, lanes: int = 1, declared: str = "") -> None:
-        self.declared = declared or dtype
+        self.declared, self.likely, self.bounds = declared or dtype, TYPICAL_SIZE, None
         self.name, self.serial = name, next(_serials)
         self.rank, self.polynomial = (self.serial, 0, _checksum(name)), None
         self.args, self.dtype, self.lanes = (), dtype, lanes

@@ -135,16 +135,26 @@ def _scan(op: ScanOp, outer: Scope) -> list[Value]:
     return results
 
 
+def _takes_shapes(reference: Any) -> bool:
+    """Only a keyword-only parameter counts, which no array could be meant for."""
+    code = getattr(reference, "__code__", None)
+    return (
+        code is not None
+        and "shapes" in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+    )
+
+
 def _extern(op: ExternOp, scope: Scope, *inputs: Array) -> list[Array]:
     if op.reference is None:
         raise UnsupportedError(
             f"the oracle cannot evaluate the extern {op.name} ({op.origin}). "
             "Give te.extern a NumPy function for it: reference=..."
         )
-    returned = op.reference(*(array.copy() for array in inputs))
+    declared = list(map(scope.shape, op.outputs))
+    options = {"shapes": declared} if _takes_shapes(op.reference) else {}
+    returned = op.reference(*(array.copy() for array in inputs), **options)
     several = len(op.outputs) > 1 or isinstance(returned, tuple)
     arrays = [np.array(x, order="C") for x in (returned if several else [returned])]
-    shapes, declared = [array.shape for array in arrays], list(map(scope.shape, op.outputs))
-    if shapes != declared:
+    if (shapes := [array.shape for array in arrays]) != declared:
         raise ExprError(f"the reference of {op.name} gave the shapes {shapes}, not {declared}")
     return [scalars.convert(a, tensor.dtype) for a, tensor in zip(arrays, op.outputs, strict=True)]

@@ -4,28 +4,46 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refcomp.errors import ExprError
-from refcomp.ir.nodes import ONE, Node
+from refcomp.ir.nodes import ONE, Call, Node
 from refcomp.te.computation import compute
-from refcomp.te.expr import AxisVar, Expr, from_index
-from refcomp.te.tensor import Tensor, as_extents
+from refcomp.te.expr import AxisVar, Expr, from_index, tracing
+from refcomp.te.tensor import Tensor, as_extents, normal_form
 
 
 def broadcast_shape(*shapes: Any) -> tuple[Expr, ...]:
-    """The shape that all of `shapes` broadcast to. Symbolic extents match only themselves."""
+    """The shape that all of `shapes` broadcast to. A `te.var` matches only itself."""
     listed = [as_extents(shape) for shape in shapes]
     result: list[Node] = []
     for position in range(-max(map(len, listed), default=0), 0):
-        sizes = {extents[position] for extents in listed if len(extents) >= -position} - {ONE}
-        if len(sizes) > 1:
-            raise ExprError(f"the shapes {' and '.join(map(str, listed))} do not broadcast")
-        result.append(sizes.pop() if sizes else ONE)
+        extent: Node | None = ONE
+        for extents in (extents for extents in listed if len(extents) >= -position):
+            if (extent := _common_extent(extent or ONE, extents[position])) is None:
+                raise ExprError(f"the shapes {' and '.join(map(str, listed))} do not broadcast")
+        result.append(extent or ONE)
     return tuple(map(from_index, result))
+
+
+def _common_extent(a: Node, b: Node) -> Node | None:
+    """Two open sizes are taken to be equal, unless the example has 1 for only one of them."""
+    if a is b or ONE in (a, b):
+        return b if a is ONE else a
+    if sizes := tracing.get():
+        if sizes.presume(Call("eq", a, b), f"the sizes {a} and {b} do not broadcast"):
+            return min(a, b, key=lambda extent: (bool(extent.vars), extent.rank[1]))
+        for one, other in ((a, b), (b, a)):
+            if sizes.presume(Call("eq", one, ONE)):
+                return other
+    return None
+
+
+def broadcast_index(extent: Node, index: Any) -> Any:
+    """The subscript, in a dimension of `extent`, for `index` in one that it broadcasts to."""
+    return 0 if normal_form(extent) is ONE else index
 
 
 def broadcast_element(tensor: Tensor, indices: Sequence[Any]) -> Expr:
     """The element of `tensor` that lands at `indices` of a shape that it broadcasts to."""
-    own = indices[len(indices) - tensor.ndim :]
-    return tensor(*(0 if e is ONE else i for e, i in zip(tensor.extents, own, strict=True)))
+    return tensor(*map(broadcast_index, tensor.extents, indices[len(indices) - tensor.ndim :]))
 
 
 def elementwise(function: Callable[..., Any], *operands: Any, name: str = "elementwise") -> Tensor:

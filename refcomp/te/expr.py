@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,17 @@ from refcomp.ir.nodes import ZERO, Call, Cast, Const, Node, Source, Var
 from refcomp.ir.traversal import rewrite
 from refcomp.te import typing_rules
 from refcomp.te.typing_rules import Literal
+
+if TYPE_CHECKING:
+    from refcomp.te.sizes import OpenSizes
+
+# While a model is traced, this answers for expressions in its open sizes.
+tracing: ContextVar[OpenSizes | None] = ContextVar("tracing", default=None)
+
+
+def _owner(node: Node) -> OpenSizes | None:
+    sizes = tracing.get()
+    return sizes if sizes and node.vars and sizes.owns(node) else None
 
 
 def operand(value: Any) -> Node | Literal:
@@ -95,6 +107,8 @@ class Expr:
     @property
     def value(self) -> Any:
         """The Python number, if this is a constant."""
+        if sizes := _owner(self.node):
+            return sizes.fix(self.node)
         if not isinstance(self.node, Const):
             raise NotConstantError(f"{self} is symbolic, so it has no value before the kernel runs")
         return self.node.value
@@ -146,6 +160,8 @@ class Expr:
     def __bool__(self) -> bool:
         if isinstance(self.node, Const):
             return bool(self.node.value)
+        if sizes := _owner(self.node):
+            return sizes.decide(self.astype("bool").node)
         raise ExprError(
             f"Python cannot branch on {self}, which is known only when the kernel runs. Instead of "
             "if, and, or, not, a < x < b, max and min, use te.if_then_else, &, |, ~, te.all, "
@@ -186,7 +202,7 @@ class _Equality(Expr):
         self._op, self._sides = op, (left, right)
 
     def __bool__(self) -> bool:
-        if not isinstance(self.node, Call):
+        if not isinstance(self.node, Call) or _owner(self.node):
             return super().__bool__()
         left, right = self.node.args
         if isinstance(left, Const) and isinstance(right, Const):
@@ -217,11 +233,15 @@ class AxisVar(Var):
 class Variable(Expr):
     """A symbolic size or a scalar argument. `symbol` is its node in the IR."""
 
-    def __init__(self, name: str, dtype: str) -> None:
+    def __init__(self, name: str, dtype: str, likely: int | None = None) -> None:
         is_index = dtype in ("int32", "int64")
         self.name = name
         self.symbol = ScalarVar(name, INDEX if is_index else dtype, declared=dtype)
         self.symbol.handle = self
+        if likely is not None:
+            if not is_index or not isinstance(likely, int | np.integer) or likely < 0:
+                raise ExprError(f"likely is a size's usual value, such as 128, not {likely!r}")
+            self.symbol.likely = int(likely)
         super().__init__(Cast(self.symbol, dtype) if is_index else self.symbol)
 
 
@@ -261,14 +281,17 @@ class IterVar(Expr):
         return Range(from_index(self.start), from_index(self.extent))
 
 
-def var(name: str = "tindex", dtype: Any = "int32") -> Variable:
-    """A symbolic size, for use in shapes, or a scalar argument."""
-    return Variable(str(name), dtypes.canonical(dtype))
+def var(name: str = "tindex", dtype: Any = "int32", likely: int | None = None) -> Variable:
+    """A symbolic size, for use in shapes, or a scalar argument.
+
+    `likely` is the value for which `auto_schedule` shapes its loops. Any other works too.
+    """
+    return Variable(str(name), dtypes.canonical(dtype), likely)
 
 
-def size_var(name: str = "size", dtype: Any = "int32") -> Variable:
+def size_var(name: str = "size", dtype: Any = "int32", likely: int | None = None) -> Variable:
     """A symbolic size: `var` with another default name."""
-    return var(name, dtype)
+    return var(name, dtype, likely)
 
 
 def const(value: Any, dtype: Any = None) -> Expr:

@@ -7,7 +7,8 @@ from typing import Any
 
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
-from refcomp.ir.statements import Body, Buffer
+from refcomp.ir.nodes import Node
+from refcomp.ir.statements import Allocate, Body, Buffer, expressions, walk_statements
 from refcomp.te import loops
 from refcomp.te.tensor import Operation, Tensor, as_extents
 
@@ -16,6 +17,7 @@ class ExternOp(Operation):
     """`statements` fill `output_buffers` from `input_buffers`, which stand for `input_tensors`.
 
     `reference` is the same computation in NumPy: arrays in, an array or a tuple of them out.
+    If it has a keyword `shapes`, that gets the shape of each output.
     """
 
     def __init__(
@@ -33,6 +35,12 @@ class ExternOp(Operation):
         self.input_tensors = tuple(inputs)
         self.input_buffers, self.output_buffers = tuple(input_buffers), tuple(output_buffers)
         self.statements, self.reference = statements, reference
+
+    @property
+    def expressions(self) -> tuple[Node, ...]:
+        statements = list(walk_statements(self.statements))
+        extents = (e for s in statements if isinstance(s, Allocate) for e in s.buffer.extents)
+        return (*extents, *(node for statement in statements for node in expressions(statement)))
 
     def reading(self, inputs: Sequence[Tensor]) -> ExternOp:
         """The same computation on other tensors, of the same shapes and dtypes."""

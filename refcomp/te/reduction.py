@@ -14,6 +14,7 @@ from refcomp.ir.nodes import TRUE, ZERO, Call, Node, Var
 from refcomp.ir.traversal import substitute
 from refcomp.te import functions, typing_rules
 from refcomp.te.expr import Expr, IterVar, as_condition, as_index, as_node, call, const, operand
+from refcomp.te.tensor import normal_form
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,7 @@ def reduce_axis(dom: Sequence[Any], name: str = "rv", thread_tag: str = "") -> I
         raise ExprError(f"a reduce axis takes (begin, end), such as (0, n), but got {dom!r}")
     start, stop = (as_index(end, "the range of a reduce axis") for end in dom)
     extent = stop if start is ZERO else fold(Call("sub", stop, start))
+    extent = extent if extent.reads else normal_form(extent)
     return IterVar(str(name), "reduce", extent, start, thread_tag)
 
 

@@ -10,17 +10,25 @@ from numpy.typing import NDArray
 
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
-from refcomp.ir.nodes import Const, Load, Node, Source
+from refcomp.ir.algebra import Facts, simplify
+from refcomp.ir.nodes import Const, Load, Node, Source, Var
 from refcomp.ir.origin import caller
-from refcomp.te.expr import AxisVar, Expr, as_index, from_index
+from refcomp.te.expr import AxisVar, Expr, ScalarVar, as_index, from_index, tracing
+
+
+def normal_form(node: Node) -> Node:
+    """One spelling for all equal indices, as far as can be: `n + m` and `m + n` are one extent."""
+    sizes = tracing.get()
+    return sizes.normal(node) if sizes else simplify(node, Facts())
 
 
 def as_extents(shape: Any) -> tuple[Node, ...]:
     """A user's shape as index nodes. Floats are truncated, so that `n / 32` can be an extent."""
     sizes = shape if isinstance(shape, Iterable) else (shape,)
-    extents = tuple(
+    given = (
         as_index(int(size) if isinstance(size, float) else size, "an extent") for size in sizes
     )
+    extents = tuple(map(normal_form, given))
     for extent in extents:
         if isinstance(extent, Const) and extent.value < 0:
             raise ExprError(f"the shape {extents} has a negative extent")
@@ -131,6 +139,18 @@ class Operation:
             Tensor(self, i, self.name if len(results) == 1 else f"{name}.v{i}", extents, dtype)
             for i, (extents, dtype) in enumerate(results)
         )
+
+    @property
+    def expressions(self) -> tuple[Node, ...]:
+        """Every node that the definition evaluates."""
+        return ()
+
+    @property
+    def variables(self) -> list[Var]:
+        """The symbolic sizes and scalars that it needs, oldest first."""
+        extents = (e for tensor in (*self.input_tensors, *self.outputs) for e in tensor.extents)
+        found = {v for node in (*extents, *self.expressions) for v in node.vars}
+        return sorted((v for v in found if isinstance(v, ScalarVar)), key=lambda v: v.serial)
 
     @property
     def num_outputs(self) -> int:

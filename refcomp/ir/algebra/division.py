@@ -51,13 +51,32 @@ def divide(x: Polynomial, divisor: Node, facts: Facts) -> Pair:
     """`x // divisor` and `x % divisor`."""
     if isinstance(divisor, Const) and divisor.value > 0:
         return _by_constant(x, divisor.value, facts)
-    whole = Polynomial()
-    if facts.le(1, divisor):
-        if parts := x.linear_in(divisor):
-            whole, x = parts
-        if facts.le(0, x) and facts.le(x + 1, divisor):
-            return whole, x
-    return whole + _atom("floordiv", x, divisor), _atom("floormod", x, divisor)
+    if not facts.le(1, divisor):
+        return _atom("floordiv", x, divisor), _atom("floormod", x, divisor)
+    by = polynomial(divisor)
+    whole, rest = x.divided_by(by)
+    if len(by.terms) > 1 and len(rest.terms) >= len(x.terms):
+        whole, rest = Polynomial(), x
+    if _is_below(rest, by, facts):
+        return whole, rest
+    for factor in _factors(by):  # (n * i + j) // (2 * n) is i // 2, when 0 <= j < n
+        coarse, fine = rest.divided_by(factor)
+        if coarse.terms and facts.le(1, factor) and _is_below(fine, factor, facts):
+            quotient, remainder = divide(coarse, by.divided_by(factor)[0].node(), facts)
+            return whole + quotient, remainder * factor + fine
+    return whole + _atom("floordiv", rest, divisor), _atom("floormod", rest, divisor)
+
+
+def _is_below(x: Polynomial, limit: Polynomial, facts: Facts) -> bool:
+    return facts.le(0, x) and facts.le(x + 1, limit)
+
+
+def _factors(product: Polynomial) -> list[Polynomial]:
+    """Some of the proper factors: the common number, what it leaves, and the common atoms."""
+    number = math.gcd(*product.terms.values())
+    atoms = [a for a in product.atoms if all(a in monomial for monomial in product.terms)]
+    found = [polynomial(number), product.divided(number)] if number > 1 else []
+    return [f for f in (*found, *map(polynomial, atoms)) if f.terms != product.terms]
 
 
 def recombine(x: Polynomial, facts: Facts) -> Polynomial:

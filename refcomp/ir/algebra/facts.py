@@ -55,7 +55,7 @@ class Facts:
     """An immutable set of facts. It starts from `sizes`, the variables that are extents."""
 
     def __init__(self, sizes: Iterable[Var] = ()) -> None:
-        self._ranges: dict[Node, Interval] = dict.fromkeys(sizes, (0, MAX_SIZE))
+        self._ranges: dict[Node, Interval] = {v: v.bounds or (0, MAX_SIZE) for v in sizes}
         self._nonnegative: dict[Node, tuple[Polynomial, ...]] = {}  # by their leading atoms
         self.truths: frozenset[Node] = frozenset()
         self._intervals: dict[Node, Interval] = {}

@@ -77,6 +77,8 @@ def of_node(node: Node, given: Sequence[Interval]) -> Interval:
     match node:
         case Const(value):
             return int(value), int(value)
+        case Var() if node.bounds:
+            return node.bounds
         case Call(op) if given:
             found = _of_call(op, given[0], given[-1])
         case Cast() if given:

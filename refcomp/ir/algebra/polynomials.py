@@ -6,6 +6,7 @@ correlated terms cancel: `(4 * i + 3) - 4 * i` is 3, whatever `i` is.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
@@ -20,6 +21,10 @@ _LARGEST_PRODUCT = 64  # in terms; a larger one stays an atom, or powers of sums
 
 def _ranks(monomial: Monomial) -> list[tuple[int, int, int]]:
     return [atom.rank for atom in monomial]
+
+
+def _order(monomial: Monomial) -> tuple[int, list[tuple[int, int, int]]]:
+    return len(monomial), _ranks(monomial)
 
 
 class Polynomial:
@@ -79,6 +84,21 @@ class Polynomial:
     def divided(self, divisor: int) -> Polynomial:
         """Each coefficient divided, and rounded down."""
         return Polynomial([(monomial, c // divisor) for monomial, c in self.terms.items()])
+
+    def divided_by(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """Long division: `(q, r)` such that this is `q * divisor + r`."""
+        whole, rest = Polynomial(), self
+        leading = max(divisor.terms, key=_order, default=None)
+        while leading is not None:
+            scale, factors = divisor.terms[leading], Counter(leading)
+            found = [m for m, c in rest.terms.items() if c % scale == 0 and factors <= Counter(m)]
+            if not found:
+                break
+            term = max(found, key=_order)
+            left = tuple((Counter(term) - factors).elements())
+            part = Polynomial([(left, rest.terms[term] // scale)])
+            whole, rest = whole + part, rest - part * divisor
+        return whole, rest
 
     def linear_in(self, atom: Node) -> tuple[Polynomial, Polynomial] | None:
         """`(a, b)` such that this is `a * atom + b`, or None if `atom` is squared."""
