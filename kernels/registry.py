@@ -2,7 +2,8 @@
 
 A definition is a function from tensors to a tensor, or to a tuple of them. Its positional
 parameters are the node's inputs, None where one is left out; its keyword-only parameters are the
-node's attributes, with the standard's defaults. An attribute that it does not name is an error.
+node's attributes, with the standard's defaults. An attribute that it does not name is an error,
+unless it has the standard's default.
 If it has a keyword `num_outputs`, that gets the number of outputs that the node lists.
 A keyword `seed` that the node leaves out gets a number that differs from node to node, and
 from call to call of a function. In a loop, a keyword `draw` gets a scalar int64 tensor that differs

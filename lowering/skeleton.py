@@ -9,14 +9,13 @@ from functools import partial
 from refcomp.errors import ScheduleError
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
+from refcomp.ir.statements import DEPTH_LIMIT
 from refcomp.ir.traversal import substitute
 from refcomp.te import ComputeOp, IterVar, Operation
 from refcomp.te.schedule.relations import ByAxis, pass_extents_down, pass_values_up
 from refcomp.te.schedule.schemes import Mark, Scheme, root_axes, trip_count
 from refcomp.te.schedule.stage import needs_constant_extent
 from refcomp.te.schedule.threads import VIRTUAL_TAG
-
-DEPTH_LIMIT = 100  # of nested loops
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,15 @@ def standard_function(node: Node, input_types: Sequence[ValueType | None]) -> Fu
     if not proto.node:
         raise UnsupportedError("the standard has no function body for these inputs and attributes")
     body = import_function(proto, {"": newest_opset(""), node.domain: version}).body
-    defaults = {
+    return Function(body, attribute_defaults(schema))
+
+
+def attribute_defaults(schema: OpSchema) -> dict[str, Any]:
+    """The standard's default for each attribute of an operator, or None."""
+    return {
         name: import_attribute(attribute.default_value) if attribute.default_value.type else None
         for name, attribute in schema.attributes.items()
     }
-    return Function(body, defaults)
 
 
 def body_for(function: Function, call: Node) -> Graph:

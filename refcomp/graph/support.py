@@ -3,7 +3,7 @@
 import inspect
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -13,7 +13,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from refcomp.errors import ExprError, FormatError, UnsupportedError
-from refcomp.graph.functions import body_version
+from refcomp.graph.functions import attribute_defaults, body_version
 from refcomp.graph.ir import Graph, Network, Node, ValueType
 from refcomp.graph.schemas import newest_opset, schema_of
 from refcomp.graph.values import Value, tensors_in
@@ -44,6 +44,17 @@ def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str]]:
     return sum(p.default is p.empty for p in positional), keywords
 
 
+def attributes_for(node: Node, keywords: Collection[str]) -> dict[str, Any]:
+    """The node's attributes, less those that have no keyword and only spell out their default."""
+    schema = None if all(name in keywords for name in node.attributes) else schema_of(node)
+    defaults = attribute_defaults(schema) if schema else {}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in node.attributes.items()
+        if name in keywords or name not in defaults or not np.array_equal(value, defaults[name])
+    }
+
+
 def place_of(nodes: Sequence[Node]) -> bytes:
     """Tells a chain of calls from every other. Names of nodes may repeat, but outputs do not."""
     return "".join(repr(node.outputs) for node in nodes).encode()
@@ -58,7 +69,7 @@ def apply_definition(
 ) -> tuple[Value, ...]:
     """The traced outputs of a node. The nodes that led to it, and `draw`, vary its noise."""
     required, keywords = _parameters(definition.function)
-    attributes = {k: list(v) if isinstance(v, tuple) else v for k, v in node.attributes.items()}
+    attributes = attributes_for(node, keywords)
     if "num_outputs" in keywords:
         attributes.setdefault("num_outputs", len(node.outputs))
     if "seed" in keywords:
@@ -103,7 +114,8 @@ def _node_obstacle(node: Node) -> str | None:
         if not usable and registry.find(node.op_type):
             return "so old a version is not implemented; onnx.version_converter can update it"
         return None if usable else "the operator is not implemented"
-    if unread := sorted(node.attributes.keys() - _parameters(definition.function)[1]):
+    keywords = _parameters(definition.function)[1]
+    if unread := sorted(attributes_for(node, keywords).keys() - keywords):
         return f"the attribute {', '.join(unread)} is not implemented"
     return next(filter(None, map(_array_obstacle, node.attributes.values())), None)
 

@@ -20,7 +20,13 @@ _OURS = ("refcomp", "contextlib")  # the second stands between a `with` and our 
 
 def caller() -> Origin:
     """The line outside refcomp whose call led here."""
+    frame = caller_frame()
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def caller_frame() -> FrameType:
+    """The frame of that line."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno)
+    return frame

@@ -22,6 +22,9 @@ from refcomp.ir.origin import Origin
 
 LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "thread"]
 
+# Passes recurse over statements, so these limit the depth of loops, and of blocks of any kind.
+DEPTH_LIMIT, BLOCK_LIMIT = 100, 160
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer(Source):

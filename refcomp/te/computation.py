@@ -11,7 +11,7 @@ from typing import Any
 from refcomp.errors import ExprError
 from refcomp.ir.nodes import Node
 from refcomp.ir.traversal import loads, substitute
-from refcomp.te.expr import AxisVar, Expr, IterVar, as_node
+from refcomp.te.expr import AxisVar, Expr, IterVar, as_node, defining
 from refcomp.te.reduction import ReduceExpr, Reduction
 from refcomp.te.tensor import Operation, Tensor, as_extents
 
@@ -149,7 +149,8 @@ def compute(
     extents = as_extents(shape)
     names = axis_names(fcompute, len(extents), varargs_names)
     axes = [IterVar(n, "spatial", extent) for n, extent in zip(names, extents, strict=True)]
-    returned = fcompute(*axes)
+    with defining():
+        returned = fcompute(*axes)
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     tag = tag or _scoped_tag.get()
     if not results:

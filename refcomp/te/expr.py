@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +16,7 @@ from refcomp.ir import dtypes
 from refcomp.ir.constants import fits
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import ZERO, Call, Cast, Const, Node, Source, Var
+from refcomp.ir.origin import caller_frame
 from refcomp.ir.traversal import rewrite
 from refcomp.te import typing_rules
 from refcomp.te.typing_rules import Literal
@@ -190,12 +194,27 @@ class NotConstantError(ExprError, AttributeError):
     """`.value` of a symbolic expression. As an AttributeError, it lets `hasattr` ask."""
 
 
+_in_definition = ContextVar("in_definition", default=False)
+
+
+@contextmanager
+def defining() -> Iterator[None]:
+    """Around the user's code for a body. There `==` asks about values, and never about identity."""
+    token = _in_definition.set(True)
+    try:
+        yield
+    finally:
+        _in_definition.reset(token)
+
+
 def _comparable(other: object) -> bool:
+    if isinstance(other, Source | np.ndarray):
+        return _in_definition.get() and not other.shape  # type: ignore[union-attr]
     return isinstance(other, Expr | Literal | np.generic) and not isinstance(other, str)
 
 
 class _Equality(Expr):
-    """`a == b`: a condition in a body, but a test of identity in Python's own `if` and `in`."""
+    """`a == b`: a condition. Outside a body, Python's own `if` and `in` can test identity by it."""
 
     def __init__(self, op: str, left: Expr, right: Any) -> None:
         super().__init__(call(op, left, right).node)
@@ -207,13 +226,19 @@ class _Equality(Expr):
         left, right = self.node.args
         if isinstance(left, Const) and isinstance(right, Const):
             return bool(left.value == right.value) == (self._op == "eq")
-        per_element = self.node.reads or any(isinstance(v, AxisVar) for v in self.node.vars)
-        if (
-            per_element
-            and left is not right
-            and not all(isinstance(s, IterVar) for s in self._sides)
-        ):
-            return super().__bool__()  # `if i == 0:` would be silently false
+        if left is not right:
+            are_scalars = all(isinstance(var, ScalarVar) for var in self.node.vars)
+            per_element = self.node.reads or not are_scalars
+            are_axes = all(isinstance(side, IterVar) for side in self._sides)
+            if per_element and (_in_definition.get() or not are_axes):
+                return super().__bool__()  # `if i == j:` would be silently false
+            # Sizes are often compared on purpose, to tell whether an operand broadcasts.
+            if _in_definition.get() and caller_frame() is sys._getframe(1):
+                message = (
+                    f"{self} is known only when the kernel runs, so Python takes the two sides as "
+                    "different. To decide it then, use te.if_then_else"
+                )
+                warnings.warn(message, stacklevel=2)
         return (left is right) == (self._op == "eq")
 
 

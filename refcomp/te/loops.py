@@ -15,6 +15,7 @@ An expression is evaluated by each statement that uses it. `let` evaluates one o
 Subscripts that cannot be proved in range are checked when the function runs.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,6 +28,7 @@ from refcomp.ir import statements as ir
 from refcomp.ir.nodes import Load, Node, Var
 from refcomp.ir.origin import caller
 from refcomp.te import typing_rules
+from refcomp.te.dependence import contested_buffer
 from refcomp.te.expr import (
     AxisVar,
     Expr,
@@ -34,9 +36,11 @@ from refcomp.te.expr import (
     as_condition,
     as_index,
     as_node,
+    defining,
     from_index,
     operand,
 )
+from refcomp.te.python_variables import watching_variables
 from refcomp.te.tensor import as_extents, subscripts
 
 __all__ = [
@@ -45,6 +49,7 @@ __all__ = [
 ]
 
 _open_body: ContextVar[list[ir.Statement]] = ContextVar("body")
+_depths: ContextVar[tuple[int, int]] = ContextVar("depths", default=(0, 0))  # loops, all blocks
 
 
 class Buffer(ir.Buffer):
@@ -87,9 +92,26 @@ def collecting() -> Iterator[list[ir.Statement]]:
     body: list[ir.Statement] = []
     token = _open_body.set(body)
     try:
-        yield body
+        with defining():
+            yield body
     finally:
         _open_body.reset(token)
+
+
+@contextmanager
+def _block(is_loop: bool) -> Iterator[list[ir.Statement]]:
+    """The body of a loop or of a branch."""
+    loops, blocks = _depths.get()
+    if loops + is_loop > ir.DEPTH_LIMIT:
+        raise ExprError(f"{caller()}: this is more than {ir.DEPTH_LIMIT} loops deep; fuse some")
+    if blocks >= ir.BLOCK_LIMIT:
+        raise ExprError(f"{caller()}: this is more than {ir.BLOCK_LIMIT} loops and branches deep")
+    token = _depths.set((loops + is_loop, blocks + 1))
+    try:
+        with collecting() as body, watching_variables(is_loop):
+            yield body
+    finally:
+        _depths.reset(token)
 
 
 def buffer(shape: Any, dtype: Any = "float32", name: str = "buffer") -> Buffer:
@@ -119,19 +141,28 @@ def require(condition: Any, message: str) -> None:
 
 @contextmanager
 def for_range(begin: Any, end: Any, name: str = "i", kind: str = "serial") -> Iterator[Expr]:
-    """A loop. The iterations of a "parallel" or "vectorized" one must be independent."""
+    """A loop. A "parallel" or "vectorized" one whose iterations may meet warns, and is serial."""
     if kind not in ("serial", "parallel", "vectorized", "unrolled"):
         raise ExprError(f"a loop is 'serial', 'parallel', 'vectorized' or 'unrolled', not {kind!r}")
     var, start, stop = AxisVar(str(name)), as_index(begin, "a bound"), as_index(end, "a bound")
-    with collecting() as body:
+    with _block(is_loop=True) as body:
         yield from_index(var)
-    emit(ir.For(var, start, stop, tuple(body), kind, origin=caller()))  # type: ignore[arg-type]
+    origin = caller()
+    loop = ir.For(var, start, stop, tuple(body), kind, origin=origin)  # type: ignore[arg-type]
+    if kind in ("parallel", "vectorized") and (contested := contested_buffer(loop)):
+        message = (
+            f"the {kind} loop {name} runs in order instead, since one iteration may store to an "
+            f"element of {contested.name} that another uses"
+        )
+        warnings.warn_explicit(message, UserWarning, *origin)
+        loop = replace(loop, kind="serial")
+    emit(loop)
 
 
 @contextmanager
 def while_(condition: Any) -> Iterator[None]:
     """A loop that evaluates `condition` again before each iteration."""
-    with collecting() as body:
+    with _block(is_loop=True) as body:
         yield
     emit(ir.While(as_condition(condition), tuple(body)))
 
@@ -139,7 +170,7 @@ def while_(condition: Any) -> Iterator[None]:
 @contextmanager
 def if_(condition: Any) -> Iterator[None]:
     """A block that runs if `condition` holds."""
-    with collecting() as body:
+    with _block(is_loop=False) as body:
         yield
     emit(ir.If(as_condition(condition), tuple(body)))
 
@@ -150,7 +181,7 @@ def else_() -> Iterator[None]:
     outer = _statements()
     if not outer or not isinstance(test := outer[-1], ir.If) or test.orelse:
         raise ExprError("else_ must directly follow an if_")
-    with collecting() as body:
+    with _block(is_loop=False) as body:
         yield
     outer[-1] = replace(test, orelse=tuple(body))
 

@@ -13,7 +13,17 @@ from refcomp.ir.constants import fold
 from refcomp.ir.nodes import TRUE, ZERO, Call, Node, Var
 from refcomp.ir.traversal import substitute
 from refcomp.te import functions, typing_rules
-from refcomp.te.expr import Expr, IterVar, as_condition, as_index, as_node, call, const, operand
+from refcomp.te.expr import (
+    Expr,
+    IterVar,
+    as_condition,
+    as_index,
+    as_node,
+    call,
+    const,
+    defining,
+    operand,
+)
 from refcomp.te.tensor import normal_form
 
 
@@ -118,7 +128,8 @@ class Reducer:
         name = self.__name__
         left, right = (tuple(Var(side, dtype) for dtype in types) for side in "xy")
         sides = [tuple(map(Expr, side)) if is_tuple else Expr(side[0]) for side in (left, right)]
-        results = _exactly(self._combine(*sides), types, f"fcombine of {name}")
+        with defining():
+            results = _exactly(self._combine(*sides), types, f"fcombine of {name}")
         identities = _exactly(self._identity(*types), types, f"fidentity of {name}")
         if any(node.reads for node in (*results, *identities)):
             raise ExprError(f"the reducer {name} reads a tensor; it may use only its operands")

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from refcomp import FormatError, UnsupportedError, backend
-from refcomp.kernels import operator
+from refcomp.kernels import operator, registry
 from tests.graph.text import parse
 from tests.onnx_cases.single_node import run_node
 
@@ -136,3 +136,11 @@ def test_the_default_bounds_of_clip_are_finite_until_it_has_a_function_body(opse
 
 def test_a_float16_softmax_survives_a_sum_that_float16_cannot_hold():
     assert (run_node("Softmax", [np.zeros(2**17, "float16")])[0] == 2.0**-17).all()
+
+
+def test_an_attribute_at_its_default_needs_no_keyword(monkeypatch):
+    monkeypatch.setitem(registry.definitions(), "Elu", [])
+    operator("Elu")(lambda x: x * 2)
+    assert run_node("Elu", [np.float32([3])], alpha=1.0)[0] == 6
+    with pytest.raises(UnsupportedError, match="attribute alpha"):
+        run_node("Elu", [np.float32([3])], alpha=2.0)

@@ -27,6 +27,33 @@ def test_python_cannot_branch_on_an_element(body):
         te.compute((4,), lambda i: body(A, i))
 
 
+K, ONE = te.reduce_axis((0, 3), "k"), te.placeholder((), "int32")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda i, j: 1.0 if i == j else 0.0,
+        lambda i, j: 1.0 if i != j else 0.0,
+        lambda i, j: float(i in (j, j)),
+        lambda i, j: float((i, j) == (j, i)),
+        lambda i, j: te.sum(1.0 if i == K else 0.0, axis=K),
+        lambda i, j: 1.0 if i == ONE else 0.0,
+        lambda i, j: 1.0 if i == np.array(1) else 0.0,
+        lambda i, j: te.comm_reducer(lambda x, y: x if x == y else 0, lambda _: 0)(i, axis=K),
+    ],
+)
+def test_python_cannot_compare_axes_in_a_definition(body):
+    with pytest.raises(rc.ExprError, match=r"te\.if_then_else"):
+        te.compute((3, 3), body)
+
+
+def test_python_warns_when_a_definition_branches_on_a_scalar_argument():
+    alpha = te.var("alpha", "float32")
+    with pytest.warns(UserWarning, match=r"te\.if_then_else"):
+        te.compute((3,), lambda i: 1.0 if alpha == 0 else alpha)
+
+
 def test_equality_in_python_is_identity_but_constants_compare_by_value():
     n, twin = te.var("n"), te.var("n")
     A = te.placeholder((3, n))

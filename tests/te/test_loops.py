@@ -1,5 +1,7 @@
 """Loop IR by hand: whole functions, and the bodies of `te.extern`."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
@@ -165,3 +167,26 @@ def test_an_extern_without_a_reference_builds_but_has_no_oracle():
 def test_an_extern_cannot_store_to_its_input():
     with pytest.raises(rc.ExprError, match="stores to its input"):
         te.extern((1,), [te.placeholder((1,))], lambda ins, outs: ins[0].__setitem__(0, 1))
+
+
+def nested(block, depth):
+    y = loops.buffer((1,), "int32")
+
+    def body():
+        with ExitStack() as blocks:
+            for _ in range(depth):
+                blocks.enter_context(block(y))
+            y[0] = 2
+
+    return loops.function([y], body)
+
+
+@pytest.mark.parametrize(
+    ("block", "limit"),
+    [(lambda y: loops.for_range(0, y[0]), 100), (lambda y: loops.if_(y[0] > 0), 160)],
+)
+def test_blocks_nest_up_to_their_limit_and_no_further(block, limit):
+    rc.build(nested(block, limit), target="interp")(result := np.ones(1, "int32"))
+    assert result == 2
+    with pytest.raises(rc.ExprError, match=f"more than {limit} loops"):
+        nested(block, 2000)

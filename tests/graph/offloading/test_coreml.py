@@ -73,6 +73,7 @@ IMAGE = (2, 4, 5, 6)
         one_node("Concat", IMAGE, (2, 1, 5, 6), axis=-3),
         one_node("ReduceMean", IMAGE, np.int64([-1, -2]), keepdims=0),
         one_node("BatchNormalization", IMAGE, *[(4,)] * 4, epsilon=0.1),
+        one_node("BatchNormalization", IMAGE, *[(4,)] * 4, training_mode=0, momentum=0.9),
     ],
     ids=lambda source: source.graph.node[0].op_type,
 )
@@ -118,6 +119,7 @@ def test_a_pool_has_its_real_window_or_is_left_out(
         (one_node("MaxPool", IMAGE, kernel_shape=[2, 2], dilations=[2, 1]), "no dilation"),
         (one_node("Conv", (1, 1, 5), (1, 1, 3)), "two dimensions"),
         (one_node("Gemm", (3, 2), (3, 4), transA=1), "transA"),
+        (one_node("BatchNormalization", IMAGE, *[(4,)] * 4, training_mode=1), "training_mode"),
         (one_node("Erf", IMAGE), "no pattern matches its Erf"),
         (parse("g (int32[2] x) => (int32[2] y) { y = Add(x, x) }"), "int32, not float32"),
     ],

@@ -1,6 +1,6 @@
 """Each ONNX node as layers of Core ML's neural network, or the reason why it cannot be one.
 
-A converter reads every attribute of its operator, through its keywords, or raises.
+A converter reads every attribute that is not at its default, through its keywords, or raises.
 """
 
 import inspect
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from refcomp.errors import UnsupportedError
 from refcomp.graph.offloading.patterns import Match, Operand
+from refcomp.graph.support import attributes_for
 from refcomp.kernels.operators.window import Window, sliding
 
 _RANKS = range(1, 6)
@@ -35,10 +36,12 @@ def convert(match: Match) -> Layers:
     """The layers of one node, of which the last gives its result."""
     converter, (result, *others) = CONVERTERS[match.node.op_type], match.outputs
     _require(not others, "only its first output can be computed")
-    unread = match.node.attributes.keys() - inspect.signature(converter).parameters.keys()
+    keywords = inspect.signature(converter).parameters.keys()
+    attributes = attributes_for(match.node, keywords)
+    unread = sorted(attributes.keys() - keywords)
     _require(not unread, f"the attribute {', '.join(unread)} has no counterpart")
     _check_tensor(result)
-    layers = converter(match, **match.node.attributes)
+    layers = converter(match, **attributes)
     read = [operand for layer in layers for operand in layer.inputs if operand]
     for operand in read:
         _check_tensor(operand)
