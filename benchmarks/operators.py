@@ -2,7 +2,7 @@
 
 import math
 import sys
-from statistics import geometric_mean
+from statistics import median
 
 import numpy as np
 import onnx
@@ -133,8 +133,9 @@ def main(*only):
             ratios.append(min(others) / ours)
             times = [*(round(1e6 * seconds) for seconds in (ours, *others)), ""][:3]
             rows.append([case[0].__name__, case[1][0], *times, f"{ratios[-1]:.2f}"])
-    rows.append(["geometric mean", "", "", "", "", f"{geometric_mean(ratios):.2f}"])
+    rows.append(["median", "", "", "", "", f"{median(ratios):.2f}"])
     print_table(["operator", "input", "refcomp, µs", "ONNX Runtime", "NumPy", "ratio"], rows)
+    print("The depthwise rows deny ONNX Runtime the blocked layout that it uses in a network.")
 
 
 if __name__ == "__main__":

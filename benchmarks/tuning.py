@@ -20,9 +20,9 @@ def measure(name):
     require_close(tuned.run(feeds)[0], default.run(feeds)[0])
     contenders = {"default": lambda: default.run(feeds), "tuned": lambda: tuned.run(feeds)}
     before, after = medians(contenders, seconds=4, turns=50).values()
-    return name, trials, f"{1e3 * before:.2f}", f"{1e3 * after:.2f}", f"{before / after:.2f}"
+    return name, trials, f"{before / after:.2f}"
 
 
 if __name__ == "__main__":
     rows = [measure(name) for name in ("resnet18", "minilm")]
-    print_table(["model", "trials", "default, ms", "tuned, ms", "ratio"], rows)
+    print_table(["model", "trials", "ratio"], rows)
