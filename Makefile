@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-all lint fuzz fuzz-models mutations conformance bench
+.PHONY: run test test-all test-lowest lint fuzz fuzz-models mutations conformance bench
 
 run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
@@ -13,6 +13,12 @@ test: lint  ## everything that needs only Python
 
 test-all: test $(VENV)/.peers  ## also the tests that need peers, the model hub or other tools
 	$(BIN)/pytest -n auto -m peers
+
+test-lowest: $(VENV)/.base  ## some of the tests, on the lowest version of each dependency
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --resolution lowest-direct -e . "pytest>=9"
+	$(VENV)-lowest/bin/pytest tests/cli tests/runtime tests/deploying tests/test_backend.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -6,15 +6,18 @@ be drawn again by itself, on any machine.
 """
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from random import Random
 from typing import Any, TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky
+
+from refcomp.runtime import cache
 
 Example = TypeVar("Example")
 
@@ -39,12 +42,24 @@ class Enough(BaseException):
     """Ends `simplify`. Hypothesis would take an ordinary exception for a failing example."""
 
 
+@contextmanager
+def _stored_in_the_cache() -> Iterator[None]:
+    """Hypothesis keeps notes of its own, by default in a folder .hypothesis where it is run."""
+    usual: Any = storage_directory(intent_to_write=False)
+    set_hypothesis_home_dir(cache.directory() / "hypothesis")
+    try:
+        yield
+    finally:
+        set_hypothesis_home_dir(getattr(usual, "path", usual))  # a Path in older versions
+
+
 def _feed(test: Any, seed: str) -> None:
     random = Random(seed)
     while test.hypothesis.fuzz_one_input(random.randbytes(_BYTES)) is None:  # it was rejected
         pass
 
 
+@_stored_in_the_cache()
 def draw(strategy: st.SearchStrategy[Example], seed: str) -> Example:
     """The example that `seed` stands for."""
     drawn: list[Example] = []
@@ -58,6 +73,7 @@ def draw(strategy: st.SearchStrategy[Example], seed: str) -> Example:
     return drawn[-1]
 
 
+@_stored_in_the_cache()
 def simplify(
     strategy: st.SearchStrategy[Example],
     seed: str,

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from refcomp.errors import ArgumentError
+from refcomp.lowering.target_probe import fault_of
 from refcomp.runtime import host
 from refcomp.runtime.requirements import Requirements
 
@@ -64,6 +65,7 @@ _CPUS = {
     }.items()
     for cpu in cpus.split()
 }
+_FEATURES = frozenset(_IMPLIED).union(*_CPUS.values())
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,14 @@ class Target:
         known = self.cpu in _CPUS or self.cpu == native.cpu
         return known and self.architecture == native.architecture and self.enabled <= native.enabled
 
+    def check(self) -> None:
+        """Raise ArgumentError unless LLVM can compile for this target."""
+        is_spelt = all(f[1:] in _FEATURES or f in host.features() for f in self.features)
+        if is_spelt and self.triple == host.triple() and self.runs_here:
+            return
+        if fault := fault_of(self.triple, self.cpu, self.features):
+            raise ArgumentError(f"cannot compile for the target '{self!s:.100}': {fault}")
+
     def for_host(self) -> Target:
         """This target if this machine can run its code; otherwise, with a warning, the host."""
         native = replace(_parse("numba"), kind=self.kind)
@@ -182,9 +192,19 @@ def _parse(text: str) -> Target:
     cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
     if kind == "cuda":
         cpu = options.get("arch", cpu)
-    if cpu == "native":
-        return Target(kind, host.cpu(), host.features() + features, triple)
-    return Target(kind, cpu, features, triple)
+    is_native = cpu == "native"
+    target = Target(
+        kind, host.cpu() if is_native else cpu, host.features() * is_native + features, triple
+    )
+    # A name that is only of the wrong architecture still builds for this machine, with a warning.
+    is_spelt = all(feature[1:] in _FEATURES for feature in features) and (is_native or cpu in _CPUS)
+    if kind == "numba" and not (is_spelt and triple in _usual_triples()):
+        target.check()
+    return target
+
+
+def _usual_triples() -> tuple[str, ...]:
+    return host.triple(), "x86_64-linux-gnu", "aarch64-linux-gnu"
 
 
 @cache

@@ -4,6 +4,7 @@ outputs = backend.prepare(model, target="numba").run([x])
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,24 @@ __all__ = [
 _RUNNER_OPTIONS = {"rtol", "atol"}
 
 
+@lru_cache(maxsize=256)
+def _outputs_class(names: tuple[str, ...]) -> Any:
+    """ONNX's tuple with names. Pickle cannot look its class up, so it is told how to make it."""
+    outputs: Any = base.namedtupledict("Outputs", list(names))
+    outputs.__reduce__ = lambda self: (_named_outputs, (names, tuple(self)))
+    return outputs
+
+
+def _named_outputs(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return _outputs_class(names)(*values)
+
+
 class BackendRep(base.BackendRep):
     """A prepared model. Several threads may run it at once."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._outputs = base.namedtupledict("Outputs", [p.name for p in session.graph.outputs])
+        self._outputs = _outputs_class(tuple(port.name for port in session.graph.outputs))
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name, for a list or a dict of inputs.
@@ -83,7 +96,8 @@ class Backend(base.Backend):
 
         It is compiled now if its shapes are fixed, by the model or by `shape_dict`, and otherwise
         for each shape on first use. `strict` forbids approximations and reordered float sums.
-        `tuning_records` is what `refcomp.tune` returned, or a list of such paths.
+        `tuning_records` is what `refcomp.tune` returned, or a list of such paths. Large external
+        data is mapped from its file; if that may be rewritten, pass `load(path, copy=True)`.
         """
         if unknown := sorted(kwargs.keys() - _RUNNER_OPTIONS):
             raise ArgumentError(

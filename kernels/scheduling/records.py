@@ -174,13 +174,14 @@ def append_lines(path: str | os.PathLike[str], documents: Iterable[Mapping[str, 
                 file.truncate(size - len(last))
             else:
                 text = b"\n" + text
-        start = file.seek(0, os.SEEK_END)
+        start, written = file.seek(0, os.SEEK_END), 0
         try:
-            while text:  # A short write raises nothing. The next one gives the reason.
-                text = text[file.write(text) :]
+            while written < len(text):  # A short write raises nothing. The next one says why.
+                written += file.write(text[written:])
         except OSError as error:
             with suppress(OSError):
-                file.truncate(start)
+                if file.seek(0, os.SEEK_END) == start + written:  # no other tuner has added any
+                    file.truncate(start)
             error.filename = os.fspath(path)
             raise
 

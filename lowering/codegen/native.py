@@ -43,6 +43,7 @@ def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
 @cache
 def _machine(target: Target) -> Any:
     """It is kept, since it builds its tables of instructions on first use."""
+    target.check()
     return target_machine(target.triple, target.cpu, ",".join(target.features))
 
 

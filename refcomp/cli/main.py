@@ -1,11 +1,13 @@
 """The `refcomp` command: its subcommands, and how a failure becomes an exit status."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from refcomp import __version__
 from refcomp.cli.check import check
 from refcomp.cli.compile import compile
 from refcomp.cli.conform import conform
@@ -20,8 +22,15 @@ app = typer.Typer(
     help="A reference tensor compiler in pure Python.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # Rich's help gives each flag a type, as in "--help <bool>"
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"refcomp {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
@@ -30,6 +39,12 @@ def _load(
         list[Path] | None,
         typer.Option(metavar="FILE.py", help="Run this first, to register operators of your own."),
     ] = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
 ) -> None:
     for path in load or ():
         from refcomp.driver.scripts import run_file
@@ -49,6 +64,7 @@ app.add_typer(params, name="params")
 
 def main() -> None:
     """Exit with 0 if all is well, 1 if a mismatch was found, and 2 for bad input."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="refcomp")
     except (RefcompError, OSError) as error:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray as Array
 
+from refcomp.compat.importing import Partial
 from refcomp.compat.targets import Device
 from refcomp.errors import ArgumentError
 from refcomp.ir import dtypes
@@ -20,7 +21,7 @@ from refcomp.runtime.memory import aligned_empty
 from refcomp.te import Expr
 
 
-class NDArray:
+class NDArray(Partial):
     """A handle on the NumPy array `data`."""
 
     def __init__(self, data: Array[Any], device: Device | None = None) -> None:

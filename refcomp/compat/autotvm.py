@@ -15,6 +15,7 @@ import numpy as np
 
 from refcomp.compat.building import VERSION
 from refcomp.compat.configs import Config
+from refcomp.compat.importing import Partial
 from refcomp.compat.targets import Target, resolve
 from refcomp.errors import ArgumentError
 from refcomp.kernels.scheduling import Choices
@@ -57,7 +58,7 @@ def template(task_name: Any, func: Callable[..., Any] | None = None) -> Any:
     return configured
 
 
-class Task:
+class Task(Partial):
     """`autotvm.task.create`: a template with its arguments."""
 
     def __init__(self, task_name: Any, args: Any, target: Any, target_host: Any = None) -> None:
@@ -121,7 +122,7 @@ def measure_option(builder: Any, runner: LocalRunner | str) -> Options:
     )
 
 
-class Tuner:
+class Tuner(Partial):
     """The guided search, which stands in for `XGBTuner` and `GATuner`."""
 
     strategy = "guided"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from refcomp.compat.arrays import plain
-from refcomp.compat.importing import not_covered
+from refcomp.compat.importing import Partial, not_covered
 from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError, ScheduleError, UnsupportedError
 from refcomp.ir.statements import Function
@@ -27,7 +27,7 @@ _ENTRY = "__tvm_main__"
 
 
 @dataclass(frozen=True, repr=False)
-class Lowered:
+class Lowered(Partial):
     """What `tvm.lower` gives. It prints as refcomp's loop IR."""
 
     function: Function
@@ -56,7 +56,7 @@ def lower(
     return Lowered(entry_points.lower(inp, [tensors.get(id(arg), arg) for arg in args or ()], name))
 
 
-class Module:
+class Module(Partial):
     """Built or loaded functions. The first is the entry."""
 
     entry_name = _ENTRY

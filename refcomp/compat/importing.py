@@ -11,6 +11,7 @@ from typing import Any
 
 from refcomp.compat import names
 from refcomp.errors import RefcompError, UnsupportedError
+from refcomp.te.schedule import Schedule, Stage
 
 
 class NotCoveredError(UnsupportedError, AttributeError):
@@ -20,6 +21,13 @@ class NotCoveredError(UnsupportedError, AttributeError):
 def not_covered(name: str) -> str:
     advice = next((f": {text}" for start, text in names.ADVICE.items() if start in name), "")
     return f"{name} is not covered by refcomp.compat{advice}"
+
+
+class Partial:
+    """A class that has only some of the members of TVM's, and says so of the others."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise NotCoveredError(not_covered(f"{type(self).__name__}.{name}"))
 
 
 @cache
@@ -88,3 +96,5 @@ def install() -> None:
         )
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    for shared in (Schedule, Stage):  # Scripts get refcomp's own.
+        shared.__getattr__ = Partial.__getattr__  # type: ignore[union-attr]

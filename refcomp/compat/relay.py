@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import refcomp as rc
 from refcomp.compat.arrays import NDArray, plain, wrapped
+from refcomp.compat.importing import Partial
 from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError
 from refcomp.runtime.executor import GraphExecutor
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class ImportedModel:
+class ImportedModel(Partial):
     """Unless it is `frozen`, its weights come from the `params` that it is built or run with."""
 
     model: "Model"
@@ -49,7 +50,7 @@ def from_onnx(
     return ImportedModel(loaded, freeze_params), {} if freeze_params else wrapped(loaded.params)
 
 
-class Factory:
+class Factory(Partial):
     """A compiled model, built or loaded. `factory["default"](dev)` makes an executor.
 
     It unpacks as `graph, lib, params`. `compile` makes the same model in another format.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
 
+from refcomp.compat.importing import Partial
 from refcomp.errors import UnsupportedError
 from refcomp.lowering import target as native
 
@@ -17,7 +18,7 @@ _DEVICES = {
 _entered: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())
 
 
-class Target:
+class Target(Partial):
     """A target as TVM writes it: a string, or a dict of its kind and options."""
 
     max_num_threads, thread_warp_size = 1024, 32
@@ -86,7 +87,7 @@ def enabled(target: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Device:
+class Device(Partial):
     name: str = "cpu"
     device_id: int = 0
 

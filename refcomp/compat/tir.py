@@ -9,6 +9,7 @@ from typing import Any
 
 from refcomp import te
 from refcomp.compat import arrays  # noqa: F401  (it registers what `call_packed` may name)
+from refcomp.compat.importing import Partial
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Const
@@ -142,7 +143,7 @@ def decl_tensor_intrin(
     return te.decl_tensor_intrin(op, body, name, {**buffers, **(binds or {})})
 
 
-class IRBuilder:
+class IRBuilder(Partial):
     """`tir.ir_builder.create()`: it gathers statements, and `get` gives them as one."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import refcomp as rc
 from refcomp.compat.arrays import plain, wrapped
-from refcomp.compat.importing import not_covered
+from refcomp.compat.importing import Partial, not_covered
 from refcomp.compat.relay import ImportedModel
 from refcomp.compat.targets import resolve
 from refcomp.errors import UnsupportedError
@@ -15,7 +15,7 @@ from refcomp.runtime.formats.archives import FilePath
 TVMCResult = rc.Result
 
 
-class TVMCModel:
+class TVMCModel(Partial):
     def __init__(
         self,
         mod: ImportedModel | None = None,
@@ -37,7 +37,7 @@ class TVMCModel:
         print(self.mod, file=file)
 
 
-class TVMCPackage:
+class TVMCPackage(Partial):
     def __init__(self, package_path: FilePath | rc.Package) -> None:
         package = package_path if isinstance(package_path, rc.Package) else rc.Package(package_path)
         self.package, self.package_path = package, str(package.path)

@@ -1,6 +1,7 @@
 """Where independent tasks run: in processes on this machine, or on a Dask cluster."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -18,15 +19,20 @@ from refcomp.runtime.workers import Worker
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
+_PATIENCE = "distributed.comm.timeouts.connect"  # Dask's own setting: 30 s by default
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """An executor, and how many tasks it runs at once."""
+    """An executor, and how many tasks it runs at once.
+
+    `await_worker` returns once there is a worker, and raises if none comes.
+    """
 
     executor: Executor
     slots: int
+    await_worker: Callable[[], None] = lambda: None
 
     def completed(
         self, function: Callable[[Task], Result], tasks: Iterable[Task]
@@ -39,7 +45,9 @@ class Cluster:
             running |= {self.executor.submit(function, task) for task in fresh}
             if not running:
                 return
-            done, running = wait(running, return_when=FIRST_COMPLETED)
+            done, running = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
+            if not done:
+                self.await_worker()
             yield from (future.result() for future in done)
 
 
@@ -102,7 +110,7 @@ def open_cluster(
     except (OSError, ValueError, RuntimeError) as error:
         raise ArgumentError(f"no Dask scheduler answers at {scheduler}: {error}") from error
     with client:
-        client.wait_for_workers(1)
+        _await_worker(client, None)
         workers = None
         if cpu is not None:
             cpus = client.run(host.cpu)
@@ -112,4 +120,22 @@ def open_cluster(
                     f'as in the target "llvm -mcpu={min(cpus.values())}"'
                 )
         slots = jobs or sum(client.nthreads(workers).values())
-        yield Cluster(client.get_executor(pure=False, workers=workers), slots)
+        yield Cluster(
+            client.get_executor(pure=False, workers=workers),
+            slots,
+            partial(_await_worker, client, workers),
+        )
+
+
+def _await_worker(client: Any, workers: list[str] | None) -> None:
+    """Wait for one of `workers`, or for any. A scheduler with none keeps its tasks for ever."""
+    from dask import config, utils
+
+    seconds, start = utils.parse_timedelta(config.get(_PATIENCE)), time.monotonic()
+    while not client.nthreads(workers):
+        if time.monotonic() > start + seconds:
+            raise ArgumentError(
+                f"the Dask scheduler at {client.scheduler.address} has had no worker for "
+                f"{seconds:g} seconds; start one, or raise Dask's setting {_PATIENCE}"
+            )
+        time.sleep(_POLL_SECONDS)

@@ -15,7 +15,7 @@ def run_remotely(scheduler: str, package: Path, params: Path | None, **options: 
     weights = _contents(params) if params else None
     task = partial(_run_sent, package.name, _contents(package), weights)
     with open_cluster(scheduler) as cluster:
-        return cluster.executor.submit(task, options).result()
+        return next(cluster.completed(task, [options]))
 
 
 def _contents(path: Path) -> bytes:

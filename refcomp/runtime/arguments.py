@@ -79,7 +79,7 @@ class Signature:
 
     def adopt(self, value: Any, position: int) -> Any:
         """An array over the memory of an argument that is not a NumPy array."""
-        return as_array(value, self._describe(position))
+        return as_array(value, self._describe(position), written=position in self._outputs)
 
     def _describe(self, position: int) -> str:
         return f"argument {position + 1} of {self.name} ({self.params[position].name})"

@@ -138,7 +138,7 @@ class GraphExecutor:
         array = self._arrays[source].reshape(entry.shape)
         if out is None:
             return array.copy()
-        _checked(entry, as_array(out, "out"), "output")[...] = array
+        _checked(entry, as_array(out, "out", written=True), "output")[...] = array
         return out
 
     def get_outputs(self) -> dict[str, Array]:

@@ -105,6 +105,9 @@ class Package:
         with open(self.path, "rb") as source, atomic_write(path) as file:
             shutil.copyfileobj(source, file)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_library": None}  # another process loads the code for itself
+
     def __repr__(self) -> str:
         return f"<Package {self.path}: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
 

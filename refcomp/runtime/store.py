@@ -60,12 +60,7 @@ def follow(key: str) -> NDArray[np.uint8]:
 
 
 def trim(most_bytes: int) -> None:
-    files = [(path, path.stat()) for path in _path("").iterdir()]
-    total = 0
-    for count, (path, status) in enumerate(sorted(files, key=lambda file: -file[1].st_mtime_ns)):
-        total += status.st_size
-        if total >= most_bytes or count >= _MOST_FILES:
-            path.unlink(missing_ok=True)
+    cache.evict(_path("").iterdir(), most_bytes, _MOST_FILES)
 
 
 def _path(name: str) -> Path:

@@ -18,6 +18,7 @@ from refcomp.errors import ArgumentError, MismatchError, UnsupportedError
 from refcomp.kernels.scheduling.records import Record, RecordFiles, Records, append_lines
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache, host
+from refcomp.runtime.overwrites import protect_inputs
 from refcomp.tuning import measuring
 from refcomp.tuning.tasks import Task, tasks_of
 from refcomp.tuning.trials import Options, Trials
@@ -57,9 +58,13 @@ def tune(
         raise ArgumentError(f"tune has no option {unknown[0]}; the options are {known}")
     settings, start = Options(**options), time.monotonic()
     machine = tuning_target(target, settings)
-    path = _opened(tuning_records, Records(prior_records))
+    protect_inputs(tuning_records, getattr(subject, "files", ()))
+    prior = Records(prior_records)
     tasks = tasks_of(subject, machine, settings.strict, inputs or {})
-    with closing(run_tasks(tasks, machine, settings, Records(path), start, verbose)) as records:
+    with (
+        _opened(tuning_records, prior) as path,
+        closing(run_tasks(tasks, machine, settings, Records(path), start, verbose)) as records,
+    ):
         for record in records:
             append_lines(path, [record.to_document()])
     return path
@@ -72,15 +77,22 @@ def tuning_target(target: str | Target, options: Options) -> Target:
     return parsed if options.scheduler else parsed.for_host()
 
 
-def _opened(given: str | os.PathLike[str] | None, prior: Records) -> Path:
+@contextmanager
+def _opened(given: str | os.PathLike[str] | None, prior: Records) -> Iterator[Path]:
     """The file to add to, known to hold nothing but records, and with the prior ones merged in."""
     path = cache.directory() / "tuning_records.jsonl" if given is None else Path(given)
     if given is None:
         path.parent.mkdir(parents=True, exist_ok=True)
-    present = set(map(repr, Records(path) if path.exists() else ()))
+    is_new = not path.exists()
+    present = set(map(repr, () if is_new else Records(path)))
     missing = {repr(record): record for record in prior if repr(record) not in present}
     append_lines(path, [record.to_document() for record in missing.values()])
-    return path
+    try:
+        yield path
+    except BaseException:
+        if is_new and not path.stat().st_size:
+            path.unlink()
+        raise
 
 
 def run_tasks(

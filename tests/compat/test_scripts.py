@@ -95,3 +95,27 @@ with autotvm.apply_history_best("log"):
 print(chosen(1))
 """)
     assert done.stdout.split() == ["3", "1", "1"], done.stderr
+
+
+def test_hints_are_taken_and_other_methods_say_that_they_are_not_covered(run):
+    done = run("""
+import numpy as np, tvm
+from tvm import te
+A = te.placeholder((4, 4))
+B = te.compute((4, 4), lambda i, j: 2 * A[i, j])
+s = te.create_schedule(B.op)
+copy = s.cache_read(A, "local", [B])
+s[copy].double_buffer()
+s[copy].storage_align(s[copy].op.axis[0], 8, 1)
+f = tvm.build(s.normalize(), [A, B])
+a, b = tvm.nd.array(np.ones((4, 4), "float32")), tvm.nd.empty((4, 4))
+f(a, b)
+print(b.numpy().sum())
+for owner, name in ((s, "create_group"), (s[B], "rolling_buffer"), (f, "type_key"), (a, "handle")):
+    try:
+        getattr(owner, name)
+    except tvm.TVMError as error:
+        print(error)
+""")
+    assert done.stdout.startswith("32.0\nSchedule.create_group is not covered"), done.stderr
+    assert done.stdout.count("is not covered by refcomp.compat") == 4

@@ -36,3 +36,22 @@ def test_leaving_a_cluster_ends_a_task_that_had_no_process_yet(monkeypatch):
 def test_a_cluster_needs_a_job():
     with pytest.raises(ArgumentError, match="at least 1"), open_cluster(jobs=0):
         pass
+
+
+@pytest.mark.peers
+def test_a_scheduler_without_workers_is_given_up():
+    import dask
+    from distributed import LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=1, host="127.0.0.1", processes=False, protocol="tcp", dashboard_address=None
+        ) as dask_cluster,
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+    ):
+        address = dask_cluster.scheduler_address
+        with open_cluster(address) as cluster, pytest.raises(ArgumentError, match="no worker"):
+            dask_cluster.scale(0)
+            list(cluster.completed(time.sleep, [0.1] * 600))
+        with pytest.raises(ArgumentError, match="no worker for 1 seconds"), open_cluster(address):
+            pass

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from refcomp.lowering.codegen import native
+from refcomp.runtime import cache
 from refcomp.runtime.kernel import Kernel
 from tests.runtime.small_kernels import adder, adds_correctly, output_of, start_python
 
@@ -78,3 +79,18 @@ def test_numbas_settings_are_part_of_the_key(compiled, monkeypatch):
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "0")
     adder()
     assert len(compiled) == 2
+
+
+def test_the_kernels_least_recently_used_are_evicted(folder, compiled, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_KERNELS", 2)
+    monkeypatch.setattr(cache, "_PUTS_BETWEEN_TRIMS", 1)
+    folder.mkdir()
+    (folder / "tuning_records.jsonl").touch()
+    counts = []
+    for size in (10, 20, 10, 30, 10, 20):
+        for path in folder.iterdir():
+            os.utime(path, (0, path.stat().st_mtime - 1))
+        adder(size=size)
+        counts.append(len(compiled))
+    assert counts == [1, 2, 2, 3, 3, 4]
+    assert sorted(path.suffix for path in folder.iterdir()) == [".jsonl", ".kernel", ".kernel"]

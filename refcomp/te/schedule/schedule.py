@@ -48,6 +48,10 @@ class Schedule:
         order = dependency_order(self.outputs, lambda op: self.schemes[op].op.input_tensors)
         return [self._stages[op] for op in order]
 
+    def normalize(self) -> Schedule:
+        """This schedule. Classic scripts ask for it, but every schedule is ready to lower."""
+        return self
+
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """A copy of `tensor`, which `readers` read in its place. Place it with `compute_at`."""
         stages = [self[reader] for reader in _listed(readers)]

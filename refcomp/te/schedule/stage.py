@@ -211,6 +211,16 @@ class Stage:
         self.check_scope("set_scope", scope)
         self.change(f"set_scope({scope!r})", scope=scope)
 
+    def double_buffer(self) -> None:
+        """A hint of classic TVM, to fill a second copy while the first is read. It does nothing."""
+        self.change("double_buffer()")
+
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """A hint of classic TVM, to pad the stride of `axis`. It does nothing."""
+        if not isinstance(axis, IterVar):
+            self.refuse("storage_align", f"it takes one of the stage's axes, not {axis!r}")
+        self.change(f"storage_align({axis.name}, {factor}, {offset})")
+
     # What follows serves the primitives, here and in the schedule.
 
     def refuse(self, primitive: str, reason: str) -> NoReturn:
