@@ -1,6 +1,6 @@
 """What a function's arguments mean for its schedule: what is supplied, and what must be written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refcomp.errors import ArgumentError
@@ -54,13 +54,14 @@ def check_variables(function: Function) -> None:
 
 
 def with_whole_copies(
-    schemes: Schemes, outputs: Sequence[Tensor]
+    schemes: Schemes, given: Sequence[Tensor], substitutes: Mapping[Tensor, Tensor]
 ) -> tuple[dict[Operation, Scheme], dict[Tensor, Tensor]]:
     """The schemes, with a second stage at root for each output that is attached or inlined.
 
     An output is written in full, and such a stage computes only what its readers need. The second
     result says which tensor is to be stored in each output.
     """
+    outputs = [substitutes.get(tensor, tensor) for tensor in given]
     placed = {key for key, scheme in schemes.items() if scheme.attachment or scheme.inlined}
 
     def placed_inputs(key: Operation) -> list[Tensor]:
@@ -75,7 +76,7 @@ def with_whole_copies(
         copies.update(zip(key.outputs, copy.outputs, strict=True))
         inlined = None if any(tensor.op is key for tensor in outputs) else schemes[key].inlined
         result[copy] = Scheme(copy, None, root_axes(copy), inlined=inlined)
-    return result, {tensor: copies.get(tensor, tensor) for tensor in outputs}
+    return result, {old: copies.get(new, new) for old, new in zip(given, outputs, strict=True)}
 
 
 def _scatter_pairs(tensors: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:

@@ -11,13 +11,13 @@ A guard goes just inside the innermost loop that it mentions.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial
-from refcomp.ir.nodes import TRUE, ZERO, Call, Load, Node, Var, cast, conjuncts
-from refcomp.ir.statements import Allocate, Body, Buffer, For, If, replace_buffers
+from refcomp.ir.nodes import ONE, TRUE, ZERO, Call, Const, Load, Node, Var, cast, conjuncts
+from refcomp.ir.statements import Allocate, Body, Buffer, For, If, Store, replace_buffers
 from refcomp.ir.traversal import replace_loads, substitute
 from refcomp.lowering.bounds import Bounds
 from refcomp.lowering.context import renamed
@@ -28,7 +28,8 @@ from refcomp.lowering.nesting import assign, nest, store
 from refcomp.lowering.pragmas import unroll_short_loops
 from refcomp.lowering.skeleton import Loop, Site, Skeleton
 from refcomp.lowering.tensorizing import tensorized
-from refcomp.te import ComputeOp, ExternOp, ScanOp, Tensor
+from refcomp.te import ComputeOp, ExternOp, Operation, ScanOp, Tensor
+from refcomp.te.recurrence import with_item
 
 
 class Storage:
@@ -37,6 +38,18 @@ class Storage:
     def __init__(self, given: Mapping[Tensor, Buffer]) -> None:
         self.buffers = dict(given)
         self.starts: dict[Tensor, list[Node]] = {}
+        self.windows: dict[Tensor, int] = {}  # the dimension in which a buffer is used in turns
+
+    def share_with_steps(self, scan: ScanOp, skeletons: Mapping[Operation, Skeleton]) -> None:
+        """Put each state in its output. An update that computes one row puts it there too."""
+        for n, (output, time) in enumerate(zip(scan.outputs, scan.course.dimensions, strict=True)):
+            update, fixed = scan.update[n], (*range(len(scan.axis)), time)
+            is_row = update.op in scan.cell and all(
+                skeletons[update.op].region[d].extent is ONE for d in fixed
+            )
+            for tensor in (scan.state_placeholder[n], *[update] * is_row):
+                self.buffers[tensor] = self.buffers[output]
+                self.windows.update({tensor: time} if scan.course.windows[n] else {})
 
     def allocate(self, skeleton: Skeleton) -> Body:
         """Make buffers for the results of a stage that are not arguments."""
@@ -57,6 +70,8 @@ class Storage:
         offsets = [
             i if s is ZERO else Call("sub", i, s) for i, s in zip(indices, starts, strict=True)
         ]
+        if (time := self.windows.get(tensor)) is not None:
+            offsets[time] = Call("floormod", offsets[time], self.buffers[tensor].extents[time])
         return Load(self.buffers[tensor], offsets)
 
     def lowered(self, node: Node) -> Node:
@@ -67,11 +82,11 @@ class Storage:
 def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
     """The statements of all stages. `given` has the buffers of the arguments and constants."""
     storage, cooperation = Storage(given), Cooperation(bounds.skeletons.values())
-    allocations = {key: storage.allocate(skeleton) for key, skeleton in bounds.skeletons.items()}
-    for key in bounds.skeletons:
+    allocations = {}
+    for key, skeleton in reversed(bounds.skeletons.items()):
+        allocations[key] = storage.allocate(skeleton)
         if isinstance(key, ScanOp):
-            states = zip(key.state_placeholder, key.outputs, strict=True)
-            storage.buffers.update({state: storage.buffers[output] for state, output in states})
+            storage.share_with_steps(key, bounds.skeletons)
     attached: dict[Site, list] = defaultdict(list)  # type: ignore[type-arg]
     for key, skeleton in bounds.skeletons.items():
         inside = [tuple(attached.pop(site, ())) for site in skeleton.sites[1:]]
@@ -81,7 +96,7 @@ def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
             case ComputeOp():
                 body = _computation(skeleton, op, storage, [(), *inside])
             case ScanOp():
-                body = _scan(skeleton, op, storage, inside[0])
+                body = _scan(skeleton, op, storage, inside[-1])
             case ExternOp():
                 formal = (*op.input_buffers, *op.output_buffers)
                 actual = [storage.buffers[t] for t in (*op.input_tensors, *key.outputs)]
@@ -163,18 +178,34 @@ def _counters(loops: Sequence[Loop]) -> list[Node]:
 
 
 def _scan(skeleton: Skeleton, op: ScanOp, storage: Storage, step: Body) -> Body:
-    def copy(source: Tensor, target: Tensor, *leading: Node) -> Body:
-        extents = source.extents[len(leading) :]
-        counters = [Var(f"i{n}") for n in range(len(extents))]
-        element = [*leading, *counters]
-        body: Body = (store(storage.element(target, element), storage.element(source, element)),)
-        for counter, extent in zip(counters[::-1], extents[::-1], strict=True):
-            body = (For(counter, ZERO, extent, body),)
+    def sweep(
+        like: Tensor, fixed: Mapping[int, Node], write: Callable[[list[Node]], Store]
+    ) -> Body:
+        counters = {d: Var(f"i{d}") for d in range(like.ndim) if d not in fixed}
+        body: Body = (write([fixed.get(d) or counters[d] for d in range(like.ndim)]),)
+        for d, counter in reversed(counters.items()):
+            body = (For(counter, ZERO, like.extents[d], body),)
         return body
 
-    now = skeleton.values[op.scan_axis.symbol]
-    first_rows: Body = ()
-    for init, update, output in zip(op.init, op.update, op.outputs, strict=True):
-        first_rows += copy(init, output)
-        step += copy(update, output, now)
-    return first_rows + nest(skeleton.loops, (), step)
+    def copy(source: Tensor, state: Tensor, fixed: Mapping[int, Node], first: Node = ZERO) -> Body:
+        def write(at: list[Node]) -> Store:
+            time = op.time[state.op]
+            place = with_item(at, time, (polynomial(at[time]) + first).node())
+            return store(storage.element(state, place), storage.element(source, at))
+
+        return sweep(source, fixed, write)
+
+    def cleared(output: Tensor) -> Body:
+        zero = Const(0, output.dtype)
+        return sweep(output, {}, lambda at: store(storage.element(output, at), zero))
+
+    outer = {d: skeleton.values[axis.symbol] for d, axis in enumerate(op.axis)}
+    before: Body = ()
+    for n, state in enumerate(op.state_placeholder):
+        if window := op.course.windows[n]:  # an output is written in full
+            before += (If(Call("lt", op.rows, Const(window)), cleared(op.output(n))),)
+        before += copy(op.init[n], state, {}, op.first_given)
+        if storage.buffers[op.update[n]] is not storage.buffers[state]:
+            now = {op.time[state.op]: substitute(op.now, skeleton.values)}
+            step += copy(op.update[n], state, outer | now)
+    return before + nest(skeleton.loops, [*skeleton.split_guards.values()], step)

@@ -90,7 +90,7 @@ def to_loops(
     facts = Facts(signature.sizes)
 
     schemes, assertions = check_ranges(schedule.schemes, facts)
-    schemes, stored = arguments.with_whole_copies(schemes, outputs)
+    schemes, stored = arguments.with_whole_copies(schemes, outputs, schedule.substitutes)
     schemes = inline_stages(schemes)
     at_root = [op for op in schedule.outputs if op in schemes and not schemes[op].attachment]
     for assertion in assertions:

@@ -17,8 +17,9 @@ from refcomp.ir.algebra import Facts, Relaxation, polynomial, simplify
 from refcomp.ir.nodes import FALSE, TRUE, ZERO, Call, Load, Node, Select, Var, conjunction, negation
 from refcomp.ir.statements import Assert
 from refcomp.ir.traversal import loads, substitute
-from refcomp.lowering.subscripts import Doubt, check_statements, doubts, own_extents, with_checks
+from refcomp.lowering.subscripts import Doubt, check_statements, doubts, own_ranges, with_checks
 from refcomp.te import ComputeOp, ExternOp, Operation, ScanOp
+from refcomp.te.recurrence import with_item
 from refcomp.te.schedule.schemes import Scheme, Schemes, root_axes
 
 Domain = list[tuple[Var, Node, Node]]  # each axis with its start and stop, outermost first
@@ -60,12 +61,13 @@ def check_ranges(schemes: Schemes, facts: Facts) -> tuple[dict[Operation, Scheme
 
 
 def _domain(op: ComputeOp, scan: ScanOp | None) -> Domain:
-    """In a step of `scan`, time starts after the rows that are given."""
-    starts = {a: scan.scan_axis.start for m in scan.cell for a in root_axes(m)[:1]} if scan else {}
-    axes = (*op.axis, *op.reduce_axis)
-    return [
-        (a.symbol, starts.get(a, a.start), (polynomial(a.start) + a.extent).node()) for a in axes
-    ]
+    """In a step of `scan`, time leaves out the rows that are given."""
+    ranges = {a: (a.start, a.extent) for a in (*op.axis, *op.reduce_axis)}
+    for member in scan.cell if scan else ():
+        for axis in root_axes(member)[scan.time[member] :][:1]:  # type: ignore[union-attr]
+            if axis in ranges:
+                ranges[axis] = scan.first_computed, scan.scan_axis.extent  # type: ignore[union-attr]
+    return [(a.symbol, start, (polynomial(start) + n).node()) for a, (start, n) in ranges.items()]
 
 
 def _inside(domain: Domain, facts: Facts) -> Facts:
@@ -102,21 +104,28 @@ def _doubts(op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Iterable[tuple[
 def _check_recurrence(op: ComputeOp, scan: ScanOp, domain: Domain, facts: Facts) -> None:
     """Each step of a scan may read only finished rows."""
     rule = f"{op.origin}: {op.name} is a step of the scan {scan.name}, so"
-    if not op.axis or op.axis[0].extent is not scan.outputs[0].extents[0]:
-        raise ExprError(f"{rule} its first axis must be time, as the state's is")
-    now = op.axis[0].symbol
-    for load in loads(*op.expressions):
-        if load.source.op in scan.cell and simplify(load.indices[0], Facts()) is not now:
+    if not op.axis or op.axis[scan.time[op]].extent is not scan.rows:
+        raise ExprError(f"{rule} one of its axes must be time, of extent {scan.rows}")
+    now = op.axis[scan.time[op]].symbol
+    for load in (load for load in loads(*op.expressions) if load.source.op in scan.cell):
+        if (
+            not load.indices
+            or simplify(load.indices[scan.time[load.source.op]], Facts()) is not now
+        ):
             raise ExprError(f"{rule} it can read only the current row of {load.source.name}")
 
-    def limits(load: Load) -> Sequence[Node]:
-        extents = own_extents(load)
-        return (now, *extents[1:]) if load.source in scan.state_placeholder else extents
+    def limits(load: Load) -> Sequence[tuple[Node, Node]]:
+        if load.source not in scan.state_placeholder:
+            return own_ranges(load)
+        return with_item(own_ranges(load), scan.time[load.source.op], finished)
 
+    finished = ((polynomial(now) + 1).node(), scan.rows) if scan.course.reverse else (ZERO, now)
     for node, axes in _evaluations(op, domain):
         for doubt in doubts(node, _inside(axes, facts), limits):
-            if doubt.dimension == 0 and doubt.load.source in scan.state_placeholder:
-                raise ExprError(f"{rule} {doubt.load} must be a row from 0 to {now.name} - 1")
+            state = doubt.load.source
+            if state in scan.state_placeholder and doubt.dimension == scan.time[state.op]:
+                last = (polynomial(finished[1]) - 1).node()
+                raise ExprError(f"{rule} {doubt.load} must be a row from {finished[0]} to {last}")
 
 
 def _describe(op: ComputeOp, doubt: Doubt) -> str:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.algebra.facts import opposite
-from refcomp.ir.nodes import FALSE, TRUE, Checked, Load, Node, Select
+from refcomp.ir.nodes import FALSE, TRUE, ZERO, Checked, Load, Node, Select
 from refcomp.ir.statements import Body, Function, Statement, Store, with_expressions
 from refcomp.ir.traversal import loads, rewrite, walk
 from refcomp.lowering.context import descend, transform
 
 _VISITS = 50_000  # of a node under a set of conditions; shared parts can have very many such sets
 
-Limits = Callable[[Load], Sequence[Node]]  # what each subscript of a load must stay under
+Limits = Callable[[Load], Sequence[tuple[Node, Node]]]  # the start and stop of each subscript
 
 
 @dataclass(frozen=True)
@@ -24,21 +24,21 @@ class Doubt:
     conditions: tuple[Node, ...]
 
 
-def own_extents(load: Load) -> Sequence[Node]:
-    return load.source.extents  # type: ignore[no-any-return]
+def own_ranges(load: Load) -> Sequence[tuple[Node, Node]]:
+    return [(ZERO, extent) for extent in load.source.extents]
 
 
-def unproved(load: Load, facts: Facts, limits: Limits = own_extents) -> list[int]:
+def unproved(load: Load, facts: Facts, limits: Limits = own_ranges) -> list[int]:
     """The dimensions in which `load` may be out of range."""
     indices = [polynomial(simplify(index, facts)) for index in load.indices]
     return [
         dimension
-        for dimension, (index, limit) in enumerate(zip(indices, limits(load), strict=True))
-        if not (facts.le(0, index) and facts.le(index + 1, limit))
+        for dimension, (index, (start, stop)) in enumerate(zip(indices, limits(load), strict=True))
+        if not (facts.le(start, index) and facts.le(index + 1, stop))
     ]
 
 
-def doubts(root: Node, facts: Facts, limits: Limits = own_extents) -> Iterator[Doubt]:
+def doubts(root: Node, facts: Facts, limits: Limits = own_ranges) -> Iterator[Doubt]:
     """The subscripts beneath `root` that neither `facts` nor the conditionals above make safe."""
     suspects = [load for load in loads(root) if unproved(load, facts, limits)]
     if not suspects:

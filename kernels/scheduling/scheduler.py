@@ -22,10 +22,12 @@ from refcomp.kernels.scheduling.inlining import choose_inlined
 from refcomp.kernels.scheduling.keys import definition_key
 from refcomp.kernels.scheduling.records import Picks, RecordFiles, Records
 from refcomp.kernels.scheduling.reductions import chunk_terms, schedule_reduction
+from refcomp.kernels.scheduling.scans import stream_scans
 from refcomp.lowering.inlining import Inliner
 from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
 from refcomp.te import ComputeOp, IterVar, Operation, ScanOp, Schedule, Stage, create_schedule
+from refcomp.te.tensor import dependency_order
 
 _TILE_ROWS = 12  # a multiple of the usual heights of a register tile
 
@@ -55,9 +57,12 @@ def auto_schedule(
 def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) -> Schedule:
     """The same, with some of its decisions taken by a tuner."""
     schedule = create_schedule(outputs)
+    wanted = [tensor for op in schedule.outputs for tensor in op.outputs]
+    if new := stream_scans(wanted, with_outer_loops=target.kind != "cuda"):
+        schedule = Schedule(list(dict.fromkeys(new.get(t, t).op for t in wanted)), new)
     if target.kind == "cuda":
         return schedule_for_gpu(schedule, strict)
-    order = list(schedule.schemes)
+    order = dependency_order(schedule.outputs)
     inlined = choose_inlined(order, schedule.outputs)
     inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})
     run = Scheduling(schedule, machine_for(target), strict, choices, inliner)
@@ -72,6 +77,10 @@ def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) 
     groups, stages = plan_groups(order, bodies, schedule.outputs, run.machine)
     for group in groups:
         _schedule_group(run, group, stages)
+    for scan in (op for op in order if isinstance(op, ScanOp) and op.axis):
+        size = sum(volume(state.extents) for state in scan.state_placeholder)
+        if volume(axis.extent for axis in scan.axis) > 1 and 4 * size >= WORTH_FORKING:
+            schedule[scan].parallel(schedule[scan].fuse(*scan.axis))
     return schedule
 
 
@@ -89,15 +98,20 @@ def plan_groups(
     machine: Machine,
 ) -> tuple[list[Group], dict[Operation, Accesses]]:
     """The groups of the operations that have `bodies`, and how each of those reads memory."""
-    steps = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
+    steps = {  # each with the dimensions of which one turn of its scan's loops computes one index
+        member: (*range(len(op.axis)), op.time[member])
+        for op in order
+        if isinstance(op, ScanOp)
+        for member in op.cell
+    }
     shared = {t.op for op in order if not isinstance(op, ComputeOp) for t in op.input_tensors}
     stages = {
-        key: Accesses(op, {op.axis[0]: 1} if key in steps else None) for key, op in bodies.items()
+        key: Accesses(op, {op.axis[d]: 1 for d in steps.get(key, ())}) for key, op in bodies.items()
     }
     # What a step reads from outside the scan is computed once, and not again at every step.
     shared.update(
         t.op
-        for key in steps & bodies.keys()
+        for key in steps.keys() & bodies.keys()
         for t in bodies[key].input_tensors
         if t.op not in steps
     )

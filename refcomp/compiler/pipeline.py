@@ -8,6 +8,7 @@ from refcomp.compiler.arena import plan_arena
 from refcomp.compiler.passes.common_stages import share_equal_stages
 from refcomp.compiler.passes.constant_folding import fold_constants
 from refcomp.compiler.passes.fusion import align_epilogues, fuse, reshaped_source
+from refcomp.compiler.passes.histories import shorten_histories
 from refcomp.compiler.passes.integer_pairs import pair_integers
 from refcomp.compiler.passes.layouts import choose_layouts
 from refcomp.compiler.passes.packing import pack_constants
@@ -30,6 +31,7 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
         "pair integers": pair_integers,
         "fold constants": fold_constants,
         "fuse": fuse,
+        "shorten histories": shorten_histories,
         "align epilogues": align_epilogues,
         "choose layouts": partial(choose_layouts, machine=machine),
         "use Winograd": partial(use_winograd, machine=machine),

@@ -49,7 +49,7 @@ def readers_of(order: Sequence[Operation]) -> Mapping[Operation, list[Operation]
 
 
 def recurrent(order: Sequence[Operation]) -> set[Operation]:
-    """The steps of scans. Their first axis is time, and they must stay computations."""
+    """The steps of scans. One of their axes is time, and they must stay computations."""
     scans = [op for op in order if isinstance(op, ScanOp)]
     return {op for scan in scans for op in (*scan.cell, *(t.op for t in scan.update))}
 
@@ -111,12 +111,8 @@ def reading(op: Operation, sources: Mapping[Tensor, Tensor]) -> Operation:
         return op
     if isinstance(op, ComputeOp):
         return op.rewritten(lambda node: redirect(node, sources))
-    if isinstance(op, ExternOp):
-        return op.reading([sources.get(tensor, tensor) for tensor in op.input_tensors])
-    assert isinstance(op, ScanOp)
-    parts = (op.init, op.update, op.state_placeholder)
-    init, update, states = ([sources.get(tensor, tensor) for tensor in part] for part in parts)
-    return ScanOp(op.name, init, update, states, op.tag, op.attrs)
+    assert isinstance(op, ExternOp | ScanOp)
+    return op.reading([sources.get(tensor, tensor) for tensor in op.input_tensors])
 
 
 def rebuild(

@@ -73,7 +73,7 @@ def _specialised(function: Function, sample: Sample) -> Function:
 def _corner(
     schedule: Schedule, outputs: Sequence[Tensor], sample: Sample, scale: _Scale
 ) -> Miniature:
-    schemes, stored = with_whole_copies(schedule.schemes, outputs)
+    schemes, stored = with_whole_copies(schedule.schemes, outputs, schedule.substitutes)
     cuts: list[str] = []
     windows = []
     for output in stored.values():

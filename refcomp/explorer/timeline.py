@@ -69,7 +69,10 @@ class Timeline:
 
     def replay(self, schedule: Schedule, args: Sequence[Any], name: str) -> None:
         """Lower the schedule as it stood after each of its steps."""
-        partial, stride = Schedule(schedule.outputs), math.ceil(len(schedule.steps) / _MOST_STEPS)
+        partial, stride = (
+            Schedule(schedule.outputs, schedule.substitutes),
+            math.ceil(len(schedule.steps) / _MOST_STEPS),
+        )
         starts = range(1, len(schedule.steps), stride)
         for steps in [schedule.steps[:1], *(schedule.steps[n : n + stride] for n in starts)]:
             for step in steps:

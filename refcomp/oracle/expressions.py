@@ -44,7 +44,7 @@ class Scope:
     arithmetic: Arithmetic
     variables: Mapping[Var, Value]
     tensors: dict[Tensor, Value] = field(default_factory=dict)
-    rows: dict[Tensor, range] = field(default_factory=dict)
+    rows: dict[Tensor, tuple[int, range]] = field(default_factory=dict)  # with their dimension
 
     def number(self, node: Node) -> int:
         """The value of an index that depends on sizes alone."""
@@ -123,7 +123,7 @@ class Environment:
         arithmetic, source = self.arithmetic, self.scope.tensors[load.source]
         allowed = [range(extent) for extent in source.shape]
         if load.source in self.scope.rows:
-            allowed[0] = self.scope.rows[load.source]
+            time, allowed[time] = self.scope.rows[load.source]
         if all(
             isinstance(index, Progression) and index.within(limits, self.shape)
             for index, limits in zip(indices, allowed, strict=True)
@@ -161,8 +161,8 @@ class Environment:
         wrong = next(d for d, index in enumerate(found) if index not in allowed[d])
         source = load.source
         reason = f"its shape is {self.scope.tensors[source].shape}"
-        if wrong == 0 and source in self.scope.rows:
-            rows = allowed[0]
+        if source in self.scope.rows and wrong == self.scope.rows[source][0]:
+            rows = allowed[wrong]
             reason = f"at this step of the scan only its rows {rows.start}:{rows.stop} exist"
         index = load.indices[wrong]
         error = ArgumentError if index.reads or index.vars & self.from_data else ExprError

@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from refcomp.errors import ExprError
-from refcomp.ir.nodes import Node
+from refcomp.ir.nodes import TRUE, Const, Node, Select, conjunction
 from refcomp.ir.traversal import loads, substitute
 from refcomp.te.expr import AxisVar, Expr, IterVar, as_node, defining
 from refcomp.te.reduction import ReduceExpr, Reduction
@@ -96,6 +97,34 @@ class ComputeOp(Operation):
         )
         op.origin = self.origin
         return op
+
+    def only_if(self, condition: Node) -> ComputeOp:
+        """The same where `condition` holds. Elsewhere it reads nothing, and means nothing."""
+        if condition is TRUE:
+            return self
+        values, reduction = self.values, self.reduction
+        if reduction:
+            init = tuple(guarded(condition, value) for value in reduction.init)
+            where = conjunction(condition, guarded(condition, reduction.where))
+            reduction = replace(reduction, where=where, init=init)
+        else:
+            values = tuple(guarded(condition, value) for value in values)
+        dtypes = [tensor.dtype for tensor in self.outputs]
+        op = ComputeOp(self.name, self.axis, values, reduction, dtypes, self.tag, self.attrs)
+        op.origin = self.origin
+        return op
+
+
+def guarded(condition: Node, node: Node) -> Node:
+    """`node`, reading nothing unless `condition` holds."""
+    is_lazy = node.reads and condition is not TRUE
+    return Select(condition, node, Const(0, node.dtype)) if is_lazy else node
+
+
+def compute_nodes(extents: Sequence[Node], element: Callable[..., Node], name: str) -> Tensor:
+    """`compute` for the compiler's own use: `element` takes and gives bare nodes."""
+    axes = [IterVar(f"i{n}", "spatial", extent) for n, extent in enumerate(extents)]
+    return ComputeOp(name, axes, [element(*(axis.symbol for axis in axes))]).output(0)
 
 
 def axis_names(fcompute: Callable[..., Any], rank: int, extra: Sequence[str] | None) -> list[str]:

@@ -72,3 +72,47 @@ def test_the_parts_of_a_scan_must_fit():
         te.scan(te.placeholder((5, 2)), step, state)
     with pytest.raises(rc.ExprError, match="cannot read its state"):
         te.scan(te.compute((1, 2), lambda t, i: state[t, i]), step, state)
+
+
+def decaying_sum(x, axis, reverse=False, lags=(1,)):
+    """`h[t] = x[t] + sum(h[t - lag]) / 2`, where the first rows are those of `x`."""
+    sign, given = -1 if reverse else 1, max(lags)
+    state = te.placeholder(x.shape, name="state")
+
+    def moved(at, by):
+        return [i + by if d == axis else i for d, i in enumerate(at)]
+
+    first = te.compute(
+        [given if d == axis else n for d, n in enumerate(x.shape)],
+        lambda *at: x[moved(at, x.shape[axis] - given if reverse else 0)],
+    )
+    step = te.compute(
+        x.shape, lambda *at: x[at] + sum(state[moved(at, -sign * lag)] for lag in lags) / 2, "step"
+    )
+    return te.scan(first, step, state, axis=axis, reverse=reverse)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_scan_runs_along_any_axis_and_in_either_direction(axis, reverse):
+    x = te.placeholder((3, 4, 5))
+    h, expected = decaying_sum(x, axis, reverse, (1, 2)), counting(3, 4, 5)
+    rows = np.moveaxis(expected, axis, 0)[:: -1 if reverse else 1]
+    for t in range(2, len(rows)):
+        rows[t] += (rows[t - 1] + rows[t - 2]) / 2
+    np.testing.assert_array_equal(rc.evaluate(h, {x: counting(3, 4, 5)}), expected)
+    for schedule in (te.create_schedule(h), rc.auto_schedule(h)):
+        np.testing.assert_array_equal(run(schedule, [x, h], counting(3, 4, 5)), expected)
+
+
+def test_in_reverse_a_step_may_read_only_later_rows():
+    state = te.placeholder((2, 6), name="S")
+    step = te.compute((2, 6), lambda i, t: state[i, t], "step")
+    first = te.placeholder((2, 1))
+    total = te.scan(first, step, state, axis=-1, reverse=True)
+    with pytest.raises(rc.ExprError, match=r"must be a row from t \+ 1 to 5"):
+        rc.lower(te.create_schedule(total), [first, total])
+    with pytest.raises(rc.ExprError, match="only its rows 5:6 exist"):
+        rc.evaluate(total, {first: counting(2, 1)})
+    with pytest.raises(rc.ExprError, match="number of a dimension"):
+        te.scan(first, step, state, axis=2)

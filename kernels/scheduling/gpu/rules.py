@@ -12,11 +12,12 @@ from refcomp.kernels.scheduling.gpu.tiles import best_tiling
 from refcomp.kernels.scheduling.inlining import choose_inlined, is_view
 from refcomp.lowering.inlining import inline_stages
 from refcomp.te import ComputeOp, Operation, ScanOp, Schedule
+from refcomp.te.tensor import dependency_order
 
 
 def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
     """Bind the loops of `schedule`, which is as `create_schedule` left it."""
-    order = list(schedule.schemes)
+    order = dependency_order(schedule.outputs)
     steps = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
     tilings = {
         op: tiling
@@ -29,7 +30,7 @@ def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
         only_copied = is_view(op) and all(reader in tilings for reader in schedule.readers[op])
         if op in inlined or (only_copied and op not in schedule.outputs):
             schedule[op].compute_inline()
-    schemes = inline_stages(schedule.schemes)
+    schemes = inline_stages({op: schedule.schemes[op] for op in order})
     bodies = {key: scheme.op for key, scheme in schemes.items() if isinstance(scheme.op, ComputeOp)}
     readers = defaultdict(list)
     for key, scheme in schemes.items():

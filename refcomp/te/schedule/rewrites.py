@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial
-from refcomp.ir.nodes import TRUE, Const, Load, Node, Select, Var, conjunction
+from refcomp.ir.nodes import TRUE, Load, Node, Var, conjunction
 from refcomp.ir.origin import caller
 from refcomp.ir.traversal import redirect, substitute
-from refcomp.te.computation import ComputeOp
+from refcomp.te.computation import ComputeOp, guarded
 from refcomp.te.expr import IterVar
 from refcomp.te.reduction import Reduction
 from refcomp.te.schedule.relations import (
@@ -29,14 +29,8 @@ def _symbols(axes: Sequence[IterVar]) -> list[Node]:
     return [axis.symbol for axis in axes]
 
 
-def _only_if(condition: Node, node: Node) -> Node:
-    """`node`, reading nothing unless `condition` holds."""
-    lazy = node.reads and condition is not TRUE
-    return Select(condition, node, Const(0, node.dtype)) if lazy else node
-
-
 def _and_then(first: Node, second: Node) -> Node:
-    return conjunction(first, _only_if(first, second))
+    return conjunction(first, guarded(first, second))
 
 
 def _restarted(scheme: Scheme, op: ComputeOp) -> Scheme:
@@ -102,15 +96,10 @@ def cache_write(stage: Stage, scope: str) -> tuple[ComputeOp, Schemes]:
 
     def moved(node: Node) -> Node:
         node = substitute(node, {axis.symbol: values[axis] for axis in op.axis})
-        return _only_if(exists, node) if node.dtype == dtypes.INDEX or not op.reduction else node
+        return guarded(exists, node) if node.dtype == dtypes.INDEX or not op.reduction else node
 
     cache = op.rewritten(moved, f"{op.name}.{scope}", axes)
-    if (reduction := cache.reduction) and guards:
-        init = tuple(_only_if(exists, value) for value in reduction.init)
-        reduction = replace(reduction, where=_and_then(exists, reduction.where), init=init)
-        types = [tensor.dtype for tensor in op.outputs]
-        cache = ComputeOp(cache.name, axes, cache.values, reduction, types, op.tag, op.attrs)
-        cache.origin = op.origin
+    cache = cache.only_if(exists) if op.reduction else cache
     place = pass_values_down(scheme.relations, extents, {axis: axis.symbol for axis in op.axis})
     reads = [Load(tensor, [place[leaf] for leaf in leaves]) for tensor in cache.outputs]
     copy = ComputeOp(op.name, op.axis, reads, tag=op.tag, attrs=op.attrs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refcomp.errors import ScheduleError
@@ -17,24 +17,27 @@ from refcomp.te.tensor import Operation, Tensor, dependency_order
 
 
 class Schedule:
-    """`s[tensor]` or `s[op]` gives a stage. The tensors and their operations never change."""
+    """`s[tensor]` or `s[op]` gives a stage. The tensors and their operations never change.
 
-    def __init__(self, outputs: Sequence[Operation]) -> None:
-        self.outputs = tuple(outputs)
+    `auto_schedule` may rewrite a definition. Then `substitutes` stand for the given tensors.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Operation], substitutes: Mapping[Tensor, Tensor] | None = None
+    ) -> None:
+        self.outputs, self.substitutes = tuple(outputs), dict(substitutes or {})
         self.schemes: dict[Operation, Scheme] = {}
         self.readers: dict[Operation, dict[Operation, None]] = {}
         self.steps: list[Step] = []
         self._stages: dict[Operation, Stage] = {}
-        order = dependency_order(outputs)
+        order = dependency_order([*outputs, *(tensor.op for tensor in self.substitutes)])
         scans = [op for op in order if isinstance(op, ScanOp)]
-        steps = {op for s in scans for op in (*s.cell, *(t.op for t in s.state_placeholder))}
-        schemes = {
-            op: Scheme(op, op, root_axes(op), time=0 if op in steps else None) for op in order
-        }
+        times = {op: time for scan in scans for op, time in scan.time.items()}
+        schemes = {op: Scheme(op, op, root_axes(op), time=times.get(op)) for op in order}
         self.record("create_schedule", schemes)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
-        op = key.op if isinstance(key, Tensor) else key
+        op = self.substitutes.get(key, key).op if isinstance(key, Tensor) else key
         if not isinstance(op, Operation) or op not in self._stages:
             outputs = ", ".join(output.name for output in self.outputs)
             raise ScheduleError(

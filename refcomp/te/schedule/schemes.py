@@ -118,7 +118,7 @@ def root_axes(op: Operation) -> tuple[IterVar, ...]:
     """The loops of `op` before any scheduling."""
     if isinstance(op, ComputeOp):
         return (*op.axis, *op.reduce_axis)
-    return (op.scan_axis,) if isinstance(op, ScanOp) else ()
+    return (*op.axis, op.scan_axis) if isinstance(op, ScanOp) else ()
 
 
 def trip_count(axis: IterVar) -> Node:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from refcomp.ir.nodes import Node
 from refcomp.ir.traversal import loads
 from refcomp.te.computation import ComputeOp
-from refcomp.te.recurrence import ScanOp
+from refcomp.te.recurrence import ScanOp, with_item
 from refcomp.te.schedule.schemes import Attachment, Scheme, Schemes
 from refcomp.te.tensor import Operation, Tensor, dependency_order
 
@@ -21,10 +21,11 @@ def reads_of(scheme: Scheme) -> Iterator[tuple[Tensor, int, Subscripts]]:
         for nodes, depth in ((each_term, len(scheme.leaves)), (up_front, scheme.reduction_depth)):
             yield from ((load.source, depth, load.indices) for load in loads(*nodes))
     elif isinstance(op, ScanOp):
-        for init, update in zip(op.init, op.update, strict=True):
-            row = (None,) * (init.ndim - 1)
-            yield init, 0, (None, *row)
-            yield update, 1, (op.scan_axis.symbol, *row)
+        for init, update, time in zip(op.init, op.update, op.course.dimensions, strict=True):
+            whole: Subscripts = (None,) * init.ndim
+            yield init, 0, whole
+            part = (*(axis.symbol for axis in op.axis), *whole[len(op.axis) :])
+            yield update, len(scheme.leaves), with_item(part, time, op.now)
     else:
         yield from ((tensor, 0, (None,) * tensor.ndim) for tensor in op.input_tensors)
 

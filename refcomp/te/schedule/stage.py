@@ -241,7 +241,8 @@ class Stage:
         return op
 
     def locate(self, axis: IterVar, primitive: str) -> int:
-        self.computation(primitive)
+        if not any(axis is leaf and leaf.kind == "spatial" for leaf in self.scheme.leaves):
+            self.computation(primitive)  # a scan, too, may have outer loops
         if (position := self.scheme.position(axis)) is not None:
             return position
         spent = any(axis is source for r in self.scheme.relations for source in r.sources)
