@@ -15,8 +15,9 @@ import numpy as np
 from refcomp import te
 from refcomp.conformance.case import Case
 from refcomp.conformance.judging.slack import Tolerances, flushed, loosened, shaken
-from refcomp.conformance.judging.unspecified import Use, silences
+from refcomp.conformance.judging.unspecified import silences
 from refcomp.conformance.judging.unspecified_shapes import shape_silence
+from refcomp.conformance.judging.uses import Use
 from refcomp.graph import support, tracing
 from refcomp.graph.ir import Graph, Network, Node, Port
 from refcomp.graph.session import Session

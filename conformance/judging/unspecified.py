@@ -4,70 +4,19 @@ Each definition lists refcomp's choices as `unspecified`. Another back end may c
 so the rules here find the elements that such a choice reaches.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from refcomp import te
-from refcomp.graph.ir import Node
-from refcomp.graph.support import apply_definition
+from refcomp.conformance.judging.uses import Use, real
 from refcomp.ir import dtypes
-from refcomp.kernels.registry import find
-from refcomp.oracle import evaluate
 from refcomp.oracle.enclosure import format_of
-from refcomp.oracle.scalars import Array
-
-
-@dataclass(frozen=True)
-class Use:
-    """A node, with its inputs and refcomp's outputs."""
-
-    node: Node
-    inputs: Sequence[Any]
-    outputs: Sequence[Any]
-
-    @property
-    def x(self) -> Array:
-        """The first input, as real numbers."""
-        return _real(self.inputs[0])
-
-    @property
-    def y(self) -> Array:
-        """The first output, as real numbers."""
-        return _real(self.outputs[0])
-
-    @property
-    def dtype(self) -> str:
-        """The dtype of the first output."""
-        return str(self.outputs[0].dtype.name)
-
-    def given(self, position: int) -> bool:
-        """Whether the node has an optional input."""
-        return position < len(self.inputs) and self.inputs[position] is not None
-
-    def any_input(self, test: Callable[[Array], Any]) -> bool:
-        """Whether any element of any input passes a test."""
-        return any(test(_real(x)).any() for x in self.inputs if x is not None)
-
-    def rerun(self, *inputs: Any, operator: str = "", **attributes: Any) -> Any:
-        """The outputs for other inputs, and perhaps more attributes or another operator."""
-        definition = find(operator) if operator else find(self.node.op_type, self.node.opset)
-        assert definition is not None
-        node = replace(self.node, attributes={**self.node.attributes, **attributes})
-        operands = [None if x is None else te.constant(np.asarray(x)) for x in inputs]
-        return evaluate(apply_definition(definition, node, operands))
-
 
 # Gives a mask for all outputs, or a list with one for each. A mask may be a single bool.
 Rule = Callable[[Use], Any]
 _RULES: dict[str, list[tuple[str, Rule]]] = {}
-
-
-def _real(x: Array) -> Array:
-    return x.astype(np.float64)
 
 
 def _silent(reason: str, operators: str) -> Callable[[Rule], Rule]:
@@ -126,7 +75,7 @@ def _unbounded(use: Use) -> Any:
 @_silent("overflow within a formula", "Softsign Mish HardSwish Gelu Swish GeGLU SwiGLU Sum Mean")
 def _huge_operand(use: Use) -> Any:
     limit = format_of(use.dtype).largest ** (1 / 3 if "Ge" in use.node.op_type else 1) / 4
-    return sum(np.abs(_real(x)) for x in use.inputs) > limit
+    return sum(np.abs(real(x)) for x in use.inputs) > limit
 
 
 @_silent("integer overflow, or how an integer rounds", "Abs Neg Add Sub Mul Pow PRelu Erf Shrink")
@@ -137,7 +86,7 @@ def _unrepresentable(use: Use) -> Any:
     if not dtypes.is_integer(use.dtype):
         return False
     numbers = 1 if use.node.op_type.startswith(("Reduce", "Cum")) else len(use.inputs)
-    widened = [x if x is None or n >= numbers else _real(x) for n, x in enumerate(use.inputs)]
+    widened = [x if x is None or n >= numbers else real(x) for n, x in enumerate(use.inputs)]
     exact, (least, greatest) = use.rerun(*widened)[0], dtypes.integer_range(use.dtype)
     # Near the ends of 64 bits, float64 cannot tell; there a wrapped result differs in size.
     return (exact < least) | (exact > greatest) | (exact % 1 != 0) | (np.abs(exact - use.y) > 2**32)
@@ -152,7 +101,7 @@ def _on_integers(use: Use) -> Any:
 def _undefined_division(use: Use) -> Any:
     if not dtypes.is_integer(use.dtype):
         return False
-    divisor = _real(use.inputs[1])
+    divisor = real(use.inputs[1])
     return (divisor == 0) | ((divisor == -1) & (use.x == dtypes.integer_range(use.dtype)[0]))
 
 
@@ -191,7 +140,7 @@ def _tied_maxima(use: Use) -> Any:
         return False
     # Ranks in which, of equal elements, the last is the greatest.
     ranks = use.x.argsort(None, kind="stable").argsort().reshape(use.x.shape)
-    return [False, use.rerun(_real(ranks))[1] != use.outputs[1]]
+    return [False, use.rerun(real(ranks))[1] != use.outputs[1]]
 
 
 @_silent("updates that meet", "Scatter ScatterElements ScatterND")
@@ -227,7 +176,7 @@ def _inexact_scales(use: Use) -> Any:
     transformation = attributes.get("coordinate_transformation_mode", "half_pixel")
     stretches = attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     if use.given(2) and use.inputs[2].size:
-        scales = _real(use.inputs[2])
+        scales = real(use.inputs[2])
         olds = np.take(use.x.shape, attributes.get("axes", range(use.x.ndim)))
         exact, whole = (scales * 256 % 1 == 0).all(), (olds * scales % 1 == 0).all()
     else:

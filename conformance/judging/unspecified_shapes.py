@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.conformance.judging.unspecified import Use
+from refcomp.conformance.judging.uses import Use
 from refcomp.kernels.operators.window import sliding
 
 
