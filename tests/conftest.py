@@ -22,3 +22,18 @@ def kernel_cache(tmp_path_factory):
         if "REFCOMP_CACHE_DIR" not in os.environ:
             patch.setenv("REFCOMP_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Each program that is compiled during the test."""
+    from refcomp import compiler
+
+    programs, compile_program = [], compiler.compile_program
+
+    def recording(*arguments, **options):
+        programs.append(compile_program(*arguments, **options))
+        return programs[-1]
+
+    monkeypatch.setattr(compiler, "compile_program", recording)
+    return programs
