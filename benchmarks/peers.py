@@ -5,10 +5,10 @@ import sys
 from benchmarks.timing import THREADS
 
 
-def refcomp(model, feeds, target="numba"):
+def refcomp(model, feeds, target="numba", **options):
     from refcomp import backend
 
-    prepared = backend.prepare(model, target=target)
+    prepared = backend.prepare(model, target=target, **options)
     return lambda: prepared.run(feeds)[0]
 
 
