@@ -18,7 +18,7 @@ from refcomp.checking.graph_passes import check_passes
 from refcomp.checking.inputs import input_choices
 from refcomp.checking.kernels import check_run
 from refcomp.checking.observation import ObservedProgram
-from refcomp.checking.outputs import differences, oracle_outputs
+from refcomp.checking.outputs import UNDECIDED, differences, oracle_outputs
 from refcomp.checking.regions import check_region
 from refcomp.errors import MismatchError, RefcompError
 from refcomp.graph.declarations import contradictions
@@ -55,7 +55,7 @@ class ModelReport:
     def __str__(self) -> str:
         shapes = " ".join(f"{name}:{list(shape)}" for name, shape in self.shapes.items())
         verdict = "no fault in any pass or kernel" if self.undecided else "agrees with the oracle"
-        noise = "; cannot decide, since rounding alone could change this output as much as a fault"
+        noise = f"; this output {UNDECIDED}"
         return "\n".join(
             [
                 f"{verdict} on {shapes or 'its inputs'}",

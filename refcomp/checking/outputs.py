@@ -4,6 +4,7 @@ Narrow floats, quantisation and choices such as ArgMax make much of one rounding
 the oracle shows when it is given random errors of that size. That is the model's rounding noise.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ _TOLERANCE = 1e-4  # of the norm of an output
 _MOST_ERROR = 0.25  # no larger error is ever called agreement, so zeros cannot pass
 _NOISE_MARGIN = 8
 _NOISY_RUNS = 4  # before an output is called wrong; one run may miss a rare flip
+UNDECIDED = "cannot decide, since rounding alone could change it as much as a fault"
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def check_outputs(
                 f"where {_MOST_ERROR} is the most that is ever allowed. This model's rounding "
                 "noise is as large, so the outputs alone cannot decide whether that is a fault",
             )
+        if not difference.is_decided:
+            warnings.warn(f"the output {difference.name!r} {UNDECIDED}", stacklevel=3)
     return {difference.name: difference.error for difference in found}
 
 

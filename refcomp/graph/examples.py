@@ -31,7 +31,9 @@ def assumed_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
 
 def example_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str, Value]:
     """`given`, and random values for the other inputs that the graph needs."""
-    graph = with_shapes(graph, {k: x.shape for k, x in given.items() if isinstance(x, np.ndarray)})
+    optional = {port.name for port in graph.inputs if port.type and port.type.kind == "optional"}
+    arrays = {k: x for k, x in given.items() if isinstance(x, np.ndarray) and k not in optional}
+    graph = with_shapes(graph, {name: array.shape for name, array in arrays.items()})
     graph = with_shapes(graph, assumed_shapes(graph))
     random = np.random.default_rng(seed)
     missing = [port for port in graph.required_inputs if port.name not in given]

@@ -54,3 +54,8 @@ def test_bytes_take_any_value():
 def test_a_model_that_refuses_the_wide_draw_is_checked_on_a_tame_one():
     text = "g (float[50] t, int64[8] i) => (y) { a = Gather(t, i) j = Mul(i, i) b = Gather(t, j)"
     assert rc.load(parse(text + " y = Add(a, b) }")).check(target="numpy").errors == {"y": 0}
+
+
+def test_an_optional_input_may_be_given():
+    model = rc.load(parse("g (optional(float[4]) x) => (y) { y = OptionalGetElement(x) }"))
+    assert model.check({"x": np.ones(4, "float32")}).shapes == {"x": (4,)}

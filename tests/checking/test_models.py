@@ -5,11 +5,16 @@ import pytest
 from onnx import numpy_helper
 
 import refcomp as rc
+from benchmarks import models
 from refcomp import kernels, te
+from refcomp.checking.inputs import input_choices
+from refcomp.checking.outputs import check_outputs, oracle_outputs
 from refcomp.compiler import pipeline
 from refcomp.compiler.passes import packing
 from refcomp.oracle import scalars
 from tests.graph.text import parse
+from tests.mutation.faults import GRAPH_FAULTS
+from tests.mutation.planting import planted
 
 
 @kernels.operator("Faulty", domain="local")
@@ -68,6 +73,26 @@ def test_a_model_that_magnifies_rounding_errors_is_neither_blamed_nor_said_to_ag
     assert "cannot decide" in str(report)
     assert "agrees" not in str(report)
     assert load(LAYERS).check().undecided == ()
+
+
+def test_noisy_outputs_alone_warn_of_a_small_error_and_refuse_a_large_one():
+    network, feeds = load(CHAOTIC).network, {"x": np.ones((8, 32), "float32")}
+    (y,) = oracle_outputs(network, feeds)
+    with pytest.warns(UserWarning, match="'y' cannot decide"):
+        check_outputs(network, feeds, [y * np.float32(1.01)])
+    with pytest.raises(rc.MismatchError, match="most that is ever allowed"):
+        check_outputs(network, feeds, [np.zeros_like(y)])
+
+
+@pytest.mark.peers
+def test_the_quantised_minilm_passes_and_with_its_packed_weights_zeroed_fails():
+    model = rc.load(models.path("minilm-int8"))
+    inputs = next(input_choices(model.network, {}, seed=0))
+    assert (inputs["input_ids"].max(), inputs["token_type_ids"].max()) == (30521, 1)
+    assert "pack constants" in model.check().passes
+    (fault,) = (fault for fault in GRAPH_FAULTS if "all zero" in fault.description)
+    with planted(fault), pytest.raises(rc.MismatchError, match=r"'pack constants'.*layer\.0"):
+        rc.load(models.path("minilm-int8")).check()
 
 
 def test_a_pass_that_does_not_rebuild_the_graph_is_checked(monkeypatch):
