@@ -214,9 +214,21 @@ def temporal_convolution(b, x):
     return Flow(b.node("Transpose", y, perm=[0, 2, 1]), 64)
 
 
+def recurrence(b, x):
+    """The last state of a recurrent layer, added to each token."""
+    op_type, gates = b.choice(("LSTM", 4), ("GRU", 3))
+    weights = [b.weights(1, gates * x.width, x.width, fan_in=x.width) for _ in range(2)]
+    steps = b.node("Transpose", x.name, perm=[1, 0, 2])
+    _, last = b.node(op_type, steps, *weights, outputs=2, hidden_size=x.width)
+    return Flow(b.node("Add", x.name, b.node("Transpose", last, perm=[1, 0, 2])), x.width)
+
+
 IMAGE_LAYERS = (
     *(plain_convolution, residual_block) * 2,
     *(separable_convolution, squeeze_and_excite, two_branches),
     *(image_norm, pooling, upsampling, transposition),
 )
-TOKEN_LAYERS = (attention, feed_forward, dense, token_norm, rotation, temporal_convolution)
+TOKEN_LAYERS = (
+    *(attention, feed_forward) * 2,
+    *(dense, token_norm, rotation, temporal_convolution, recurrence),
+)

@@ -20,14 +20,17 @@ from tests.mutation.planting import planted
 
 @contextmanager
 def empty_cache():
-    """The cache knows the compiler by its files, which a planted fault does not change."""
+    """The cache knows the compiler by its files, which a planted fault does not change.
+
+    A fault in the graph compiler needs none: it changes a kernel's definition, and so its key.
+    """
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, REFCOMP_CACHE_DIR=folder):
         yield
 
 
 def outcome_on(subject, fault):
     """None if the fault has no effect."""
-    with empty_cache() if fault in LOWERING_FAULTS else nullcontext(), planted(fault):
+    with planted(fault) as module, nullcontext() if ".compiler." in module else empty_cache():
         try:
             subject.check()
         except rc.MismatchError as error:

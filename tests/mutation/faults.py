@@ -46,6 +46,12 @@ GRAPH_FAULTS = (
         "dissolving(op.rewritten(lambda n: n.args[0] if getattr(n, 'op', '') == 'add' else n))"
         " if old in inlined",
     ),
+    Fault(
+        "shorten histories",
+        "the row before the right one is read",
+        "'floormod', load.indices[time],",
+        "'floormod', Call('sub', load.indices[time], Const(1)),",
+    ),
     Fault("align epilogues", "a stride is doubled", "Const(stride)", "Const(2 * stride)"),
     Fault(
         "choose layouts",
@@ -160,8 +166,8 @@ LOWERING_FAULTS = (
     Fault(
         "flatten_indices",
         "rows are one element short",
-        "Call('mul', offset, extent)",
-        "Call('sub', Call('mul', offset, extent), offset)",
+        "extent), index)\n        return (simplify(",
+        "extent), Call('sub', index, offset))\n        return (simplify(",
     ),
     Fault("vectorize_loops", "all lanes are the first", "Ramp(first, ONE,", "Ramp(first, ZERO,"),
     Fault(

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 
-PACKAGES = ("refcomp.compiler", "refcomp.lowering.passes", "refcomp.lowering.gpu")
+PACKAGES = ("compiler", "kernels.scheduling", "lowering.passes", "lowering.gpu")
 
 
 @cache
 def _functions():
     """The module, the qualified name and the source of each function and method."""
     found = []
-    for package in map(importlib.import_module, PACKAGES):
+    for package in (importlib.import_module(f"refcomp.{name}") for name in PACKAGES):
         for info in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             module = importlib.import_module(info.name)
             for top in ast.parse(inspect.getsource(module)).body:
@@ -29,7 +29,7 @@ def _functions():
 
 @contextmanager
 def planted(fault):
-    """Raises LookupError if the source has changed so that the fault no longer applies."""
+    """Gives the name of the faulty module. Raises LookupError if the fault no longer applies."""
     places = [place for place in _functions() for _ in range(place[2].count(fault.old))]
     if len(places) != 1:
         raise LookupError(
@@ -44,6 +44,6 @@ def planted(fault):
         code for code in compiled.co_consts if getattr(code, "co_name", "") == right.co_name
     )
     try:
-        yield
+        yield module.__name__
     finally:
         function.__code__ = right

@@ -90,6 +90,7 @@ def for_graph_faults(kind):
     return [
         ModelSubject(stacked(1, precision, "ids", 64, text), 0),
         ModelSubject(stacked(1, precision, "images", 32, [layers.residual_block] * 2), 14),
+        ModelSubject(stacked(1, precision, "tokens", 40, [layers.dense, layers.recurrence]), 0),
     ]
 
 
