@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from refcomp.ir.dtypes import INDEX, integer_range, is_float
-from refcomp.ir.nodes import Call, Cast, Const, Node, Select, Var
+from refcomp.ir.nodes import TYPICAL_SIZE, Call, Cast, Const, Node, Select, Var
 from refcomp.ir.traversal import walk
 
 
@@ -91,3 +91,9 @@ def value_at(root: Node, values: Mapping[Var, int]) -> int:
             case _:
                 done[node] = args[1] if args[0] else args[2]
     return done[root]
+
+
+def likely_value(extent: Node) -> int:
+    """The value of an extent when each size has its likely value."""
+    index = exact(extent)
+    return value_at(index, {var: var.likely for var in index.vars}) if index else TYPICAL_SIZE

@@ -50,11 +50,7 @@ def as_tensors(tensors: Any) -> list[Tensor]:
 
 def inputs_of(op: Operation) -> Sequence[Tensor]:
     """The tensors that must be complete before `op` starts. A scan computes its cell itself."""
-    if not isinstance(op, ScanOp):
-        return op.input_tensors
-    inner = {*op.cell, *(state.op for state in op.state_placeholder)}
-    read = [*op.init, *op.update, *(tensor for part in op.cell for tensor in part.input_tensors)]
-    return [tensor for tensor in read if tensor.op not in inner]
+    return op.outer_inputs if isinstance(op, ScanOp) else op.input_tensors
 
 
 def run(wanted: Sequence[Tensor], feeds: Mapping[Any, Any], arithmetic: Arithmetic) -> list[Value]:

@@ -1,6 +1,7 @@
 """The tensor-expression language: what to compute, and a schedule that says how."""
 
 from refcomp.te import loops, schedule
+from refcomp.te.autodiff import gradient, with_gradient
 from refcomp.te.computation import ComputeOp, compute, tag_scope
 from refcomp.te.expr import Expr, IterVar, const, size_var, var
 from refcomp.te.external import ExternOp, extern
@@ -112,6 +113,7 @@ __all__ = [
     "floordiv",
     "floormod",
     "fmod",
+    "gradient",
     "hypot",
     "if_then_else",
     "indexdiv",
@@ -156,4 +158,5 @@ __all__ = [
     "truncdiv",
     "truncmod",
     "var",
+    "with_gradient",
 ]

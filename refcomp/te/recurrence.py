@@ -84,6 +84,12 @@ class ScanOp(Operation):
                     self.time.setdefault(load.source.op, indices.index(now[0]))
 
     @property
+    def outer_inputs(self) -> list[Tensor]:
+        """The tensors that must be complete before the scan starts."""
+        read = [*self.init, *self.update, *(t for op in self.cell for t in op.input_tensors)]
+        return [tensor for tensor in dict.fromkeys(read) if tensor.op not in self.time]
+
+    @property
     def now(self) -> Node:
         """The row that is being computed, in terms of `scan_axis`."""
         count = self.scan_axis.symbol

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refcomp.ir.algebra import Facts, polynomial, simplify
+from refcomp.ir.constants import likely_value
 from refcomp.ir.nodes import ONE, TRUE, ZERO, Call, Const, Load, Node, Var
 from refcomp.ir.statements import Body, Buffer, For, If, Let, LoopKind, Store, substitute_in
 from refcomp.te.updates import Updates
@@ -46,10 +47,6 @@ def scatter_loops(
     update = _only_if(updates.where, (Store(result, indices, value),))
     checks = _checks(loops, place, updates.where) if checks_first and place.reads else ()
     return (*_fast_nest(whole, point, (first,)), *checks, *_fast_nest(loops, indices, update))
-
-
-def likely_value(extent: Node) -> int:
-    return extent.value if isinstance(extent, Const) else 1000
 
 
 def _only_if(condition: Node, body: Body) -> Body:
