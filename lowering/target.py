@@ -145,7 +145,7 @@ class Target:
         if is_spelt and self.triple == host.triple() and self.runs_here:
             return
         if fault := fault_of(self.triple, self.cpu, self.features):
-            raise ArgumentError(f"cannot compile for the target '{self!s:.100}': {fault}")
+            raise ArgumentError(f"cannot compile for this target: {fault}")
 
     def for_host(self) -> Target:
         """This target if this machine can run its code; otherwise, with a warning, the host."""
@@ -200,6 +200,8 @@ def _parse(text: str) -> Target:
     is_spelt = all(feature[1:] in _FEATURES for feature in features) and (is_native or cpu in _CPUS)
     if kind == "numba" and not (is_spelt and triple in _usual_triples()):
         target.check()
+    elif kind == "c" and not is_spelt and (fault := fault_of(triple, target.cpu, features)):
+        warnings.warn(f"{fault}. The C compiler may still take this target", stacklevel=1)
     return target
 
 

@@ -67,6 +67,6 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="refcomp")
-    except (RefcompError, OSError) as error:
-        print(f"refcomp: {error}", file=sys.stderr)
+    except (RefcompError, OSError, MemoryError) as error:
+        print(f"refcomp: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(1 if isinstance(error, MismatchError) else 2)

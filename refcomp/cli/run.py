@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from refcomp.cli.arguments import Inputs, load_inputs, load_model, protect_files
-from refcomp.errors import ArgumentError
+from refcomp.errors import ArgumentError, MismatchError
 
 
 def _flag(name: str, text: str) -> Any:
@@ -69,6 +69,11 @@ def run(
         profile=profile,
         end_to_end=end_to_end,
     )
+    mismatch = None
+    try:  # The outputs of a mismatch are worth saving, but the wrong model is bad input.
+        errors = model.validate(result) if model else {}
+    except MismatchError as error:
+        mismatch = error
     if outputs:
         result.save(outputs, numbered)
     for name, array in result.outputs.items():
@@ -79,8 +84,9 @@ def run(
         print(result.format_profile())
     if print_time:
         print(result.format_times())
+    if mismatch:
+        raise mismatch
     if model:
-        errors = model.validate(result)
         print("agrees with the oracle")
         print(
             *(f"  {name}: relative error {error:.2g}" for name, error in errors.items()), sep="\n"

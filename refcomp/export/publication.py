@@ -22,7 +22,9 @@ def publish(scratch: Path, named: Path, inputs: Sequence[FilePath]) -> None:
     """Copy each file in `scratch` to the folder of `named`, the one path that the user gave."""
     drafts = sorted(path for path in scratch.rglob("*") if path.is_file())
     files = {named.parent / draft.relative_to(scratch): draft for draft in drafts}
-    if (header := named.with_suffix(".h")) in files and not may_write_header(header):
+    is_device = named.exists() and not (named.is_file() or named.is_dir())
+    header = named.with_suffix(".h")
+    if header != named and header in files and (is_device or not may_write_header(header)):
         del files[header]
     for path, draft in files.items():
         protect_inputs(path, inputs)

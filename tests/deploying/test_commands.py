@@ -51,7 +51,7 @@ def test_validating_against_other_weights_is_a_mismatch(command, package):
         ("run net.tar --fill-mode noise", "zeros, ones, random"),
         ("run net.tar -i empty.npz", "also needs the input 'x'"),
         ("run net.tar --params net.onnx", "net.onnx"),
-        ("run net.tar --validate lookup.onnx", "are not this model's"),
+        ("run net.tar --validate lookup.onnx -o out.npz", "are not this model's"),
     ],
 )
 def test_bad_input_gets_one_message(command, package, line, message):
@@ -63,6 +63,7 @@ def test_bad_input_gets_one_message(command, package, line, message):
     assert status == 2
     assert printed.count("refcomp: ") == 1
     assert message in printed
+    assert not Path("out.npz").exists()
 
 
 @pytest.mark.peers

@@ -30,4 +30,8 @@ def test_a_bad_target_is_an_argument_error(target, message):
 def test_any_name_that_llvm_knows_is_taken():
     assert Target.parse(f"{X86} -mcpu=btver2 -mattr=-movbe").cpu == "btver2"
     assert Target.parse("llvm -mtriple=armv7l-linux-gnueabihf -mattr=+neon").has("neon")
-    assert Target.parse("c -mtriple=unheard-of -mcpu=special").cpu == "special"
+
+
+def test_c_source_is_written_for_any_cpu():
+    with pytest.warns(UserWarning, match="no target 'unheard-of'"):
+        assert Target.parse("c -mtriple=unheard-of -mcpu=special").cpu == "special"
