@@ -25,7 +25,8 @@ from refcomp.kernels.operators.axes import normal_axes, normal_axis
 from refcomp.kernels.operators.matmul import gemm
 from refcomp.kernels.operators.operands import check_rank
 from refcomp.kernels.registry import onnx_operator
-from refcomp.te import Tensor
+from refcomp.kernels.static import Size
+from refcomp.te import Expr, Tensor
 
 Axes = int | Sequence[int] | None
 Sizes = int | Sequence[int]
@@ -39,8 +40,8 @@ def _apply(name: str, x: Tensor, **attributes: int) -> Tensor:
     return result
 
 
-def _listed(values: Sizes, count: int = 1) -> list[int]:
-    return [int(values)] * count if isinstance(values, int | np.integer) else list(values)
+def _listed(values: Sizes, count: int = 1) -> list[Size]:
+    return [values] * count if isinstance(values, int | np.integer | Expr) else list(values)
 
 
 def _axes(axis: Axes, x: Tensor) -> tuple[int, ...]:
@@ -219,8 +220,8 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def reshape(x: Tensor, shape: Sizes) -> Tensor:
-    """The same elements in another constant shape, in which one size may be -1."""
-    return reshaping.reshape(x, [int(size) for size in _listed(shape)], allowzero=1)
+    """The same elements in another shape, in which one size may be -1."""
+    return reshaping.reshape(x, _listed(shape), allowzero=1)
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:

@@ -21,12 +21,12 @@ from refcomp.errors import ArgumentError, ExprError
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial
 from refcomp.ir.constants import exact
-from refcomp.ir.nodes import TRUE, Cast, Const, Load, Node, Reinterpret
+from refcomp.ir.nodes import FALSE, TRUE, Cast, Const, Load, Node, Reinterpret, conjuncts
 from refcomp.ir.traversal import loads
 from refcomp.kernels.size_lists import elements_of
 from refcomp.te import Expr, Tensor
 from refcomp.te.expr import as_index, as_node, from_index, tracing
-from refcomp.te.tensor import ConstantOp, PlaceholderOp, dependency_order, normal_form
+from refcomp.te.tensor import ConstantOp, PlaceholderOp, normal_form
 
 Size = Any  # int | Expr, which the type checker cannot follow through arithmetic
 
@@ -54,8 +54,17 @@ def larger(a: Size, b: Size) -> Size:
 
 def quotient(a: Size, b: Size) -> Size:
     """`a // b`. A factor that both have cancels, so `384 * n` by `n` is 384 even where n is 0."""
-    whole, rest = polynomial(as_index(a)).divided_by(polynomial(as_index(b)))
-    return as_size(a // b if rest.terms else whole.node())
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    above, below = polynomial(as_index(a)), polynomial(as_index(b))
+    for factor in map(polynomial, below.atoms):
+        divisions = above.divided_by(factor), below.divided_by(factor)
+        if not any(rest.terms for _, rest in divisions):
+            above, below = (whole for whole, _ in divisions)
+    whole, rest = above.divided_by(below)
+    return as_size(
+        from_index(above.node()) // from_index(below.node()) if rest.terms else whole.node()
+    )
 
 
 def is_certain(condition: Any) -> bool:
@@ -64,6 +73,11 @@ def is_certain(condition: Any) -> bool:
         return bool(condition)
     node = exact(condition.node)
     return node is not None and normal_form(node) is TRUE
+
+
+def is_empty(shape: Sequence[Size]) -> bool:
+    """Whether a tensor of this shape certainly has no elements."""
+    return any(is_certain(size == 0) for size in shape)
 
 
 def presume(condition: Any) -> bool:
@@ -79,12 +93,24 @@ def presume(condition: Any) -> bool:
 
 
 def require(condition: Any, message: str | Callable[[], str]) -> None:
-    """Refuse sizes that break `condition`: now if they are fixed, and otherwise at each call."""
+    """Refuse sizes that break `condition`: now if they are fixed, and otherwise at each call.
+
+    Outside a model, a `te.var` equals only itself, and a limit on one is left to the checks that
+    the kernel makes of its extents and subscripts.
+    """
     if is_certain(condition):
         return
     text, sizes = message if isinstance(message, str) else message(), tracing.get()
-    if not (sizes and isinstance(condition, Expr) and sizes.presume(condition.node, text)):
-        raise ExprError(text)
+    if isinstance(condition, Expr) and (
+        sizes.presume(condition.node, text) if sizes else _is_open_limit(condition.node)
+    ):
+        return
+    raise ExprError(text)
+
+
+def _is_open_limit(condition: Node) -> bool:
+    parts = conjuncts(normal_form(exact(condition) or FALSE))
+    return all(getattr(part, "op", "") in ("lt", "le") for part in parts)
 
 
 def same_shape(first: Sequence[Size], second: Sequence[Size]) -> Any:
@@ -111,29 +137,42 @@ def size_from(count: Expr | Tensor) -> Size:
     return as_size(size)
 
 
-def sizes_of(operand: Any) -> list[Size]:
+def entries_of(operand: Any) -> list[Size]:
     """The elements of a short tensor of integers, or of the list that a DSL user gave for it.
 
-    Those that come from shapes are expressions in them. One that comes from other data is an open
-    size of its own, unless it is negative: then it is fixed.
+    Each is a `Size` if it comes from shapes and constants, and otherwise an int64 that reads data.
     """
-    sizes = tracing.get()
-    if not sizes or sizes.is_eager or not isinstance(operand, Tensor):
+    if not isinstance(operand, Tensor) or isinstance(operand.op, ConstantOp):
+        values = np.ravel(
+            operand.op.value if isinstance(operand, Tensor) else np.array(operand, "O")
+        )
+        return [as_size(value) if isinstance(value, Expr) else int(value) for value in values]
+    places = np.ndindex(*map(int, operand.shape))
+    elements = elements_of(operand) or [operand(*at).node for at in places]
+    return [
+        as_size(index) if (index := exact(element)) else Expr(element).astype("int64")
+        for element in elements
+    ]
+
+
+def sizes_of(operand: Any) -> list[Size]:
+    """`entries_of`, in which data is an open size of its own, or a fixed one if it is negative."""
+    if isinstance(operand, Tensor) and is_known(operand):
         return [int(value) for value in value_of(operand).ravel()]
-    count = int(math.prod(shape_of(operand)))
-    elements = elements_of(operand)
-    if elements is None:
-        flat = [np.unravel_index(n, [*map(int, operand.shape)]) for n in range(count)]
-        elements = [operand(*map(int, at)).node for at in flat]
 
-    def size(element: Node) -> Size:
-        if not element.reads and (index := exact(element)) is not None:
-            return as_size(index)
-        value = Expr(element).astype("int64")
-        below = size_from(te.max(-value, 0))
-        return size_from(value) if presume(below == 0) else -int(below)
+    def size(entry: Size) -> Size:
+        if isinstance(entry, int) or exact(entry.node):
+            return entry
+        below = size_from(te.max(-entry, 0))
+        return size_from(entry) if presume(below == 0) else -int(below)
 
-    return list(map(size, elements))
+    return list(map(size, entries_of(operand)))
+
+
+def is_known(operand: Any) -> bool:
+    """Whether asking for `value_of` an operand leaves as much open as not asking would."""
+    sizes = tracing.get()
+    return not sizes or sizes.is_eager or not isinstance(operand, Tensor) or _is_constant(operand)
 
 
 def value_of(operand: Any) -> NDArray[Any]:
@@ -175,6 +214,11 @@ def value_of(operand: Any) -> NDArray[Any]:
 
 def _is_constant(tensor: Tensor) -> bool:
     """Whether it depends on no input and no open size."""
-    return not any(
-        type(op) is PlaceholderOp or op.variables for op in dependency_order([tensor.op])
-    )
+    pending, seen = [tensor.op], set()
+    while pending:  # which stops at the first sign, long before it has seen a whole model
+        op = pending.pop()
+        if type(op) is PlaceholderOp or op.variables:
+            return False
+        pending += {source.op for source in op.input_tensors} - seen
+        seen.update(pending)
+    return True

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.alignment import check_broadcasts_to, scalar
 from refcomp.kernels.operators.arithmetic import OVERFLOW, clamp, define_unary
@@ -12,7 +11,7 @@ from refcomp.kernels.operators.noise import REPEATS, dropped
 from refcomp.kernels.operators.operands import check_choice
 from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import value_of
+from refcomp.kernels.static import require, same_shape, value_of
 from refcomp.te import Expr, Tensor
 
 _NAN_STAYS = "NaN gives NaN."
@@ -118,8 +117,8 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 
 def _gated(activation: Callable[[Expr], Expr], gate: Tensor, value: Tensor, name: str) -> Tensor:
-    if gate.extents != value.extents:
-        raise ExprError(f"the gate {gate.shape} and the value {value.shape} need the same shape")
+    are_alike = same_shape(gate.shape, value.shape)
+    require(are_alike, f"the gate {gate.shape} and the value {value.shape} need the same shape")
     return pointwise(lambda a, b: activation(a) * b, gate, value, name=name)
 
 

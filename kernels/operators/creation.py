@@ -13,13 +13,23 @@ from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.operands import (
     check_rank,
     element_type,
-    integer,
-    integers,
+    listed_sizes,
+    one_size,
     only_element,
 )
 from refcomp.kernels.registry import operator
 from refcomp.kernels.size_lists import size_list
-from refcomp.kernels.static import shape_of, value_of
+from refcomp.kernels.static import (
+    Size,
+    entries_of,
+    is_certain,
+    is_known,
+    require,
+    same_shape,
+    shape_of,
+    size_from,
+    value_of,
+)
 from refcomp.te import Expr, Tensor
 from refcomp.te.expr import as_index
 from refcomp.te.tensor import normal_form
@@ -60,7 +70,7 @@ def constant_of_shape(shape: Any, *, value: NDArray[Any] | None = None) -> Tenso
     fill = np.float32(0) if value is None else np.asarray(value)
     if fill.size != 1:
         raise ExprError(f"the value must have one element, but has the shape {fill.shape}")
-    return filled(integers(shape, "the shape"), fill.item(), dtypes.canonical(fill.dtype))
+    return filled(listed_sizes(shape, "the shape"), fill.item(), dtypes.canonical(fill.dtype))
 
 
 @operator("Shape")
@@ -74,7 +84,23 @@ def size(data: Tensor) -> Tensor:
     return size_list([normal_form(as_index(math.prod(shape_of(data))))], [], "int64", "size")
 
 
-def _range_length(*operands: Tensor) -> int:
+def _open_range_length(*operands: Tensor) -> Size:
+    if dtypes.is_float(operands[0].dtype):
+        start, limit, delta = (only_element(x, "a bound", "float64") for x in operands)
+        is_finite = te.all(delta != 0, *map(te.isfinite, (start, limit, delta)))
+        steps = te.ceil((limit - start) / delta)
+    else:
+        (start,), (limit,), (delta,) = map(entries_of, operands)
+        is_finite = delta != 0
+        steps = limit - start if is_certain(delta == 1) else -((start - limit) // delta)
+    if not is_certain(is_finite):
+        require(size_from(te.cast(is_finite, "int64")) > 0, "the range has no finite length")
+    return size_from(te.max(steps, 0))
+
+
+def _range_length(*operands: Tensor) -> Size:
+    if not all(map(is_known, operands)):
+        return _open_range_length(*operands)
     start, limit, delta = (value_of(operand).item() for operand in operands)
     if delta == 0 or not all(map(math.isfinite, (start, limit, delta))):
         raise ExprError(f"the range from {start} to {limit} by {delta} has no finite length")
@@ -128,9 +154,9 @@ def trilu(x: Tensor, k: Any = None, *, upper: int = 1) -> Tensor:
 
 
 def _one_hot(indices: Tensor, depth: Any, values: Tensor, axis: int, wraps: bool) -> Tensor:
-    classes, axis = integer(depth, "depth", least=0), normal_axis(axis, indices.ndim + 1)
-    if shape_of(values) != (2,):
-        raise ExprError(f"values must be [off, on], but has the shape {values.shape}")
+    classes, axis = one_size(depth, "depth"), normal_axis(axis, indices.ndim + 1)
+    is_pair = same_shape(shape_of(values), (2,))
+    require(is_pair, f"values must be [off, on], but has the shape {values.shape}")
 
     def element(*at: Expr) -> Expr:
         index = indices(*replaced(at, axis)).astype("int64")

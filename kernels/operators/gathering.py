@@ -5,11 +5,10 @@ from typing import Any
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
-from refcomp.ir.nodes import Const
 from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.operands import check_choice, check_rank
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import require, same_shape, shape_of
 from refcomp.te import Expr, Tensor
 from refcomp.te.tensor import ConstantOp
 
@@ -26,10 +25,10 @@ def check_elementwise_indices(data: Tensor, indices: Tensor, axis: int) -> None:
     """Off `axis`, the position of an index is also a position in `data`."""
     check_rank(indices, "indices", data.ndim)
     sizes = zip(replaced(shape_of(indices), axis), replaced(shape_of(data), axis), strict=True)
-    if any(used > present for used, present in sizes):
-        raise ExprError(
-            f"indices {indices.shape} may be larger than data {data.shape} only along axis {axis}"
-        )
+    require(
+        te.all(*(used <= present for used, present in sizes)),
+        f"indices {indices.shape} may be larger than data {data.shape} only along axis {axis}",
+    )
 
 
 @operator("Gather", unspecified=("A negative index counts from the end before opset 11 too.",))
@@ -39,13 +38,10 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
     op = indices.op
     single = op.value.item() if isinstance(op, ConstantOp) and op.value.size == 1 else None
-    extent = data.extents[axis]
-    if (
-        single is not None
-        and isinstance(extent, Const)
-        and not -extent.value <= single < extent.value
-    ):
-        raise ExprError(f"the index {single} is out of range for an axis of {extent.value}")
+    if single is not None:
+        size = shape_of(data)[axis]
+        is_inside = single < size if single >= 0 else -single <= size
+        require(is_inside, lambda: f"the index {single} is out of range for an axis of {size}")
 
     def element(*at: Expr) -> Expr:
         # A single known index, as in x[:, 0], becomes a plain subscript that needs no check.
@@ -69,12 +65,12 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @operator("GatherND", since=11)
 def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     check_choice(batch_dims, range(min(data.ndim, indices.ndim)), "batch_dims")
-    sizes, (*outer, depth) = shape_of(data), shape_of(indices)
-    if sizes[:batch_dims] != tuple(outer[:batch_dims]) or batch_dims + depth > data.ndim:
-        raise ExprError(
-            f"indices {indices.shape} do not fit data {sizes}: the first {batch_dims} sizes must "
-            f"be the same, and the last size of indices at most {data.ndim - batch_dims}"
-        )
+    sizes, outer, depth = shape_of(data), shape_of(indices)[:-1], int(indices.shape[-1])
+    require(
+        same_shape(sizes[:batch_dims], outer[:batch_dims]) & (batch_dims + depth <= data.ndim),
+        f"indices {indices.shape} do not fit data {sizes}: the first {batch_dims} sizes must "
+        f"be the same, and the last size of indices at most {data.ndim - batch_dims}",
+    )
 
     def element(*at: Expr) -> Expr:
         which, within = at[: len(outer)], at[len(outer) :]
@@ -94,11 +90,11 @@ def reverse_sequence(
 ) -> Tensor:
     check_rank(x, "the input", 2, or_more=True)
     check_choice((batch_axis, time_axis), ((0, 1), (1, 0)), "(batch_axis, time_axis)")
-    if sequence_lens.shape != (x.shape[batch_axis],):
-        raise ExprError(
-            f"sequence_lens has the shape {sequence_lens.shape}, "
-            f"but the batch has {x.shape[batch_axis]} sequences"
-        )
+    require(
+        same_shape(sequence_lens.shape, (x.shape[batch_axis],)),
+        f"sequence_lens has the shape {sequence_lens.shape}, "
+        f"but the batch has {x.shape[batch_axis]} sequences",
+    )
 
     def element(*at: Expr) -> Expr:
         length, time = sequence_lens[at[batch_axis]], at[time_axis]

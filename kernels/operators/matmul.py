@@ -3,17 +3,16 @@
 from typing import Any
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.ir import dtypes
-from refcomp.ir.nodes import ONE
 from refcomp.kernels.operators.alignment import check_broadcasts_to
 from refcomp.kernels.operators.arithmetic import OVERFLOW
 from refcomp.kernels.operators.operands import check_rank
 from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.registry import operator
+from refcomp.kernels.static import require, same_shape
 from refcomp.te import Expr, Tensor
-from refcomp.te.broadcasting import broadcast_shape
+from refcomp.te.broadcasting import broadcast_index, broadcast_shape
 
 
 def _wide_product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -23,11 +22,13 @@ def _wide_product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = Fal
     step_a, step_b = -1 if flip_a else 1, -1 if flip_b else 1
     *rows, depth = a.shape[-2:][::step_a]  # a vector has no rows or no columns
     other_depth, *columns = b.shape[-2:][::step_b]
-    if depth.node is not other_depth.node:
-        raise ExprError(
+    require(
+        depth == other_depth,
+        lambda: (
             f"cannot multiply shapes {a.shape} and {b.shape}: "
             f"the contracted extents, {depth} and {other_depth}, must be equal"
-        )
+        ),
+    )
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     a, b, k = widened(a), widened(b), te.reduce_axis((0, depth), name="k")
 
@@ -44,7 +45,7 @@ def _wide_product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = Fal
 def _matrix_element(x: Tensor, batch: tuple[Expr, ...], within: tuple[Expr, ...]) -> Expr:
     """Only the batch axes broadcast: a row or column of extent 1 keeps its axis as a subscript."""
     own = zip(x.extents, batch[len(batch) + len(within) - x.ndim :], strict=False)
-    return x(*(0 if extent is ONE else index for extent, index in own), *within)
+    return x(*(broadcast_index(extent, index) for extent, index in own), *within)
 
 
 @operator("MatMul", 1, (OVERFLOW,))
@@ -96,14 +97,12 @@ def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
     step = -1 if transB else 1
-    if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or x.extents != (
-        groups.extents[0],
-        weights.extents[1:][::step][0],
-    ):
-        raise ExprError(
-            f"the input {x.shape}, weights {weights.shape} and group_indices {groups.shape} "
-            f"need shapes (M, K), {'(G, N, K)' if transB else '(G, K, N)'} and (M, S)"
-        )
+    require(
+        (x.ndim, weights.ndim, groups.ndim) == (2, 3, 2)
+        and same_shape(x.shape, (groups.shape[0], weights.shape[1:][::step][0])),
+        f"the input {x.shape}, weights {weights.shape} and group_indices {groups.shape} "
+        f"need shapes (M, K), {'(G, N, K)' if transB else '(G, K, N)'} and (M, S)",
+    )
     depth, columns = weights.shape[1:][::step]
     tokens, matrices, k = widened(x), widened(weights), te.reduce_axis((0, depth), name="k")
     shape = (*groups.shape, columns)
@@ -114,7 +113,7 @@ def grouped_matmul(
     )
     if bias is None:
         return narrowed(product, x.dtype)
-    if bias.extents != (weights.extents[0], product.extents[2]):
-        raise ExprError(f"bias has shape {bias.shape}, but needs {(weights.shape[0], columns)}")
+    wanted = weights.shape[0], columns
+    require(same_shape(bias.shape, wanted), f"bias has shape {bias.shape}, but needs {wanted}")
     selected = te.compute(shape, lambda m, s, n: bias[groups[m, s], n], name="group_bias")
     return pointwise(te.add, product, selected, name="add_bias", dtype=x.dtype)

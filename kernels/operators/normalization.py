@@ -19,7 +19,7 @@ from refcomp.kernels.operators.reductions import (
 )
 from refcomp.kernels.operators.reshaping import squeeze
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import require, same_shape, shape_of
 from refcomp.te import Expr, Tensor
 
 EPSILON = 9.999999747378752e-06  # an attribute is a float32, and so is its default
@@ -170,8 +170,10 @@ def batch_normalization_by_outputs(
 def _standardized_groups(x: Tensor, num_groups: int, epsilon: float, dtype: str) -> Tensor:
     check_rank(x, "the input", 2, or_more=True)
     batch, channels, *spatial = shape_of(x)
-    if num_groups < 1 or channels % num_groups:
-        raise ExprError(f"num_groups is {num_groups}, but must divide the {channels} channels")
+    require(
+        num_groups >= 1 and channels % num_groups == 0,
+        f"num_groups is {num_groups}, but must divide the {channels} channels",
+    )
     size = channels // num_groups
     grouped = te.compute(
         (batch, num_groups, size, *spatial),
@@ -215,11 +217,11 @@ def group_normalization_scaled_by_group(
     channels = shape_of(x)[1]
 
     def repeated(parameter: Tensor, role: str) -> Tensor:
-        if shape_of(parameter) != (num_groups,):
-            raise ExprError(
-                f"before opset 21 {role} needs shape ({num_groups},), one value for each group, "
-                f"but has {parameter.shape}"
-            )
+        require(
+            same_shape(shape_of(parameter), (num_groups,)),
+            f"before opset 21 {role} needs shape ({num_groups},), one value for each group, "
+            f"but has {parameter.shape}",
+        )
         size = channels // num_groups
         vector = te.compute((channels,), lambda c: parameter[c // size], name="repeated")
         return _per_channel(vector, x, role)

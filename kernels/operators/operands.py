@@ -1,24 +1,61 @@
 """Reading a node's small operands: sizes, lists of sizes, single values and named choices."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from refcomp.errors import ExprError, UnsupportedError
 from refcomp.ir import dtypes
-from refcomp.kernels.static import shape_of, value_of
+from refcomp.kernels.static import (
+    Size,
+    is_empty,
+    is_known,
+    require,
+    same_shape,
+    shape_of,
+    sizes_of,
+    value_of,
+)
 from refcomp.te import Expr, Tensor, const
 
 
 def integers(operand: Any, what: str) -> list[int]:
-    """The values of an operand that lists sizes or axes. They decide a shape."""
+    """The values of an operand that decides the form of a definition, such as a list of axes."""
     values = value_of(operand)
     if values.ndim > 1 or (values.size and values.dtype.kind not in "iu"):
         raise ExprError(
             f"{what} must be a list of integers, but is {values.dtype} of shape {values.shape}"
         )
     return [int(value) for value in values.ravel()]
+
+
+def listed_sizes(operand: Any, what: str, signed: bool = False) -> list[Size]:
+    """The elements of an operand that lists sizes, which may be open."""
+    if isinstance(operand, Tensor):
+        is_list = operand.ndim <= 1 and (
+            dtypes.is_integer(operand.dtype) or is_empty(operand.shape)
+        )
+    else:
+        is_list = all(
+            isinstance(v, int | np.integer | Expr) for v in np.array(operand, "O", ndmin=1)
+        )
+    if not is_list:
+        raise ExprError(f"{what} must be a list of integers, but is {operand}")
+    sizes = sizes_of(operand)
+    for size in () if signed else sizes:
+        require(size >= 0, lambda: f"{what} is {sizes}, which has a negative extent")
+    return sizes
+
+
+def one_size(operand: Any, what: str) -> Size:
+    """The size, which may be open, in an operand that holds one number."""
+    if is_known(operand):
+        return integer(operand, what, least=0)
+    only_element(operand, what, "int64")
+    (size,) = sizes_of(operand)
+    require(size >= 0, f"{what} must be at least 0, but is {size}")
+    return size
 
 
 def integer(operand: Any, what: str, least: int | None = None) -> int:
@@ -36,8 +73,8 @@ def only_element(operand: Any, what: str, dtype: str) -> Expr:
     """The one value of an operand, as a `dtype`. It is read when the kernel runs."""
     if not isinstance(operand, Tensor):
         return const(operand, dtype)
-    if any(size != 1 for size in shape_of(operand)):
-        raise ExprError(f"{what} must hold one value, but has the shape {operand.shape}")
+    is_single = same_shape(shape_of(operand), [1] * operand.ndim)
+    require(is_single, lambda: f"{what} must hold one value, but has the shape {operand.shape}")
     return operand(*[0] * operand.ndim).astype(dtype)
 
 
@@ -67,7 +104,8 @@ def element_type(code: int) -> str:
     return dtypes.canonical(dtype)
 
 
-def check_shape(tensor: Tensor | None, what: str, shape: tuple[int, ...]) -> None:
+def check_shape(tensor: Tensor | None, what: str, shape: Sequence[Size]) -> None:
     """Refuse a tensor of another shape. An input that is left out passes."""
-    if tensor is not None and shape_of(tensor) != shape:
-        raise ExprError(f"{what} must have the shape {shape}, but has {tensor.shape}")
+    if tensor is not None:
+        fits = same_shape(shape_of(tensor), shape)
+        require(fits, lambda: f"{what} must have the shape {tuple(shape)}, but has {tensor.shape}")

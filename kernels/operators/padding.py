@@ -6,46 +6,64 @@ from typing import Any
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.kernels.operators.axes import normal_axes
-from refcomp.kernels.operators.operands import check_choice, integers, only_element
-from refcomp.kernels.operators.slicing import sliced
+from refcomp.kernels.operators.operands import check_choice, integers, listed_sizes, only_element
+from refcomp.kernels.operators.slicing import Span, sliced
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import (
+    Size,
+    as_size,
+    is_certain,
+    larger,
+    require,
+    same_shape,
+    shape_of,
+    smaller,
+)
 from refcomp.te import Expr, Tensor
 
 # For some axes, how many elements are added before and after. A negative number removes them.
-Margins = Mapping[int, tuple[int, int]]
+Margins = Mapping[int, tuple[Size, Size]]
 
 
-def _mirrored(position: Expr, size: int) -> Expr:
-    period = max(2 * (size - 1), 1)
+def _mirrored(position: Expr, size: Size) -> Expr:
+    period = larger(2 * (size - 1), 1)
     return size - 1 - te.abs(position % period - (size - 1))
 
 
 # For each mode, the element that stands at a position which may lie outside `range(size)`.
-_SOURCES: dict[str, Callable[[Expr, int], Expr]] = {
+_SOURCES: dict[str, Callable[[Expr, Size], Expr]] = {
     "edge": lambda position, size: te.min(te.max(position, 0), size - 1),
     "reflect": _mirrored,
     "wrap": lambda position, size: position % size,
 }
 
 
-def _padded_shape(x: Tensor, margins: Margins) -> list[Expr]:
-    return [size + sum(margins[a]) if a in margins else size for a, size in enumerate(x.shape)]
+def _padded_shape(x: Tensor, margins: Margins) -> list[Size]:
+    shape = [size + sum(margins.get(axis, ())) for axis, size in enumerate(shape_of(x))]
+    require(
+        te.all(*(size >= 0 for size in shape)),
+        lambda: f"the pads leave the shape {tuple(shape)}, which has a negative extent",
+    )
+    return shape
+
+
+def _without_zeros(margins: Margins) -> Margins:
+    return {a: pair for a, pair in margins.items() if not is_certain(same_shape(pair, (0, 0)))}
 
 
 def padded(x: Tensor, margins: Margins, value: Expr | None = None) -> Tensor:
     """`x` with margins that hold `value`, or zero."""
-    margins = {axis: margin for axis, margin in margins.items() if any(margin)}
+    margins = _without_zeros(margins)
     if not margins:
         return x
 
     def element(*at: Expr) -> Expr:
         source, inside = list(at), []
         for axis, (before, after) in margins.items():
-            source[axis] = at[axis] - before if before else at[axis]
-            if before > 0:
+            source[axis] = at[axis] if is_certain(before == 0) else at[axis] - before
+            if not is_certain(before <= 0):
                 inside.append(at[axis] >= before)
-            if after > 0:
+            if not is_certain(after <= 0):
                 inside.append(at[axis] < x.shape[axis] + before)
         outside = te.const(0, x.dtype) if value is None else value
         return te.if_then_else(te.all(*inside), x(*source), outside)
@@ -55,18 +73,28 @@ def padded(x: Tensor, margins: Margins, value: Expr | None = None) -> Tensor:
 
 def _extended(x: Tensor, margins: Margins, mode: str) -> Tensor:
     """`x` with margins that repeat its own elements."""
-    sizes = shape_of(x)
-    kept = {a: range(max(-low, 0), sizes[a] - max(-high, 0)) for a, (low, high) in margins.items()}
-    added = {a: (max(low, 0), max(high, 0)) for a, (low, high) in margins.items()}
+    sizes, kept = shape_of(x), {}
+    added = _without_zeros({a: (larger(m[0], 0), larger(m[1], 0)) for a, m in margins.items()})
     for axis, (low, high) in margins.items():
-        if not kept[axis] and (any(added[axis]) or sizes[axis] + low + high < 0):
-            raise ExprError(f"axis {axis} of {sizes} has no elements left to {mode}-pad with")
-    x, added = sliced(x, kept), {axis: margin for axis, margin in added.items() if any(margin)}
+        start = larger(-low, 0)
+        kept[axis] = Span(start, sizes[axis] - start - larger(-high, 0))
+        require(
+            kept[axis].length >= smaller(sum(added.get(axis, ())), 1),
+            f"axis {axis} of {sizes} has no elements left to {mode}-pad with",
+        )
+    x = sliced(x, kept)
     if not added:
         return x
 
     def source(axis: int, index: Expr) -> Expr:
-        return _SOURCES[mode](index - added[axis][0], len(kept[axis])) if axis in added else index
+        if axis not in added:
+            return index
+        position, size = index - added[axis][0], kept[axis].length
+        outside = _SOURCES[mode](position, size)
+        if isinstance(size, int) or mode == "edge":
+            return outside
+        # Only the margins pay for a division by an open size.
+        return te.if_then_else((position >= 0) & (position < size), position, outside)
 
     return te.compute(
         _padded_shape(x, added), lambda *at: x(*map(source, range(x.ndim), at)), name="pad"
@@ -88,7 +116,7 @@ def pad(
     data: Tensor, pads: Any, constant_value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Tensor:
     check_choice(mode, ("constant", *_SOURCES), "mode")
-    axes, widths = _listed_axes(axes, data.ndim), integers(pads, "pads")
+    axes, widths = _listed_axes(axes, data.ndim), listed_sizes(pads, "pads", signed=True)
     if len(widths) != 2 * len(axes):
         raise ExprError(f"pads is {widths}, but must have two numbers for each of {len(axes)} axes")
     margins = {axis: (widths[n], widths[n + len(axes)]) for n, axis in enumerate(axes)}
@@ -105,12 +133,16 @@ def pad_2(data: Tensor, *, pads: list[int], value: float = 0.0, mode: str = "con
 
 @operator("CenterCropPad", since=18)
 def center_crop_pad(x: Tensor, shape: Any, *, axes: list[int] | None = None) -> Tensor:
-    listed, wanted, sizes = _listed_axes(axes, x.ndim), integers(shape, "the shape"), shape_of(x)
+    listed, wanted, sizes = (
+        _listed_axes(axes, x.ndim),
+        listed_sizes(shape, "the shape"),
+        shape_of(x),
+    )
     if len(wanted) != len(listed):
         raise ExprError(f"the shape {wanted} must have a size for each of the axes {list(listed)}")
     margins = {}
     for axis, size in zip(listed, wanted, strict=True):
         change = size - sizes[axis]
-        before = int(change / 2)  # the odd element is added, or removed, at the end
-        margins[axis] = (before, change - before)
+        before = as_size(te.truncdiv(change, 2))  # the odd element is added, or removed, at the end
+        margins[axis] = (before, as_size(change - before))
     return padded(x, margins)

@@ -6,9 +6,7 @@ from operator import gt, lt
 from typing import Any
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.ir import dtypes
-from refcomp.ir.nodes import ZERO
 from refcomp.kernels.operators.arithmetic import OVERFLOW
 from refcomp.kernels.operators.axes import normal_axes, normal_axis
 from refcomp.kernels.operators.operands import integers
@@ -16,6 +14,7 @@ from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import squeeze
 from refcomp.kernels.registry import operator
+from refcomp.kernels.static import require
 from refcomp.te import Expr, IterVar, Tensor
 from refcomp.te.functions import extreme
 
@@ -182,8 +181,8 @@ def _define_position(name: str, largest: bool) -> None:
         data: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Tensor:
         axis = normal_axis(axis, data.ndim)
-        if data.extents[axis] is ZERO:
-            raise ExprError(f"axis {axis} of {data.shape} is empty, so no index can be chosen")
+        is_filled = data.shape[axis] > 0
+        require(is_filled, f"axis {axis} of {data.shape} is empty, so no index can be chosen")
         last = bool(select_last_index)
         return best_position(data, [axis], bool(keepdims), largest=largest, last=last)
 

@@ -2,16 +2,30 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
-from refcomp.kernels.operators.axes import normal_axes, normal_axis
-from refcomp.kernels.operators.operands import check_choice, check_rank, integers
+from refcomp.ir.algebra import polynomial
+from refcomp.kernels.operators.axes import normal_axes, normal_axis, replaced
+from refcomp.kernels.operators.operands import check_choice, check_rank, integers, listed_sizes
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import (
+    Size,
+    as_size,
+    is_certain,
+    is_empty,
+    presume,
+    quotient,
+    require,
+    same_shape,
+    shape_of,
+)
 from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import broadcast_element, broadcast_shape
+from refcomp.te.expr import as_index
 
 
 @operator("Identity")
@@ -19,43 +33,52 @@ def identity(x: Any) -> Any:
     return x
 
 
-def unravel(offset: Any, sizes: Sequence[int]) -> list[Any]:
+def unravel(offset: Any, sizes: Sequence[Size]) -> list[Any]:
     """The subscripts of the element at `offset` in a row-major tensor of these sizes."""
     subscripts = []
     for axis, size in enumerate(sizes):
         stride = math.prod(sizes[axis + 1 :])
-        quotient = offset if stride == 1 else offset // stride
-        subscripts.append(quotient % size if axis else quotient)
+        whole = offset if is_certain(stride == 1) else offset // stride
+        subscripts.append(whole % size if axis else whole)
     return subscripts
 
 
-def _matching_runs(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+def _matching_runs(old: Sequence[Size], new: Sequence[Size]) -> Iterator[list[list[int]]]:
     """The shortest runs of axes that hold equally many elements on both sides. Ones are left out.
 
     (8, 1, 6, 5) and (8, 2, 15)    give    ([0], [0]) and ([2, 3], [1, 2])
+
+    Open sizes match as polynomials. What matches from neither end is one run.
     """
-    sources, targets = ((a for a, size in enumerate(sizes) if size != 1) for sizes in (old, new))
-    for first in sources:
-        source_run, target_run = [first], []
-        held, taken = old[first], 1
-        while held != taken:
-            if held < taken:
-                source_run.append(next(sources))
-                held *= old[source_run[-1]]
-            else:
-                target_run.append(next(targets))
-                taken *= new[target_run[-1]]
-        yield source_run, target_run
+    sides = [[polynomial(as_index(as_size(size))) for size in sizes] for sizes in (old, new)]
+    left = [[a for a, size in enumerate(sizes) if size.terms != {(): 1}] for sizes in sides]
+
+    def shortest() -> list[int] | None:
+        held, taken = (
+            [product.terms for product in accumulate((sizes[axis] for axis in axes), mul)]
+            for sizes, axes in zip(sides, left, strict=True)
+        )
+        return next(([i + 1, taken.index(n) + 1] for i, n in enumerate(held) if n in taken), None)
+
+    for _ in ("from the front", "from the back"):
+        while lengths := shortest():
+            yield [sorted(axes[:n]) for axes, n in zip(left, lengths, strict=True)]
+            left = [axes[n:] for axes, n in zip(left, lengths, strict=True)]
+        left = [axes[::-1] for axes in left]
+    if all(left):
+        yield left
 
 
-def reshaped(x: Tensor, new: Sequence[int]) -> Tensor:
+def reshaped(x: Tensor, new: Sequence[Size]) -> Tensor:
     """`x` in a shape of as many elements. Only the axes that change get a division."""
     old = shape_of(x)
-    if old == tuple(new):
+    require(
+        math.prod(old) == math.prod(new),
+        lambda: f"cannot reshape {old} to {tuple(new)}: they differ in number of elements",
+    )
+    if is_certain(same_shape(old, new)):
         return x
-    if math.prod(old) != math.prod(new):
-        raise ExprError(f"cannot reshape {old} to {tuple(new)}: they differ in number of elements")
-    if 0 in old:
+    if is_empty(old) or is_empty(new):
         return te.compute(new, lambda *_: te.const(0, x.dtype), name="reshape")
 
     def element(*at: Expr) -> Expr:
@@ -75,19 +98,49 @@ def flattened(x: Tensor) -> Tensor:
     return reshaped(x, (math.prod(shape_of(x)),))
 
 
+def _zeros_copied(old: Sequence[Size], given: Sequence[Size]) -> list[Size]:
+    """A 0 stands for the input's size on that axis.
+
+    An open size is taken as it is, unless it is 0 and copying gives another shape that is valid.
+    """
+    if is_empty(given[len(old) :]):
+        raise ExprError(f"a 0 in {given} copies an axis that {old} lacks; set allowzero to mean 0")
+    new = [old[axis] if is_certain(size == 0) else size for axis, size in enumerate(given)]
+    differs = {
+        axis: (size == 0) & (copy != 0)
+        for axis, (size, copy) in enumerate(zip(new, old, strict=False))
+        if not (is_certain(size > 0) or is_certain(size < 0) or is_certain(size == copy))
+    }
+    if not differs:
+        return new
+    count = math.prod(
+        te.if_then_else(differs[axis], old[axis], size) if axis in differs else size
+        for axis, size in enumerate(new)
+    )
+    is_valid = count != 0 if any(is_certain(size < 0) for size in new) else count == math.prod(old)
+    if presume(~(te.any(*differs.values()) & is_valid)):
+        return new
+    return [old[axis] if differs.get(axis) else size for axis, size in enumerate(new)]
+
+
 @operator("Reshape", since=5)
 def reshape(data: Tensor, shape: Any, *, allowzero: int = 0) -> Tensor:
-    old, given = shape_of(data), integers(shape, "the shape")
-    if given.count(-1) > 1 or min(given, default=0) < -1:
-        raise ExprError(f"the shape {given} may have one -1, and no other negative size")
-    if not allowzero and 0 in given[len(old) :]:
-        raise ExprError(f"a 0 in {given} copies an axis that {old} lacks; set allowzero to mean 0")
-    new = [old[axis] if size == 0 and not allowzero else size for axis, size in enumerate(given)]
-    if -1 in new:
-        known = -math.prod(new)
-        if known == 0 or math.prod(old) % known:
-            raise ExprError(f"cannot reshape {old} to {given}: no one size fits the -1")
-        new[new.index(-1)] = math.prod(old) // known
+    old, given = shape_of(data), listed_sizes(shape, "the shape", signed=True)
+    free = [axis for axis, size in enumerate(given) if is_certain(size == -1)]
+    wrong = f"the shape {given} may have one -1, and no other negative size"
+    for axis, size in enumerate(given):
+        if not free and not presume(size >= 0) and presume(size == -1):
+            free, given[axis] = [axis], -1
+        require(axis in free[:1] or size >= 0, wrong)
+    new = list(given) if allowzero else _zeros_copied(old, given)
+    for axis in free:
+        others, unfit = (
+            replaced(new, axis),
+            f"cannot reshape {old} to {given}: no one size fits the -1",
+        )
+        require(not is_empty(others), unfit)
+        new[axis] = quotient(math.prod(old), math.prod(others))
+        require(math.prod(new) == math.prod(old), unfit)
     return reshaped(data, new)
 
 
@@ -107,10 +160,14 @@ def squeeze_1(data: Tensor, *, axes: list[int] | None = None) -> Tensor:
 
 @operator("Squeeze", since=13, unspecified=_SQUEEZE_UNSPECIFIED)
 def squeeze(data: Tensor, axes: Any = None) -> Tensor:
-    units = [axis for axis, size in enumerate(data.shape) if size == 1]
-    removed = units if axes is None else normal_axes(integers(axes, "axes"), data.ndim)
-    if not set(removed) <= set(units):
-        raise ExprError(f"cannot squeeze axes {list(removed)} of {data.shape}: each must be 1 long")
+    sizes = shape_of(data)
+    if axes is None:  # then the rank depends on which sizes are 1
+        axes = [axis for axis, size in enumerate(sizes) if size == 1]
+    removed = normal_axes(integers(axes, "axes"), data.ndim)
+    require(
+        same_shape([sizes[axis] for axis in removed], [1] * len(removed)),
+        lambda: f"cannot squeeze axes {list(removed)} of {data.shape}: each must be 1 long",
+    )
     if not removed:
         return data
 
@@ -164,22 +221,25 @@ def moved(x: Tensor, axis: int, to: int) -> Tensor:
 
 @operator("Expand", since=8)
 def expand(x: Tensor, shape: Any) -> Tensor:
-    extents = broadcast_shape(x.shape, integers(shape, "the shape"))
-    if extents == x.shape:
+    extents = broadcast_shape(x.shape, listed_sizes(shape, "the shape"))
+    if is_certain(same_shape(extents, x.shape)):
         return x
     return te.compute(extents, lambda *at: broadcast_element(x, at), name="expand")
 
 
 @operator("Tile", since=6)
 def tile(x: Tensor, repeats: Any) -> Tensor:
-    counts, sizes = integers(repeats, "repeats"), shape_of(x)
-    if len(counts) != x.ndim or min(counts, default=0) < 0:
-        raise ExprError(f"repeats is {counts}, but must be 0 or more for each axis of {sizes}")
-    if set(counts) <= {1}:
+    counts, sizes = listed_sizes(repeats, "repeats", signed=True), shape_of(x)
+    require(
+        te.all(len(counts) == x.ndim, *(count >= 0 for count in counts)),
+        lambda: f"repeats is {counts}, but must be 0 or more for each axis of {sizes}",
+    )
+    repeated = [axis for axis, count in enumerate(counts) if not is_certain(count == 1)]
+    if not repeated:
         return x
 
     def element(*at: Expr) -> Expr:
-        return x(*(i if n == 1 else i % size for i, n, size in zip(at, counts, sizes, strict=True)))
+        return x(*(i % sizes[axis] if axis in repeated else i for axis, i in enumerate(at)))
 
     extents = [size * count for size, count in zip(sizes, counts, strict=True)]
     return te.compute(extents, element, name="tile")
@@ -196,9 +256,10 @@ def _check_blocks(x: Tensor, blocksize: int, mode: str) -> None:
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     _check_blocks(x, blocksize, mode)
     (batch, depth, height, width), area = shape_of(x), blocksize**2
-    channels, spare = divmod(depth, area)
-    if spare:
-        raise ExprError(f"the {depth} channels must be a multiple of blocksize squared, {area}")
+    channels = depth // area
+    require(
+        depth % area == 0, f"the {depth} channels must be a multiple of blocksize squared, {area}"
+    )
 
     def element(n: Expr, c: Expr, row: Expr, column: Expr) -> Expr:
         within = row % blocksize * blocksize + column % blocksize
@@ -213,8 +274,10 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     _check_blocks(x, blocksize, mode)
     (batch, channels, height, width), area = shape_of(x), blocksize**2
-    if height % blocksize or width % blocksize:
-        raise ExprError(f"the image, {height} by {width}, must divide into blocks of {blocksize}")
+    require(
+        (height % blocksize == 0) & (width % blocksize == 0),
+        f"the image, {height} by {width}, must divide into blocks of {blocksize}",
+    )
 
     def element(n: Expr, d: Expr, row: Expr, column: Expr) -> Expr:
         c, within = (d % channels, d // channels) if mode == "DCR" else (d // area, d % area)

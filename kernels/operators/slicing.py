@@ -1,78 +1,99 @@
 """Operators that cut tensors apart and join them."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from refcomp import te
 from refcomp.errors import ExprError
+from refcomp.ir.constants import exact
+from refcomp.ir.dtypes import MAX_SIZE, is_integer
 from refcomp.kernels.operators.axes import normal_axes, normal_axis, replaced
 from refcomp.kernels.operators.gathering import from_start
-from refcomp.kernels.operators.operands import integers
+from refcomp.kernels.operators.operands import integers, listed_sizes
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of, value_of
+from refcomp.kernels.static import (
+    Size,
+    as_size,
+    entries_of,
+    is_certain,
+    larger,
+    require,
+    same_shape,
+    shape_of,
+    size_from,
+    smaller,
+)
 from refcomp.te import Expr, Tensor
-from refcomp.te.tensor import ConstantOp
 
 
-def sliced(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
-    """`x` at the positions that `ranges` gives for some of its axes."""
+class Span(NamedTuple):
+    """`length` positions, `step` apart, from `start` on. Unlike in a `range`, they may be open."""
+
+    start: Size
+    length: Size
+    step: int = 1
+
+    def position(self, index: Expr) -> Any:
+        """Where the position of this number lies."""
+        if is_certain(self.length == 0):
+            return index
+        if is_certain(self.length == 1):
+            return self.start
+        scaled = index if self.step == 1 else index * self.step
+        return scaled if is_certain(self.start == 0) else scaled + self.start
+
+    def is_all_of(self, size: Size) -> bool:
+        """Whether it certainly has each position of an axis, in order."""
+        in_order = is_certain(self.start == 0) and (self.step == 1 or is_certain(size == 1))
+        return is_certain(self.length == size) and (in_order or is_certain(size == 0))
+
+
+def sliced(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
+    """`x` at the positions that `spans` gives for some of its axes."""
     sizes = shape_of(x)
-    cuts = {axis: kept for axis, kept in ranges.items() if kept != range(sizes[axis])}
+    cuts = {axis: span for axis, span in spans.items() if not span.is_all_of(sizes[axis])}
     if not cuts:
         return x
-
-    def position(kept: range | None, index: Expr) -> Expr | int:
-        if not kept:
-            return index
-        if len(kept) == 1:  # its step may be anything, up to the limits of int64
-            return kept.start
-        scaled = index if kept.step == 1 else index * kept.step
-        return scaled + kept.start if kept.start else scaled
-
     return te.compute(
-        [len(cuts.get(axis, range(size))) for axis, size in enumerate(sizes)],
-        lambda *at: x(*(position(cuts.get(axis), index) for axis, index in enumerate(at))),
+        [cuts[axis].length if axis in cuts else size for axis, size in enumerate(sizes)],
+        lambda *at: x(
+            *(cuts[axis].position(i) if axis in cuts else i for axis, i in enumerate(at))
+        ),
         name="slice",
     )
 
 
-def _clamped(start: Any, end: Any, step: int, size: int) -> list[Any]:
-    """The bounds, as numbers or as expressions, moved into an axis of `size` elements.
+def _span(start: Any, end: Any, step: int, size: Size) -> Span:
+    """What Slice takes of an axis. Unlike in Python, it may go backward from before the start.
 
-    Unlike in Python, a backward slice that starts before the first element starts at it.
+    Of a bound that comes from data, as in a loop's `x[i : i + 1]`, only the length is asked for,
+    so one kernel serves wherever it starts.
     """
-    least_end, last = (0, size) if step > 0 else (-1, size - 1)
+    far = (size if isinstance(size, int) else MAX_SIZE) + 1  # so that nothing below overflows
+    step = max(-far, min(step, far))
 
-    def clamped(bound: Any, least: int) -> Any:
-        if isinstance(bound, Expr):
-            return te.min(te.max(from_start(bound, size), least), last)
-        return min(max(bound + size if bound < 0 else bound, least), last)
+    def within(bound: Any, least: Size, most: Size, needs: tuple[bool, bool]) -> Any:
+        if isinstance(bound, Expr) and not exact(bound.node):
+            return te.min(te.max(from_start(bound, size), least), most)
+        bound = larger(-far, smaller(bound, far)) if isinstance(bound, int) else bound
+        bound = as_size(te.if_then_else(bound < 0, bound + size, bound))
+        bound = larger(bound, least) if needs[0] else bound
+        return smaller(bound, most) if needs[1] else bound
 
-    return [clamped(start, 0), clamped(end, least_end)]
+    # A bound is left where it is if moving it would only turn a negative length into 0.
+    if step > 0:
+        first, stop = within(start, 0, size, (True, False)), within(end, 0, size, (False, True))
+    else:
+        first = within(start, 0, size - 1, (True, True))
+        stop = within(end, -1, size - 1, (True, False))
+    distance = stop - first if step > 0 else first - stop
+    return Span(first, size_from(te.max((distance + abs(step) - 1) // abs(step), 0)), step)
 
 
-def _length(first: Expr, end: Expr, step: int) -> int:
-    return int(value_of(te.compute((), lambda: te.max(-((first - end) // step), 0), "length")))
-
-
-def _moving_slice(
-    x: Tensor, starts: Tensor, ends: Tensor, axes: Sequence[int], steps: Sequence[int]
-) -> Tensor:
-    """A slice whose start comes from data, as in a loop's `x[i : i + 1]`.
-
-    Only its lengths are asked for, so one kernel serves wherever it starts.
-    """
-    sizes, firsts = list(shape_of(x)), {}
-    for n, (axis, step) in enumerate(zip(axes, steps, strict=True)):
-        step = max(-sizes[axis] - 1, min(step, sizes[axis] + 1))  # no longer step can overflow
-        first, end = _clamped(starts[n], ends[n], step, sizes[axis])
-        sizes[axis], firsts[axis] = _length(first, end, step), (first, step)
-
-    def position(axis: int, index: Expr) -> Expr:
-        return firsts[axis][0] + index * firsts[axis][1] if axis in firsts else index
-
-    return te.compute(sizes, lambda *at: x(*map(position, range(x.ndim), at)), name="slice")
+def _bounds(operand: Any, what: str) -> list[Any]:
+    is_vector = isinstance(operand, Tensor) and operand.ndim == 1 and is_integer(operand.dtype)
+    return entries_of(operand) if is_vector else listed_sizes(operand, what, signed=True)
 
 
 @operator("Slice")
@@ -84,12 +105,8 @@ def slice_1(
 
 @operator("Slice", since=10, unspecified=("An axis that is listed twice is an error.",))
 def slice_(data: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
-    are_vectors = all(isinstance(bound, Tensor) and bound.ndim == 1 for bound in (starts, ends))
-    if is_moving := are_vectors and not isinstance(starts.op, ConstantOp):
-        counts = [*shape_of(starts), *shape_of(ends)]
-    else:
-        starts, ends = integers(starts, "starts"), integers(ends, "ends")
-        counts = [len(starts), len(ends)]
+    starts, ends = _bounds(starts, "starts"), _bounds(ends, "ends")
+    counts = [len(starts), len(ends)]
     axes = range(counts[0]) if axes is None else integers(axes, "axes")
     steps = [1] * counts[0] if steps is None else integers(steps, "steps")
     if len({*counts, len(axes), len(steps)}) > 1:
@@ -99,35 +116,32 @@ def slice_(data: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = 
     if 0 in steps:
         raise ExprError(f"steps is {steps}, but a step cannot be 0")
     axes, sizes = normal_axes(axes, data.ndim), shape_of(data)
-    if is_moving:
-        return _moving_slice(data, starts, ends, axes, steps)
-    ranges = {}
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        first, stop = _clamped(start, end, step, sizes[axis])
-        ranges[axis] = range(first, stop, step)
-    return sliced(data, ranges)
+    bounds = zip(axes, starts, ends, steps, strict=True)
+    return sliced(data, {a: _span(start, end, step, sizes[a]) for a, start, end, step in bounds})
 
 
-def pieces(x: Tensor, axis: int, lengths: Sequence[int]) -> tuple[Tensor, ...]:
+def pieces(x: Tensor, axis: int, lengths: Sequence[Size]) -> tuple[Tensor, ...]:
     """`x` cut along `axis` into parts of these lengths."""
     size = shape_of(x)[axis]
-    if sum(lengths) != size or min(lengths, default=0) < 0:
-        raise ExprError(f"cannot split {size} elements into parts of {list(lengths)}")
-    bounds = pairwise(accumulate(lengths, initial=0))
-    return tuple(sliced(x, {axis: range(start, end)}) for start, end in bounds)
+    require(
+        te.all(sum(lengths) == size, *(length >= 0 for length in lengths)),
+        lambda: f"cannot split {size} elements into parts of {list(lengths)}",
+    )
+    starts = map(as_size, accumulate(lengths, initial=0))
+    return tuple(sliced(x, {axis: Span(*part)}) for part in zip(starts, lengths, strict=False))
 
 
 def _split(x: Tensor, split: Any, axis: int, parts: int | None, even: bool) -> tuple[Tensor, ...]:
     axis = normal_axis(axis, x.ndim)
     if split is not None:
-        lengths = integers(split, "split")
+        lengths = listed_sizes(split, "split", signed=True)
         if parts not in (None, len(lengths)):
             raise ExprError(f"split lists {len(lengths)} lengths for {parts} outputs")
         return pieces(x, axis, lengths)
     if parts is None or parts < 1:
         raise ExprError("Split needs either split, or a positive num_outputs")
     size = shape_of(x)[axis]
-    length = -(-size // parts)
+    length = size // parts if even else (size + parts - 1) // parts
     last = length if even else size - length * (parts - 1)
     return pieces(x, axis, [length] * (parts - 1) + [last])
 
@@ -165,11 +179,15 @@ def concat(*inputs: Tensor, axis: int) -> Tensor:
         raise ExprError("there must be at least one tensor to concatenate")
     first = inputs[0]
     axis = normal_axis(axis, first.ndim)
-    kinds = {(x.dtype, x.ndim, replaced(x.extents, axis)) for x in inputs}
-    if len(kinds) > 1:
+
+    def unlike() -> str:
         listed = ", ".join(dict.fromkeys(f"{x.dtype} {x.shape}" for x in inputs))
-        raise ExprError(f"cannot concatenate {listed}: they may differ only along axis {axis}")
-    parts = [x for x in inputs if x.shape[axis] != 0] or [first]
+        return f"cannot concatenate {listed}: they may differ only along axis {axis}"
+
+    for x in inputs[1:]:
+        require((x.dtype, x.ndim) == (first.dtype, first.ndim), unlike)
+        require(same_shape(replaced(shape_of(x), axis), replaced(shape_of(first), axis)), unlike)
+    parts = [x for x in inputs if not is_certain(x.shape[axis] == 0)] or [first]
     if len(parts) == 1:
         return parts[0]
     starts = [te.const(0), *accumulate(x.shape[axis] for x in parts)]
