@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import Facts, Polynomial, polynomial, simplify
+from refcomp.ir.algebra.simplifier import flat_offset
 from refcomp.ir.nodes import ZERO, Call, Const, Load, Node, Var
 from refcomp.ir.traversal import loads, substitute, walk
 from refcomp.te import ComputeOp, IterVar
 
 _TYPICAL_SIZE = 1000  # what a symbolic size is taken to be
+_AXIS = Var("axis")
 
 
 def estimate(extent: Node | Polynomial) -> int:
@@ -37,10 +39,7 @@ def facts_of(op: ComputeOp) -> Facts:
 
 def offset_of(load: Load, facts: Facts) -> Node:
     """Where an element is in its tensor's memory."""
-    offset: Node = ZERO
-    for index, extent in zip(load.indices, load.source.extents, strict=True):
-        offset = Call("add", Call("mul", offset, extent), index)
-    return simplify(offset, facts)
+    return flat_offset(load.indices, load.source.extents, facts)
 
 
 def slope(offset: Node, var: Var) -> int | None:
@@ -49,6 +48,20 @@ def slope(offset: Node, var: Var) -> int | None:
     if parts is None or any(var in atom.vars for part in parts for atom in part.atoms):
         return None
     return estimate(parts[0])
+
+
+def _slope_in_runs(offset: Node, var: Var, extent: Node, width: int, facts: Facts) -> int | None:
+    run, lane = Var("run"), Var("lane")
+    runs = Call("floordiv", (polynomial(extent) + width - 1).node(), Const(width))
+    facts = facts.within(run, ZERO, simplify(runs, facts)).within(lane, ZERO, Const(width))
+    tiled = substitute(offset, {var: (polynomial(run) * width + lane).node()})
+    return slope(simplify(tiled, facts), lane)
+
+
+@lru_cache(4096)
+def _known_slope(offset: Node, extent: Node, width: int) -> int | None:
+    """In terms of `_AXIS` alone, so that all layers of one shape share the answer."""
+    return _slope_in_runs(offset, _AXIS, extent, width, Facts())
 
 
 class Accesses:
@@ -99,17 +112,16 @@ class Accesses:
 
     def stride(self, load: Load, axis: IterVar, width: int | None = None) -> int | None:
         """The distance between neighbours along `axis`, within each aligned run of `width`."""
-        offset = self.offsets[load]
-        if axis.symbol not in offset.vars:
+        offset, symbol = self.offsets[load], axis.symbol
+        if symbol not in offset.vars:
             return 0
-        if (even := slope(offset, axis.symbol)) is not None or width is None:
+        if (even := slope(offset, symbol)) is not None or width is None:
             return even
-        run, lane = Var("run"), Var("lane")
-        runs = Call("floordiv", (polynomial(axis.extent) + width - 1).node(), Const(width))
-        facts = self.facts.within(run, ZERO, simplify(runs, self.facts))
-        facts = facts.within(lane, ZERO, Const(width))
-        tiled = substitute(offset, {axis.symbol: (polynomial(run) * width + lane).node()})
-        return slope(simplify(tiled, facts), lane)
+        moving = polynomial(offset).where(lambda atoms, _: any(symbol in a.vars for a in atoms))
+        node, extent = moving.node(), axis.extent
+        if node.vars == {symbol} and not node.reads and isinstance(extent, Const):
+            return _known_slope(substitute(node, {symbol: _AXIS}), extent, width)
+        return _slope_in_runs(node, symbol, extent, width, self.facts)
 
     def periods(self, axis: IterVar) -> list[int]:
         """The constants by which the subscripts divide `axis`."""

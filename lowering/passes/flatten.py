@@ -6,8 +6,9 @@ B[f // 7, f % 7] = A[i, j]      becomes      B[f] = A[i * 7 + j]      for rows o
 from collections.abc import Sequence
 from dataclasses import replace
 
-from refcomp.ir.algebra import Facts, simplify
-from refcomp.ir.nodes import ZERO, Call, Load, Node, Source
+from refcomp.ir.algebra import Facts
+from refcomp.ir.algebra.simplifier import flat_offset
+from refcomp.ir.nodes import Load, Node, Source
 from refcomp.ir.statements import Function, Prefetch, Statement, Store, with_expressions
 from refcomp.ir.traversal import replace_loads
 from refcomp.lowering.context import descend, transform_function
@@ -19,10 +20,7 @@ def flatten_indices(function: Function) -> Function:
 
 def _rule(statement: Statement, facts: Facts) -> list[Statement]:
     def flat(buffer: Source, indices: Sequence[Node]) -> tuple[Node]:
-        offset: Node = ZERO
-        for index, extent in zip(indices, buffer.extents, strict=True):
-            offset = Call("add", Call("mul", offset, extent), index)
-        return (simplify(offset, facts),)
+        return (flat_offset(indices, buffer.extents, facts),)
 
     def flat_load(load: Load) -> Node:
         return Load(load.source, flat(load.source, load.indices), load.mask)

@@ -17,12 +17,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 from refcomp.ir.algebra import Facts, Polynomial
 from refcomp.ir.algebra.facts import slack
 from refcomp.ir.algebra.simplifier import at_least_zero
+from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import Const, Node, conjunction, conjuncts
 from refcomp.ir.statements import (
+    Allocate,
     Barrier,
     Body,
     For,
@@ -30,9 +33,13 @@ from refcomp.ir.statements import (
     If,
     Let,
     Statement,
+    Store,
+    buffers_used,
+    expressions,
     rewrite_statements,
     walk_statements,
 )
+from refcomp.ir.traversal import walk
 from refcomp.lowering.context import descend, renamed, transform_function
 from refcomp.lowering.passes.simplify import simplified
 
@@ -72,6 +79,9 @@ def _versions(loop: For, body: Body, facts: Facts, budget: int) -> Body:
     if not guards:
         block = descend(If(conjunction(), body), facts, partial(_rule, budget=budget))
         return block.body  # type: ignore[union-attr]
+    shared, own = _shared_start(body, loop)
+    if shared:
+        return _versions(loop, shared, facts, budget) + _versions(loop, own, facts, budget)
     first = max(guards, key=lambda guard: guard.is_marked)
     alike = [g for g in guards if (g.corner + g.least).terms == (first.corner + first.least).terms]
     full = at_least_zero(first.corner + first.least)
@@ -86,6 +96,26 @@ def _versions(loop: For, body: Body, facts: Facts, budget: int) -> Body:
             _versions(loop, test.orelse, facts.assuming(partial_tile), budget - 1),
         ),
     )
+
+
+def _shared_start(body: Body, loop: For) -> tuple[Body, Body]:
+    """The leading loops that would be the same in every version, with their buffers; the rest."""
+
+    def is_indifferent(statement: Statement) -> bool:
+        inside = list(walk_statements([statement]))
+        roots = [root for each in inside for root in expressions(each)]
+        return all(isinstance(each, For | Allocate | Store) for each in inside) and not any(
+            node.dtype == "bool" or getattr(node, "op", "") in ("min", "max")
+            for node in walk(*roots, enter=lambda node: loop.var in node.vars)
+            if all(arg.dtype == INDEX for arg in node.args)
+        )
+
+    start = tuple(takewhile(is_indifferent, body))
+    used = buffers_used(start)
+    if not any(isinstance(statement, For) for statement in start):
+        return (), body
+    later = tuple(s for s in start if isinstance(s, Allocate) and s.buffer not in used)
+    return tuple(s for s in start if s not in later), later + body[len(start) :]
 
 
 def _guards(body: Body, facts: Facts) -> Iterator[_Guard]:

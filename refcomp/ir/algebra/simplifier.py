@@ -5,12 +5,14 @@
 A run-time check is never folded away, so that bad data is an error under every schedule.
 """
 
+from collections.abc import Sequence
+
 from refcomp.ir.algebra.division import divide, recombine
 from refcomp.ir.algebra.facts import Facts, lowest_terms, opposite, slack
 from refcomp.ir.algebra.polynomials import RING, Polynomial, is_ring_operation, polynomial
 from refcomp.ir.constants import fits, fold
 from refcomp.ir.dtypes import INDEX, is_integer
-from refcomp.ir.nodes import FALSE, TRUE, Call, Cast, Checked, Const, Node, Select, Var
+from refcomp.ir.nodes import FALSE, TRUE, ZERO, Call, Cast, Checked, Const, Node, Select, Var
 from refcomp.ir.operations import COMPARISONS, DIVISIONS
 from refcomp.ir.traversal import rewrite, walk
 
@@ -20,9 +22,27 @@ _LIFTED = frozenset((*RING, *COMPARISONS, *DIVISIONS, "min", "max", "abs"))
 def simplify(node: Node | Polynomial, facts: Facts) -> Node:
     """A simpler node that has the same value wherever `facts` hold."""
     root = node.node() if isinstance(node, Polynomial) else node
+    return _normal(_stepped(root, facts), facts)
+
+
+def flat_offset(indices: Sequence[Node], extents: Sequence[Node], facts: Facts) -> Node:
+    """Where an element lies in row-major memory, simplified."""
+    pairs = list(zip(indices, extents, strict=True))
+    if any(node.checks or node.lanes > 1 for pair in pairs for node in pair):
+        nested: Node = ZERO
+        for index, extent in pairs:
+            nested = Call("add", Call("mul", nested, extent), index)
+        return simplify(nested, facts)
+    offset = Polynomial()  # the same, without a node for each partial sum
+    for index, extent in pairs:
+        offset = offset * _stepped(extent, facts) + _stepped(index, facts)
+    return recombine(offset, facts).node()
+
+
+def _stepped(root: Node, facts: Facts) -> Node:
     if isinstance(root, Const):
         return root
-    return _normal(rewrite(root, lambda part: _step(part, facts), facts.simplified), facts)
+    return rewrite(root, lambda part: _step(part, facts), facts.simplified)
 
 
 def at_least_zero(claim: Polynomial) -> Node:
