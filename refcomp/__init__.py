@@ -113,11 +113,14 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"refcomp.{name}")
-    if name not in _HOMES:
+    if name not in _HOMES and name not in _SUBMODULES:
         raise AttributeError(f"module 'refcomp' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"refcomp.{_HOMES[name]}"), name)
+    from refcomp.runtime.collector import collecting_seldom
+
+    with collecting_seldom():
+        if name in _SUBMODULES:
+            return import_module(f"refcomp.{name}")
+        value = globals()[name] = getattr(import_module(f"refcomp.{_HOMES[name]}"), name)
     return value
 
 

@@ -36,7 +36,7 @@ def input_choices(
         yield plain
 
 
-def _redrawn(name: str, array: Array, stop: int | None, random: np.random.Generator) -> Array:
+def _redrawn(name: str, array: Array, stop: int | None, random: "np.random.Generator") -> Array:
     dtype, is_mask = array.dtype.name, "mask" in name.lower()
     if dtypes.is_integer(dtype) and not is_mask and (stop or dtypes.bits(dtype) <= 8):
         low, high = dtypes.integer_range(dtype)

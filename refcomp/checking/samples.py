@@ -20,7 +20,7 @@ from refcomp.te.tensor import dependency_order
 
 Feeds = dict[Any, Any]
 Shape = tuple[int, ...]
-Style = Callable[[np.random.Generator, Shape], Array]
+Style = Callable[["np.random.Generator", Shape], Array]
 
 # The later styles are for programs that the earlier ones would drive to NaN or to overflow.
 SMALL_INTEGERS: tuple[Style, ...] = (

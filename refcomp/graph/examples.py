@@ -40,7 +40,7 @@ def example_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[st
     return {**given, **{port.name: _drawn(port, random) for port in missing}}
 
 
-def _drawn(port: Port, random: np.random.Generator) -> Value:
+def _drawn(port: Port, random: "np.random.Generator") -> Value:
     declared = port.type
     if declared and declared.kind == "optional":
         return None

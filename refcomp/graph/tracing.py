@@ -23,6 +23,7 @@ from refcomp.graph import functions, schemas, support
 from refcomp.graph.ir import Function, Graph, Node
 from refcomp.graph.values import Value, map_tensors, tensors_in, traced_type
 from refcomp.kernels import static
+from refcomp.runtime.collector import collecting_seldom
 from refcomp.te.sizes import OpenSizes
 from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, dependency_order
 
@@ -147,6 +148,7 @@ def blaming(label: str) -> Iterator[None]:
         raise ExprError(f"{label}: its inputs or attributes do not fit it ({error!r})") from error
 
 
+@collecting_seldom()
 def trace(point: Point, local_functions: Mapping[str, Function]) -> Stop:
     """Trace from `point` for as long as that is possible."""
     tracer = _Tracer(point, local_functions)

@@ -1,4 +1,4 @@
-"""Keeping Python's collector of cycles out of the way of a compile.
+"""Keeping Python's collector of cycles out of the way of a compile, or of an import.
 
 A compile makes millions of small objects. Python would look through the young ones after every few
 hundred, and often through all that the process holds: a tenth of the time, or more.

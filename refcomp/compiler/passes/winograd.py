@@ -21,14 +21,13 @@ from numpy.typing import NDArray
 
 from refcomp import te
 from refcomp.compiler.passes.fusion import fuse_if_changed
-from refcomp.compiler.passes.packing import derived, elements_of, in_panels
+from refcomp.compiler.passes.packing import derived, elements_of
 from refcomp.compiler.rewrite import define, operations, rebuild, recurrent, view_of
 from refcomp.ir.algebra import polynomial
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select, conjunction
 from refcomp.ir.traversal import substitute
 from refcomp.kernels.scheduling.accesses import Accesses
 from refcomp.kernels.scheduling.context import Machine, ceildiv
-from refcomp.runtime.memory import aligned_empty
 from refcomp.te import ComputeOp, Expr, IterVar, Operation, Tensor
 
 # For each m, the points besides infinity. Those near 1 in size lose the fewest digits.
@@ -72,8 +71,7 @@ def use_winograd(outputs: Sequence[Tensor], machine: Machine) -> list[Tensor]:
         if not found or min(found.weights.shape[2:]) < lanes:
             return op
         m = min((1, *_POINTS), key=found.cost)
-        width = min(lanes * machine.target.vector_registers // 8, found.weights.shape[3])
-        return op if m == 1 else _transformed(found, m, width)
+        return op if m == 1 else _transformed(found, m)
 
     return fuse_if_changed(outputs, rebuild(outputs, rule))
 
@@ -148,16 +146,14 @@ def _times(matrix: NDArray[Any], row: Node, element: Callable[[Node], Node]) -> 
     return result
 
 
-def _filter_values(weights: NDArray[Any], m: int, width: int) -> NDArray[Any]:
-    """`G w Gt`, made straight into panels, since it is larger than the weights."""
-    panels, transform = in_panels(weights.swapaxes(2, 3), 2, width), matrices(m)[1]
-    result = aligned_empty((m + 2, m + 2, *panels.shape[2:]), np.float32)
-    both = np.kron(transform, transform).astype(np.float32)
-    np.matmul(both, panels.reshape(9, -1), out=result.reshape(len(both), -1))
-    return result
+def _filter_values(weights: NDArray[Any], m: int) -> NDArray[Any]:
+    """`G w Gt`, as `[a, b, filter, channel]`: weights in that order need no copy."""
+    by_filter, transform = weights.swapaxes(2, 3), matrices(m)[1]
+    values = np.kron(transform, transform).astype(np.float32) @ by_filter.reshape(9, -1)
+    return values.reshape(m + 2, m + 2, *by_filter.shape[2:])
 
 
-def _transformed(found: _Convolution, m: int, width: int) -> ComputeOp:
+def _transformed(found: _Convolution, m: int) -> ComputeOp:
     op, tiles, side = found.op, found.tiles(m), m + 2
     channels, filters = found.weights.shape[2:]
     output_matrix, _, input_matrix = matrices(m)
@@ -184,12 +180,12 @@ def _transformed(found: _Convolution, m: int, width: int) -> ComputeOp:
 
     values = define("input_values", [side, side, *tiles, channels], columns, op)
 
-    weights = derived(found.filters, found.weights, _filter_values, m, width)
+    weights = derived(found.filters, found.weights, _filter_values, m)
     c = te.reduce_axis((0, channels), "c")
 
     def product(a: Expr, b: Expr, *at: Expr) -> Expr:
         *tile, o = at
-        return te.sum(values(a, b, *tile, c) * weights[a, b, o // width, c, o % width], axis=c)
+        return te.sum(values(a, b, *tile, c) * weights[a, b, o, c], axis=c)
 
     products = te.compute((side, side, *tiles, filters), product, "products", attrs=op.attrs)
 
