@@ -129,12 +129,19 @@ def size_from(count: Expr | Tensor) -> Size:
         return as_size(index)
     tensor = te.compute((), lambda: Expr(node).astype("int64"), "count")
     sizes = tracing.get()
-    if not sizes or _is_constant(tensor):
+    if not sizes or is_constant(tensor):
         return int(value_of(tensor))
     size = sizes.read(tensor)
     if all(type(load.source.op) is PlaceholderOp for load in loads(node)):
         sizes.peek(size)
     return as_size(size)
+
+
+def on_data(condition: Any) -> Any:
+    """A condition that may read data or compare floats, as one that `require` can take."""
+    if not isinstance(condition, Expr) or exact(condition.node):
+        return condition
+    return size_from(condition) > 0
 
 
 def entries_of(operand: Any) -> list[Size]:
@@ -172,7 +179,7 @@ def sizes_of(operand: Any) -> list[Size]:
 def is_known(operand: Any) -> bool:
     """Whether asking for `value_of` an operand leaves as much open as not asking would."""
     sizes = tracing.get()
-    return not sizes or sizes.is_eager or not isinstance(operand, Tensor) or _is_constant(operand)
+    return not sizes or sizes.is_eager or not isinstance(operand, Tensor) or is_constant(operand)
 
 
 def value_of(operand: Any) -> NDArray[Any]:
@@ -186,12 +193,12 @@ def value_of(operand: Any) -> NDArray[Any]:
     if isinstance(operand.op, ConstantOp):
         return operand.op.value
     sizes = tracing.get()
-    if sizes and sizes.is_eager:
-        return sizes.evaluate(operand)
-    if _is_constant(operand):
+    if is_constant(operand):
         from refcomp.oracle import evaluate
 
         return evaluate(operand, {})  # type: ignore[no-any-return]
+    if sizes and sizes.is_eager:
+        return sizes.evaluate(operand)
     if not sizes:
         raise ArgumentError(
             f"the value of {operand.name} decides a shape, so it must be known now: "
@@ -212,7 +219,12 @@ def value_of(operand: Any) -> NDArray[Any]:
     return (values.view(np.float64) if is_float else values).astype(dtypes.to_numpy(operand.dtype))
 
 
-def _is_constant(tensor: Tensor) -> bool:
+def tabulated(table: Tensor) -> Tensor:
+    """A table that follows from sizes, worked out now if they are fixed."""
+    return te.constant(value_of(table), table.name) if is_constant(table) else table
+
+
+def is_constant(tensor: Tensor) -> bool:
     """Whether it depends on no input and no open size."""
     pending, seen = [tensor.op], set()
     while pending:  # which stops at the first sign, long before it has seen a whole model

@@ -19,8 +19,8 @@ def check_broadcasts_to(operand: Tensor, target: Tensor, role: str) -> None:
 
 
 def is_single(x: Tensor) -> bool:
-    """Whether `x` certainly has exactly one element."""
-    return all(is_certain(size == 1) for size in shape_of(x))
+    """Whether `x` has exactly one element."""
+    return bool(same_shape(shape_of(x), [1] * x.ndim))
 
 
 def scalar(x: Tensor, role: str) -> Tensor:

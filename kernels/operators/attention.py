@@ -10,6 +10,7 @@ from typing import Any
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
+from refcomp.kernels.operators.alignment import broadcasts_to
 from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape, element_type
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reductions import reduce_max
@@ -17,17 +18,19 @@ from refcomp.kernels.operators.reshaping import expand, moved, reshaped
 from refcomp.kernels.operators.slicing import concat
 from refcomp.kernels.operators.softmax import softmax
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, as_size, is_certain, presume, quotient, require, shape_of
 from refcomp.te import Expr, Tensor
-from refcomp.te.broadcasting import broadcast_element, broadcast_shape, elementwise
+from refcomp.te.broadcasting import broadcast_element, elementwise
 
 
 def split_heads(x: Tensor, heads: int | None, what: str) -> Tensor:
     """(batch, sequence, heads * width) as (batch, sequence, heads, width)."""
     check_rank(x, what, 3)
     batch, length, packed = shape_of(x)
-    if not heads or heads < 0 or packed % heads:
-        raise ExprError(f"{what} needs a number of heads that divides {packed}, but got {heads}")
+    require(
+        heads is not None and heads > 0 and packed % heads == 0,
+        f"{what} needs a number of heads that divides {packed}, but got {heads}",
+    )
     return reshaped(x, (batch, length, heads, packed // heads))
 
 
@@ -37,18 +40,28 @@ def join_heads(x: Tensor) -> Tensor:
     return reshaped(x, (batch, length, heads * width))
 
 
-def shared_head(head: Expr, heads: int, fewer: int) -> Expr:
+def shared_head(head: Expr, heads: Size, fewer: Size) -> Expr:
     """Which of `fewer` heads serves this one. Neighbours share."""
-    if not fewer or heads % fewer:
-        raise ExprError(f"{heads} heads cannot share {fewer}: one must be a multiple of the other")
-    return head if heads == fewer else head // (heads // fewer)
+    require(
+        not is_certain(fewer == 0) and heads == quotient(heads, fewer) * fewer,
+        f"{heads} heads cannot share {fewer}: one must be a multiple of the other",
+    )
+    return head if is_certain(heads == fewer) else head // quotient(heads, fewer)
+
+
+def default_scale(width: Size, dtype: str) -> Any:
+    """What keeps the variance of a dot product of this width at that of its terms."""
+    if isinstance(width, int):
+        return 1 / math.sqrt(width or 1)
+    return te.rsqrt(te.max(width, 1).astype("float64")).astype(dtype)
 
 
 def _by_head(x: Tensor, heads: int | None, what: str) -> Tensor:
     if x.ndim != 4:
         return moved(split_heads(x, heads, what), 2, 1)
-    if heads and heads != shape_of(x)[1]:
-        raise ExprError(f"{what} has the shape {x.shape}, which does not have {heads} heads")
+    if heads:
+        fits = heads == shape_of(x)[1]
+        require(fits, f"{what} has the shape {x.shape}, which does not have {heads} heads")
     return x
 
 
@@ -62,7 +75,7 @@ def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
         lambda b, h, i, j: te.sum(q[b, h, i, d] * k[b, shared_head(h, heads, fewer), j, d], axis=d),
         "query_key",
     )
-    return products * (1 / math.sqrt(width or 1) if scale is None else scale)
+    return products * (default_scale(width, products.dtype) if scale is None else scale)
 
 
 def _bias(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]]) -> Tensor:
@@ -74,8 +87,10 @@ def _bias(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]
     covered = shape_of(scores)[3]
     if mask is not None and mask.ndim:
         covered = shape_of(mask)[-1]
-        if covered > keys or broadcast_shape(mask.shape[:-1], scores.shape[:3]) != scores.shape[:3]:
-            raise ExprError(f"the mask {mask} does not broadcast to the scores' {scores.shape}")
+        unfit = f"the mask {mask} does not broadcast to the scores' {scores.shape}"
+        pairs = zip(shape_of(mask)[-2::-1], shape_of(scores)[-2::-1], strict=False)
+        require(mask.ndim <= 4 and all(broadcasts_to(*pair) for pair in pairs), unfit)
+        require(covered <= keys, unfit)
     zero = te.const(0, scores.dtype)
 
     def element(b: Expr, h: Expr, i: Expr, j: Expr) -> Expr:
@@ -87,7 +102,9 @@ def _bias(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]
             value = te.if_then_else(entry, value, -math.inf)
         else:
             value += entry.astype(scores.dtype)
-        return value if covered == keys else te.if_then_else(j < covered, value, -math.inf)
+        return (
+            value if is_certain(covered == keys) else te.if_then_else(j < covered, value, -math.inf)
+        )
 
     by_head = mask is not None and mask.ndim > 2
     return te.compute((batch, heads if by_head else 1, queries, keys), element, "bias")
@@ -199,9 +216,11 @@ def attention_23(
     softcap: float = 0.0,
     softmax_precision: int | None = None,
 ) -> tuple[Tensor, ...]:
-    if attn_mask is not None and shape_of(attn_mask)[-1:] == (1,):
+    if attn_mask is not None and attn_mask.ndim:
         keys = sum(shape_of(_by_head(x, kv_num_heads, "K"))[2] for x in (k, past_key) if x)
-        attn_mask = expand(attn_mask, [keys])
+        covered = shape_of(attn_mask)[-1]
+        if is_certain(covered == 1) or (not presume(covered == keys) and covered == 1):
+            attn_mask = expand(attn_mask, [keys])
     return attention(
         q,
         k,
@@ -233,15 +252,17 @@ def rotary_embedding(
     source = widened(_by_head(x, num_heads if x.ndim == 3 else None, "the input"))
     batch, _, length, width = shape_of(source)
     turned = rotary_embedding_dim or width
-    if turned % 2 or not 0 <= turned <= width:
-        raise ExprError(f"the width to rotate must be even and at most {width}, but is {turned}")
-    half = turned // 2
+    require(
+        te.all(turned % 2 == 0, turned >= 0, turned <= width),
+        f"the width to rotate must be even and at most {width}, but is {turned}",
+    )
+    half = as_size(turned // 2)
     if position_ids is None:
         check_rank(cos_cache, "without position_ids, cos_cache", 3)
     else:
         check_rank(cos_cache, "with position_ids, cos_cache", 2)
     tokens = shape_of(cos_cache)[:2] if position_ids is None else shape_of(position_ids)
-    if len(tokens) != 2 or tokens[0] not in (1, batch) or tokens[1] not in (1, length):
+    if len(tokens) != 2 or not all(map(broadcasts_to, tokens, (batch, length))):
         raise ExprError(f"the input has {(batch, length)} tokens, but the positions are {tokens}")
     for cache in (cos_cache, sin_cache):
         check_shape(cache, "each cache", (*shape_of(cos_cache)[:-1], half))
@@ -256,7 +277,7 @@ def rotary_embedding(
         own = source[b, h, t, d]
         other = te.if_then_else(is_first, -source[b, h, t, d + gap], source[b, h, t, d - gap])
         rotated = angle(cos_cache, b, t, pair) * own + angle(sin_cache, b, t, pair) * other
-        return rotated if turned == width else te.if_then_else(d < turned, rotated, own)
+        return rotated if is_certain(turned == width) else te.if_then_else(d < turned, rotated, own)
 
     y = te.compute(source.shape, element, "rotary")
     return narrowed(y if x.ndim == 4 else join_heads(moved(y, 1, 2)), x.dtype)

@@ -8,16 +8,16 @@ from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import normal_axis, replaced
-from refcomp.kernels.operators.operands import check_choice, element_type, integer
+from refcomp.kernels.operators.operands import check_choice, element_type, one_size
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, as_size, require, shape_of
 from refcomp.te import Expr, Tensor
 
 _STORAGE = ("uint8", "uint32")
 
 
-def _parts_of(total: int, part: int) -> int:
-    return -(-total // part)
+def _parts_of(total: Size, part: int) -> Size:
+    return as_size((total + part - 1) // part)
 
 
 def _numeral(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, int, int]:
@@ -38,7 +38,7 @@ def _place_values(radix: int, digits: int) -> Tensor:
     return te.constant(np.array([radix**n for n in range(digits)], "uint64"), "place_values")
 
 
-def _recut(x: Tensor, axis: int, old_width: int, new_width: int, count: int) -> Tensor:
+def _recut(x: Tensor, axis: int, old_width: int, new_width: int, count: Size) -> Tensor:
     """The bit stream of `x` cut into `count` fields. Bits past a field's width are left in it."""
     piece = te.reduce_axis((0, _parts_of(new_width, old_width) + 1), "piece")
 
@@ -88,11 +88,11 @@ def unpack(
     group_size: int | None = None,
 ) -> Tensor:
     check_choice(x.dtype, _STORAGE, "the dtype of the input")
-    axis, codes = normal_axis(axis, x.ndim), integer(count, "count", least=0)
+    axis, codes = normal_axis(axis, x.ndim), one_size(count, "count")
     radix, digits, width = _numeral(bits, radix, group_size)
     total, word = _parts_of(codes, digits), dtypes.bits(x.dtype)
-    if shape_of(x)[axis] != (words := _parts_of(total * width, word)):
-        raise ExprError(f"{codes} codes take {words} words, but axis {axis} has {x.shape[axis]}")
+    words, given = _parts_of(total * width, word), shape_of(x)[axis]
+    require(given == words, f"{codes} codes take {words} words, but axis {axis} has {given}")
     groups, places = _recut(x, axis, word, width, total), _place_values(radix, digits)
 
     def code(*at: Expr) -> Expr:

@@ -16,7 +16,7 @@ from refcomp.errors import ExprError, UnsupportedError
 from refcomp.kernels.operators.operands import check_choice, element_type
 from refcomp.kernels.operators.reshaping import reshaped
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import require, same_shape, shape_of
 from refcomp.te import Expr, Tensor
 
 _NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -158,8 +158,8 @@ def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype:
             f"the shape {shape} must have sizes from 0 up, and end in whole blocks of {elements}"
         )
     count = math.prod(shape) // elements
-    if (x.dtype, shape_of(x)) != ("uint8", (count * size,)):
-        raise ExprError(f"{format} of shape {shape} takes {count * size} bytes, but got {x}")
+    fits = x.dtype == "uint8" and same_shape(shape_of(x), (count * size,))
+    require(fits, f"{format} of shape {shape} takes {count * size} bytes, but got {x}")
     rows = reshaped(x, (count, size))
     decoded = te.compute(
         (count, elements), lambda row, j: decode(_Block(rows, row), j).astype(dtype), name="decode"

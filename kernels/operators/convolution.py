@@ -5,6 +5,7 @@ from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
+from refcomp.kernels.operators.alignment import is_single
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.window import (
     Ints,
@@ -18,7 +19,7 @@ from refcomp.kernels.operators.window import (
     times,
 )
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import is_certain, require, same_shape, shape_of
 from refcomp.te import Expr, Tensor
 
 
@@ -27,19 +28,22 @@ def kernel_of(x: Tensor, w: Tensor, kernel_shape: Ints) -> tuple[int, ...]:
     kernel = spatial_shape(w)
     if w.ndim != x.ndim:
         raise ExprError(f"the input {x} and the weights {w} must have one rank")
-    if kernel_shape and tuple(kernel_shape) != kernel:
-        raise ExprError(f"kernel_shape is {list(kernel_shape)}, but the weights are {w}")
-    return kernel
+    if kernel_shape:
+        agrees = same_shape(kernel_shape, kernel)
+        require(agrees, lambda: f"kernel_shape is {list(kernel_shape)}, but the weights are {w}")
+    return tuple(map(int, kernel))
 
 
 def check_groups(x: Tensor, w: Tensor, groups: int) -> None:
     """The weights must be (filters, channels / groups, ...), with whole groups of filters."""
     filters, depth = shape_of(w)[:2]
-    if groups < 1 or filters % groups or depth * groups != int(x.shape[1]):
-        raise ExprError(
+    require(
+        groups >= 1 and (filters % groups == 0) & (depth * groups == shape_of(x)[1]),
+        lambda: (
             f"the weights {w} do not fit the input {x} in {groups} groups: they must be "
             "(filters, channels / groups, ...), with filters a multiple of groups"
-        )
+        ),
+    )
 
 
 def convolve(x: Tensor, w: Tensor, windows: Sequence[Window], groups: int = 1) -> Tensor:
@@ -50,7 +54,7 @@ def convolve(x: Tensor, w: Tensor, windows: Sequence[Window], groups: int = 1) -
     c, taps = te.reduce_axis((0, depth), "c"), tap_axes(windows)
 
     def element(n: Expr, o: Expr, *at: Expr) -> Any:
-        group = o if filters == groups else o // (filters // groups)
+        group = o if is_certain(filters == groups) else o // (filters // groups)
         channel = c if groups == 1 else times(group, depth) + c
         term = source(n, channel, *positions(windows, at, taps)) * w(o, c, *taps)
         return te.sum(term, axis=[c, *taps])
@@ -69,8 +73,10 @@ def biased(y: Tensor, bias: Tensor | None) -> Tensor:
     """`y` plus one number for each channel."""
     if bias is None:
         return y
-    if shape_of(bias) != (int(y.shape[1]),):
-        raise ExprError(f"the bias {bias} needs one value for each of {y.shape[1]} output channels")
+    require(
+        same_shape(shape_of(bias), shape_of(y)[1:2]),
+        lambda: f"the bias {bias} needs one value for each of {y.shape[1]} output channels",
+    )
     result: Tensor = te.compute(
         y.shape, lambda n, o, *at: y(n, o, *at) + bias[o].astype(y.dtype), "biased"
     )
@@ -98,11 +104,11 @@ def conv(
 def _parameter(values: Tensor, channel: Expr | None = None, channels: Any = 1) -> Expr:
     """A scale or a zero point: the only one, or that of `channel`."""
     shape = shape_of(values)
-    if shape in ((), (1,)):
-        return values(*[0] * len(shape))
-    if shape != (int(channels),):
-        allowed = "a scalar" if channel is None else f"a scalar, or have {channels} values"
-        raise ExprError(f"the quantisation parameter {values} must be {allowed}")
+    if values.ndim <= 1 and is_single(values):
+        return values(*[0] * values.ndim)
+    allowed = "a scalar" if channel is None else f"a scalar, or have {channels} values"
+    fits = same_shape(shape, (channels,))
+    require(fits, f"the quantisation parameter {values} must be {allowed}")
     return values[channel]
 
 

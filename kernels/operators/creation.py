@@ -1,6 +1,7 @@
 """Operators that make a tensor from a description: constants, shapes, ranges and patterns."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from refcomp.kernels.static import (
     entries_of,
     is_certain,
     is_known,
+    on_data,
     require,
     same_shape,
     shape_of,
@@ -38,6 +40,11 @@ from refcomp.te.tensor import normal_form
 def filled(shape: Any, value: Any, dtype: str) -> Tensor:
     """A tensor that holds `value` everywhere."""
     return te.compute(shape, lambda *_: te.const(value, dtype), name="filled")
+
+
+def size_vector(sizes: Sequence[Size], name: str) -> Tensor:
+    """The int64 vector of some sizes."""
+    return size_list([normal_form(as_index(size)) for size in sizes], [len(sizes)], "int64", name)
 
 
 @operator("Constant")
@@ -75,8 +82,7 @@ def constant_of_shape(shape: Any, *, value: NDArray[Any] | None = None) -> Tenso
 
 @operator("Shape")
 def shape(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    extents = data.extents[start:end]
-    return size_list(extents, [len(extents)], "int64", "shape")
+    return size_vector(shape_of(data)[start:end], "shape")
 
 
 @operator("Size")
@@ -93,8 +99,7 @@ def _open_range_length(*operands: Tensor) -> Size:
         (start,), (limit,), (delta,) = map(entries_of, operands)
         is_finite = delta != 0
         steps = limit - start if is_certain(delta == 1) else -((start - limit) // delta)
-    if not is_certain(is_finite):
-        require(size_from(te.cast(is_finite, "int64")) > 0, "the range has no finite length")
+    require(on_data(is_finite), "the range has no finite length")
     return size_from(te.max(steps, 0))
 
 

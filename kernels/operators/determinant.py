@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.kernels.operators.precision import narrowed
 from refcomp.kernels.registry import operator
+from refcomp.kernels.static import require
 from refcomp.te import Expr, Tensor, loops
 
 
@@ -45,8 +45,8 @@ def _reference(matrices: NDArray[Any]) -> NDArray[Any]:
 
 @operator("Det", 11, ("A matrix that holds a NaN or an infinity gives NaN.",))
 def determinant(x: Tensor) -> Tensor:
-    if x.ndim < 2 or x.extents[-1] is not x.extents[-2]:
-        raise ExprError(f"a determinant needs square matrices, but the shape is {x.shape}")
+    is_square = x.ndim >= 2 and x.shape[-1] == x.shape[-2]
+    require(is_square, f"a determinant needs square matrices, but the shape is {x.shape}")
     size = x.shape[-1]
 
     def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from refcomp import te
 from refcomp.errors import ExprError
-from refcomp.ir.nodes import ONE, Const, Node
+from refcomp.kernels.operators.alignment import broadcasts_to
 from refcomp.kernels.operators.arithmetic import OVERFLOW
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.registry import operator
+from refcomp.kernels.static import Size, is_certain, require, shape_of
 from refcomp.te import Expr, Tensor
-from refcomp.te.expr import from_index
+from refcomp.te.broadcasting import broadcast_index
 
 # A letter, or the position from the end among the axes that "..." stands for.
 Label = str | int
@@ -58,18 +59,23 @@ def _output_labels(term: str | None, factors: Sequence[_Factor]) -> tuple[Label,
     return (*before, *(unnamed if has_ellipsis else ()), *after)
 
 
-def _extents(factors: Sequence[_Factor]) -> dict[Label, Node]:
+def _extents(factors: Sequence[_Factor]) -> dict[Label, Size]:
     """The extent of each label. An extent of 1 broadcasts, except along a diagonal."""
-    extents: dict[Label, Node] = {}
+    extents: dict[Label, Size] = {}
+
+    def disagreement() -> str:
+        name = label if isinstance(label, str) else "..."
+        shapes = " and ".join(str(factor.tensor.shape) for factor in factors)
+        return f"the extents of {name!r} disagree among the shapes {shapes}"
+
     for tensor, labels in factors:
-        for label, extent in zip(labels, tensor.extents, strict=True):
-            known = extents.get(label, ONE)
-            on_diagonal = extent is tensor.extents[labels.index(label)]
-            if not on_diagonal or len({known, extent, ONE}) > 2:
-                name = label if isinstance(label, str) else "..."
-                shapes = " and ".join(str(factor.tensor.shape) for factor in factors)
-                raise ExprError(f"the extents of {name!r} disagree among the shapes {shapes}")
-            extents[label] = extent if known is ONE else known
+        sizes = shape_of(tensor)
+        for label, size in zip(labels, sizes, strict=True):
+            require(size == sizes[labels.index(label)], disagreement)
+            known = extents.get(label, 1)
+            if is_certain(known == 1) or not broadcasts_to(size, known):
+                require(broadcasts_to(known, size), disagreement)
+                extents[label] = size
     return extents
 
 
@@ -81,7 +87,7 @@ def _contract(factors: Sequence[_Factor], kept: tuple[Label, ...]) -> _Factor:
     """The product of `factors`, summed over the labels that are not `kept`."""
     if len(factors) == 1 and factors[0].labels == kept:
         return factors[0]
-    sizes = {label: from_index(extent) for label, extent in _extents(factors).items()}
+    sizes = _extents(factors)
     summed = {
         label: te.reduce_axis((0, size), name=label if isinstance(label, str) else "k")
         for label, size in sizes.items()
@@ -93,7 +99,7 @@ def _contract(factors: Sequence[_Factor], kept: tuple[Label, ...]) -> _Factor:
 
         def load(factor: _Factor) -> Expr:
             axes = zip(factor.labels, factor.tensor.extents, strict=True)
-            return factor.tensor(*(0 if extent is ONE else at[label] for label, extent in axes))
+            return factor.tensor(*(broadcast_index(extent, at[label]) for label, extent in axes))
 
         product = reduce(te.multiply, map(load, factors))
         return te.sum(product, axis=list(summed.values())) if summed else product
@@ -103,7 +109,7 @@ def _contract(factors: Sequence[_Factor], kept: tuple[Label, ...]) -> _Factor:
 
 def _steps(factors: Sequence[_Factor]) -> int:
     extents = _extents(factors).values()
-    return math.prod(e.value if isinstance(e, Const) else _TYPICAL_SIZE for e in extents)
+    return math.prod(e if isinstance(e, int) else _TYPICAL_SIZE for e in extents)
 
 
 def _merged(

@@ -6,26 +6,49 @@ A complex number is a last axis of two elements, and a real one a last axis of o
 import math
 from typing import Any
 
-import numpy as np
-
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
+from refcomp.ir.dtypes import MAX_SIZE
 from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.creation import filled
-from refcomp.kernels.operators.operands import check_choice, check_rank, integer
+from refcomp.kernels.operators.operands import check_choice, check_rank, integer, one_size
 from refcomp.kernels.operators.padding import padded
 from refcomp.kernels.operators.reshaping import moved, reshaped
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import (
+    Size,
+    as_size,
+    quotient,
+    require,
+    same_shape,
+    shape_of,
+    size_from,
+    smaller,
+    tabulated,
+)
 from refcomp.te import Expr, Tensor
 
 # A pass costs its radix for each element, and a trip through memory whatever the radix.
 _LARGEST_COMPOSITE_RADIX = 8
 
 
-def _radices(length: int) -> list[int]:
-    """Factors of `length`: its primes, with small ones multiplied together."""
+def _largest_factor(number: Size, root: int) -> Size:
+    """The largest factor of an open size that is at most this root of it."""
+    k = te.reduce_axis((1, smaller(number, round(MAX_SIZE ** (1 / root))) + 1), "k")
+    fits = (number % k == 0) & (math.prod([k.astype("int64")] * root) <= number)
+    return size_from(te.compute((), lambda: te.max(k, axis=k, where=fits, init=1), "factor"))
+
+
+def _radices(length: Size) -> list[Size]:
+    """Factors of `length`: its primes, with small ones multiplied together.
+
+    An open length must have the same number of passes at each call, so it gets three factors.
+    """
+    if not isinstance(length, int):
+        first = _largest_factor(length, 3)
+        second = _largest_factor(length // first, 2)
+        return [first, second, as_size(length // first // second)]
     radices, factor = [1], 2
     while length > 1:
         if length % factor:
@@ -39,23 +62,27 @@ def _radices(length: int) -> list[int]:
     return radices
 
 
-def _rotations(length: int, sign: int, dtype: str) -> Tensor:
+def _rotations(length: Size, sign: int, dtype: str) -> Tensor:
     """The roots of unity as real matrices: `table[n, part of the operand, part of the product]`."""
-    steps = np.arange(length)
-    roots = np.exp(sign * 2j * np.pi * steps / length)
-    roots = np.where(4 * steps % length, roots, roots.round())  # quarter turns are exact
-    table = np.array([[roots.real, roots.imag], [-roots.imag, roots.real]], dtype)
-    return te.constant(np.moveaxis(table, 2, 0), name="rotations")
+
+    def element(n: Expr, operand: Expr, product: Expr) -> Expr:
+        angle = sign * math.tau * n.astype("float64") / length
+        sine = te.if_then_else(operand < product, te.sin(angle), -te.sin(angle))
+        value = te.if_then_else(operand.equal(product), te.cos(angle), sine)
+        is_quarter_turn = 4 * n.astype("int64") % length == 0
+        return te.if_then_else(is_quarter_turn, te.round(value), value).astype(dtype)
+
+    return tabulated(te.compute((length, 2, 2), element, name="rotations"))
 
 
-def _merged(spectra: Tensor, radix: int, sign: int) -> Tensor:
+def _merged(spectra: Tensor, radix: Size, sign: int) -> Tensor:
     """One pass of Stockham's algorithm, which needs no reordering at the end.
 
     With `n` as its third extent, `spectra[row, :, m]` is the transform of the samples
     `m, m + n, m + 2n, ...`. Each `radix` of these merge into one that is `radix` times as long.
     """
     rows, done, remaining, parts = shape_of(spectra)
-    length, stride = done * radix, remaining // radix
+    length, stride = done * radix, quotient(remaining, radix)
     rotations = _rotations(length, sign, spectra.dtype)
     q, p = te.reduce_axis((0, radix), "q"), te.reduce_axis((0, parts), "p")
 
@@ -77,11 +104,11 @@ def _transformed(signals: Tensor, sign: int) -> Tensor:
     return reshaped(spectra, (rows, length, 2))
 
 
-def _resized(signals: Tensor, length: int) -> Tensor:
+def _resized(signals: Tensor, length: Size) -> Tensor:
     return padded(signals, {1: (0, length - shape_of(signals)[1])})
 
 
-def _hermitian(half: Tensor, length: int) -> Tensor:
+def _hermitian(half: Tensor, length: Size) -> Tensor:
     """The whole spectrum of a real signal: its upper bins are conjugates of the lower."""
     half = _resized(half, length // 2 + 1)
 
@@ -102,10 +129,11 @@ def dft(
     if axis == len(sizes):
         raise ExprError("the last axis holds the real and imaginary parts; transform another")
     to_real, from_real = onesided and inverse, onesided and not inverse
+    parts = int(parts)
     check_choice(parts, (2,) if to_real else (1,) if from_real else (1, 2), "the last size")
     given, others = sizes[axis], replaced(sizes, axis)
     default = 2 * (given - 1) if to_real else given
-    length = integer(default if dft_length is None else dft_length, "the length", least=1)
+    length = one_size(default if dft_length is None else dft_length, "the length", least=1)
 
     signals = reshaped(moved(x, axis, x.ndim - 2), (math.prod(others), given, parts))
     signals = _hermitian(signals, length) if to_real else _resized(signals, length)
@@ -138,16 +166,16 @@ def stft(
     if signal.ndim == 2:  # as PyTorch exports a real signal
         signal = reshaped(signal, (*shape_of(signal), 1))
     check_rank(signal, "the signal", 3)
-    (batch, samples, parts), step = shape_of(signal), integer(frame_step, "frame_step", least=1)
+    (batch, samples, parts), step = shape_of(signal), one_size(frame_step, "frame_step", least=1)
     if frame_length is None:
         frame_length = samples if window is None else math.prod(shape_of(window))
-    length = integer(frame_length, "frame_length", least=1)
+    length = one_size(frame_length, "frame_length", least=1)
     weights = filled((length,), 1, signal.dtype) if window is None else window
-    if shape_of(weights) != (length,) or length > samples:
-        raise ExprError(
-            f"a frame of {length} samples must match the window, {weights.shape}, "
-            f"and fit in the signal of {samples}"
-        )
+    require(
+        same_shape(shape_of(weights), (length,)) & (length <= samples),
+        f"a frame of {length} samples must match the window, {weights.shape}, "
+        f"and fit in the signal of {samples}",
+    )
     # In float32 a quiet bin can cancel to exactly 0, and vocoders divide by it to find its phase.
     working = "float64"
     frames = te.compute(

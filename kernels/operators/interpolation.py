@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refcomp import te
+from refcomp.kernels.static import Size, is_certain, is_empty, larger, shape_of
 from refcomp.te import Expr, Tensor
 
 # How far each filter reaches on either side, in elements.
@@ -59,16 +60,16 @@ class Sampler:
     padding: str = "zeros"
     align_corners: int = 0
 
-    def _brought_inside(self, index: Expr, size: int) -> Expr:
+    def _brought_inside(self, index: Expr, size: Size) -> Expr:
         if self.padding == "zeros":
             return index
-        if self.padding == "border" or size == 1:
+        if self.padding == "border" or is_certain(size == 1):
             return clamped(index, 0, size - 1)
         period = 2 * size - 2 if self.align_corners else 2 * size
         mirror = period if self.align_corners else period - 1
         return te.min(index % period, mirror - index % period)
 
-    def _tables(self, coordinates: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    def _tables(self, coordinates: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """The index and the weight of each tap, which every channel then shares."""
         shape = (*coordinates.shape, int(2 * RADIUS[self.mode]))
 
@@ -86,20 +87,22 @@ class Sampler:
         There are `coordinates` for each spatial axis, of shape (batch, groups, *points). Each
         group is for an equal share of the channels.
         """
-        channels, *sizes = map(int, x.shape[1:])
-        _, groups, *points = coordinates[0].shape
-        share, zero = max(channels // int(groups), 1), te.const(0, x.dtype)
+        _, channels, *sizes = shape_of(x)
+        _, groups, *points = shape_of(coordinates[0])
+        share, zero = larger(channels // groups, 1), te.const(0, x.dtype)
         tables = list(map(self._tables, coordinates, sizes))
         taps = [te.reduce_axis((0, index.shape[-1]), "tap") for index, _ in tables]
 
         def element(n: Expr, c: Expr, *at: Expr) -> Any:
-            if not all(sizes):
+            if is_empty(sizes):
                 return zero
-            point = (n, 0 if int(groups) == 1 else c // share, *at)
+            point = (n, 0 if groups == 1 else c // share, *at)
             chosen = [0] * len(taps) if self.mode == "nearest" else taps
             place = [index(*point, tap) for (index, _), tap in zip(tables, chosen, strict=True)]
             bounds = [(p >= 0) & (p < size) for p, size in zip(place, sizes, strict=True)]
-            inside, term = te.all(*bounds if self.padding == "zeros" else ()), x(n, c, *place)
+            if self.padding != "zeros":  # then only an empty axis has nothing to read
+                bounds = [size > 0 for size in sizes]
+            inside, term = te.all(*bounds), x(n, c, *place)
             if self.mode == "nearest":
                 return te.if_then_else(inside, term, zero)
             for (_, weight), tap in zip(tables, taps, strict=True):

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.kernels.operators.operands import check_choice, check_rank
 from refcomp.kernels.operators.pointwise import pointwise, wide
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reductions import reduce_sum
 from refcomp.kernels.operators.softmax import log_softmax
 from refcomp.kernels.registry import operator
+from refcomp.kernels.static import require, same_shape
 from refcomp.te import Expr, Tensor
 
 _UNSPECIFIED = (
@@ -30,10 +30,13 @@ def negative_log_likelihood(
 ) -> Tensor:
     check_choice(reduction, ("none", "sum", "mean"), "reduction")
     check_rank(scores, "the scores", 2, or_more=True)
-    if labels.extents != (scores.extents[0], *scores.extents[2:]):
-        raise ExprError(f"the labels {labels.shape} need the shape {scores.shape} without axis 1")
-    if weights is not None and weights.extents != scores.extents[1:2]:
-        raise ExprError(f"the weights {weights.shape} need the shape {scores.shape[1:2]}")
+    require(
+        same_shape(labels.shape, (scores.shape[0], *scores.shape[2:])),
+        f"the labels {labels.shape} need the shape {scores.shape} without axis 1",
+    )
+    if weights is not None:
+        fits = same_shape(weights.shape, scores.shape[1:2])
+        require(fits, f"the weights {weights.shape} need the shape {scores.shape[1:2]}")
     one = wide(te.const(1, scores.dtype))
 
     def weight(*at: Expr) -> Expr:

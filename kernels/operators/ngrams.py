@@ -15,7 +15,7 @@ from refcomp.kernels.operators.reshaping import expand, reshaped
 from refcomp.kernels.operators.scattering import scatter_elements
 from refcomp.kernels.operators.slicing import concat
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import is_certain, shape_of, smaller
 from refcomp.te import Expr, Tensor
 
 
@@ -23,7 +23,7 @@ def _occurrences(rows: Tensor, grams: NDArray[Any], max_skip: int) -> Tensor:
     """How often each of `grams`, all of one length, occurs with its items equally far apart."""
     pool, length, tokens = te.constant(grams, "pool"), grams.shape[1], shape_of(rows)[1]
     start = te.reduce_axis((0, tokens), "start")
-    skip = te.reduce_axis((0, min(max_skip, tokens) + 1 if length > 1 else 1), "skip")
+    skip = te.reduce_axis((0, smaller(max_skip, tokens) + 1 if length > 1 else 1), "skip")
     places = [start + n * (skip + 1) for n in range(length)]
 
     def count(row: Expr, gram: Expr) -> Expr:
@@ -62,7 +62,7 @@ def tf_idf_vectorizer(
         if not 0 <= start <= end or (end - start) % length:
             raise ExprError(f"the pool from {start} to {end} does not hold whole {length}-grams")
         grams = np.array(pool_int64s[start:end], "int64").reshape(-1, length)
-        if min_gram_length <= length <= max_gram_length and length <= tokens:
+        if min_gram_length <= length <= max_gram_length and not is_certain(length > tokens):
             parts.append(_occurrences(rows, grams, max_skip_count))
         else:
             parts.append(filled((rows.shape[0], len(grams)), 0, "int32"))

@@ -48,13 +48,13 @@ def listed_sizes(operand: Any, what: str, signed: bool = False) -> list[Size]:
     return sizes
 
 
-def one_size(operand: Any, what: str) -> Size:
+def one_size(operand: Any, what: str, least: int = 0) -> Size:
     """The size, which may be open, in an operand that holds one number."""
-    if is_known(operand):
-        return integer(operand, what, least=0)
+    if is_known(operand) and not isinstance(operand, Expr):
+        return integer(operand, what, least)
     only_element(operand, what, "int64")
     (size,) = sizes_of(operand)
-    require(size >= 0, f"{what} must be at least 0, but is {size}")
+    require(size >= least, f"{what} must be at least {least}, but is {size}")
     return size
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
+from refcomp.kernels.operators.arithmetic import clamp
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.window import (
     Ints,
@@ -22,6 +22,7 @@ from refcomp.kernels.operators.window import (
     tap_axes,
 )
 from refcomp.kernels.registry import operator
+from refcomp.kernels.static import Size, is_certain, is_constant, shape_of, tabulated, value_of
 from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import elementwise
 from refcomp.te.functions import extreme
@@ -53,7 +54,7 @@ def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
     return _pooled(x, windows, te.max, extreme(x.dtype, upper=False))
 
 
-def _flattened(at: Sequence[Any], sizes: Sequence[int]) -> Any:
+def _flattened(at: Sequence[Any], sizes: Sequence[Size]) -> Any:
     flat = at[0].astype("int64")
     for index, size in zip(at[1:], sizes[1:], strict=True):
         flat = flat * size + index.astype("int64")
@@ -82,7 +83,7 @@ def _argmax(x: Tensor, largest: Tensor, windows: Sequence[Window], column_major:
         if column_major:
             place = [found // math.prod(sizes[a + 1 :]) % size for a, size in enumerate(sizes)]
             flat = _flattened(place[::-1], sizes[::-1])
-        whole = _flattened((n, c, flat), (1, int(x.shape[1]), volume))
+        whole = _flattened((n, c, flat), (1, shape_of(x)[1], volume))
         return te.if_then_else(found < volume, whole, -1)
 
     result: Tensor = te.compute(largest.shape, index, "indices")
@@ -115,19 +116,30 @@ def max_pool(
     return largest if num_outputs == 1 else (largest, _argmax(x, largest, windows, storage_order))
 
 
-def _taps_counted(window: Window, include_pad: int) -> Any:
-    """How many taps of each placement count. Those that `ceil_mode` puts past the pads never do."""
-    at = window.position(np.arange(window.count)[:, None], np.arange(window.kernel))
+def _taps_counted(window: Window, include_pad: int, placement: Expr) -> Size:
+    """How many taps of a placement count. Those that `ceil_mode` puts past the pads never do."""
     end = window.before + window.size
     first, end = (0, end + window.after) if include_pad else (window.before, end)
-    return ((at >= first) & (at < end)).sum(axis=1)
+    if is_certain(first <= 0) and is_certain(window.reach <= end):
+        return window.kernel
+
+    def taps_before(position: Size) -> Expr:
+        distance = position - window.position(placement, 0)
+        return clamp((distance + window.dilation - 1) // window.dilation, 0, window.kernel)
+
+    return taps_before(end) - taps_before(first)
 
 
 def _mean(x: Tensor, windows: Sequence[Window], include_pad: int = 0) -> Tensor:
     total = _pooled(widened(x), windows, te.sum, 0)
-    table = reduce(np.multiply.outer, [_taps_counted(w, include_pad) for w in windows])
-    uniform = len(np.unique(table)) == 1
-    taps = int(table.flat[0]) if uniform else te.constant(table.astype(total.dtype), "taps")
+
+    def counted(*at: Expr) -> Expr:
+        by_axis = map(_taps_counted, windows, [include_pad] * len(at), at)
+        return te.cast(math.prod(by_axis), total.dtype)
+
+    taps = tabulated(te.compute(counts(windows), counted, "taps"))
+    if is_constant(taps) and len(np.unique(value_of(taps))) == 1:
+        taps = value_of(taps).flat[0].item()
     return narrowed(elementwise(lambda a, b: a / b, total, taps, name="mean"), x.dtype)
 
 

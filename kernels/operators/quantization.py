@@ -15,7 +15,7 @@ from refcomp.kernels.operators.pointwise import pointwise, wide
 from refcomp.kernels.operators.reductions import reduce_max, reduce_min
 from refcomp.kernels.operators.reshaping import squeeze
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import as_size, require, same_shape, shape_of
 from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import elementwise
 
@@ -36,12 +36,17 @@ def _spread(parameter: Tensor | None, x: Tensor, axis: int, block_size: int, rol
         if parameter.ndim != 1:
             raise ExprError(f"{role} has shape {parameter.shape}: give a vector, or a block_size")
         return along(parameter, x, axis, role)
-    blocks = tuple(-(-n // block_size) if a == axis else n for a, n in enumerate(shape_of(x)))
-    if shape_of(parameter) != blocks:
-        raise ExprError(
+    blocks = tuple(
+        as_size((n + block_size - 1) // block_size) if a == axis else n
+        for a, n in enumerate(shape_of(x))
+    )
+    require(
+        same_shape(shape_of(parameter), blocks),
+        lambda: (
             f"{role} has shape {parameter.shape}, but blocks of {block_size} along axis {axis} "
             f"of {x.shape} need {blocks}"
-        )
+        ),
+    )
     return te.compute(
         x.shape,
         lambda *i: parameter(*i[:axis], i[axis] // block_size, *i[axis + 1 :]),
@@ -144,8 +149,10 @@ def _per_line(parameter: Tensor | None, matrix: Tensor, axis: int, role: str) ->
     if parameter.ndim == 1 and matrix.ndim > 1:
         return along(parameter, matrix, matrix.ndim + axis, role)
     check_broadcasts_to(parameter, matrix, role)
-    if parameter.ndim == 1 or shape_of(parameter)[-3 - axis] != 1:
-        raise ExprError(f"{role} has shape {parameter.shape}, which varies along the summed axis")
+    require(
+        parameter.ndim > 1 and shape_of(parameter)[-3 - axis] == 1,
+        f"{role} has shape {parameter.shape}, which varies along the summed axis",
+    )
     return parameter
 
 

@@ -15,7 +15,7 @@ from refcomp.kernels.operators.operands import check_choice, check_rank, check_s
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import moved
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, is_certain, shape_of
 from refcomp.te import Expr, Tensor
 
 Activation = Callable[[Expr], Expr]
@@ -68,7 +68,7 @@ class _Direction:
     clip: float | None
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[Size, Size, Size]:
         """The shape of a state."""
         return shape_of(self.x)[0] + 1, shape_of(self.x)[1], shape_of(self.r)[2]
 
@@ -137,7 +137,7 @@ class _Direction:
 
         shape = (1, *self.shape[1:])
         inits = [te.compute(shape, partial(first_row, given), "initial") for given in initial]
-        if self.shape[0] == 1:
+        if is_certain(self.shape[0] == 1):
             return inits
         states = [te.placeholder(self.shape, self.x.dtype, name) for name in "hc"[: len(inits)]]
         rows = te.scan(inits, cell(self, *states), states, name="recurrence")

@@ -10,11 +10,11 @@ from refcomp.kernels.operators.operands import check_choice, check_rank, check_s
 from refcomp.kernels.operators.precision import widened
 from refcomp.kernels.operators.window import per_axis, spatial_shape
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, shape_of
 from refcomp.te import Expr, IterVar, Tensor
 
 
-def _count_regions(x: Tensor, rois: Tensor, columns: int) -> int:
+def _count_regions(x: Tensor, rois: Tensor, columns: int) -> Size:
     check_rank(x, "the input", 4)
     check_rank(rois, "the regions", 2)
     count = shape_of(rois)[0]
@@ -26,7 +26,7 @@ class _Bins:
     """Along one axis, each region cut into `count` bins, with `samples` points in each bin."""
 
     def __init__(
-        self, corners: Tensor, column: int, count: int, size: int, ratio: int, half_pixel: bool
+        self, corners: Tensor, column: int, count: int, size: Size, ratio: int, half_pixel: bool
     ) -> None:
         def width(r: Expr) -> Any:
             length = corners[r, column + 2] - corners[r, column]
@@ -130,7 +130,7 @@ def roi_align_10(
     )
 
 
-def _bin_edges(corners: Tensor, column: int, count: int, size: int) -> tuple[Tensor, Tensor]:
+def _bin_edges(corners: Tensor, column: int, count: int, size: Size) -> tuple[Tensor, Tensor]:
     """Along one axis, the first pixel of each bin of each region, and how many pixels it has."""
 
     def edge(r: Expr, number: Expr, round_up: int) -> Expr:

@@ -4,19 +4,17 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.convolution import biased, check_groups, convolve, kernel_of
 from refcomp.kernels.operators.interpolation import PADDING_MODES, RADIUS, Sampler
-from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape, integers
+from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape, listed_sizes
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import reshaped, unravel
 from refcomp.kernels.operators.window import Ints, counts, sliding, spatial_shape
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, larger, require, shape_of, tabulated
 from refcomp.te import Expr, Tensor
 
 _GRID_SAMPLE = (
@@ -45,9 +43,9 @@ def grid_sample(
     def coordinate(axis: int, n: Expr, _: Expr, *at: Expr) -> Expr:
         # The grid lists the last axis first, and runs from -1 to 1.
         shifted = grid(n, *at, len(sizes) - 1 - axis).astype(dtype) + 1
-        if align_corners:
-            return shifted * ((sizes[axis] - 1) / 2)
-        return shifted * (sizes[axis] / 2) - 0.5
+        span = sizes[axis] - 1 if align_corners else sizes[axis]
+        scaled = shifted * (span / 2 if isinstance(span, int) else span.astype(dtype) / 2)
+        return scaled if align_corners else scaled - 0.5
 
     coordinates = [
         te.compute((batch, 1, *points), partial(coordinate, axis), "coordinate")
@@ -79,16 +77,21 @@ def grid_sample_16(
     unspecified=("With align_corners, the only point of an axis of size 1 lies at -1.",),
 )
 def affine_grid(theta: Tensor, size: Any, *, align_corners: int = 0) -> Tensor:
-    shape = integers(size, "size")
-    if len(shape) not in (4, 5) or min(shape) < 0:
+    shape = listed_sizes(size, "size")
+    if len(shape) not in (4, 5):
         raise ExprError(f"size must be (N, C, H, W) or (N, C, D, H, W), but is {shape}")
     batch, _, *sizes = shape
     rank, matrix = len(sizes), widened(theta)
     check_shape(theta, "theta", (batch, rank, rank + 1))
 
-    def centres(count: int) -> Tensor:
-        inset = 0 if align_corners else 1 / max(count, 1)
-        return te.constant(np.linspace(inset - 1, 1 - inset, count, dtype=matrix.dtype), "centres")
+    def centres(count: Size) -> Tensor:
+        def centre(i: Expr) -> Expr:
+            steps = larger(count - 1, 1) if align_corners else count
+            return ((2 * i.astype("float64") + (0 if align_corners else 1)) / steps - 1).astype(
+                matrix.dtype
+            )
+
+        return tabulated(te.compute((count,), centre, "centres"))
 
     lines = [centres(count) for count in sizes]
 
@@ -122,8 +125,8 @@ def deform_conv(
     windows = sliding(spatial_shape(x), kernel, strides, dilations, pads)
     (batch, channels), (filters, depth) = shape_of(x)[:2], shape_of(w)[:2]
     rank, taps, outputs = len(kernel), math.prod(kernel), counts(windows)
-    if offset_group < 1 or channels % offset_group:
-        raise ExprError(f"offset_group is {offset_group}, but must divide the {channels} channels")
+    divides = offset_group >= 1 and channels % offset_group == 0
+    require(divides, f"offset_group is {offset_group}, but must divide the {channels} channels")
     check_shape(offset, "the offsets", (batch, offset_group * taps * rank, *outputs))
     shifts = widened(offset)
 

@@ -18,9 +18,9 @@ from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.creation import filled
 from refcomp.kernels.operators.gathering import check_elementwise_indices, from_start
-from refcomp.kernels.operators.operands import check_choice, check_rank
+from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, require, same_shape, shape_of
 from refcomp.te import Expr, Tensor, loops
 from refcomp.te.broadcasting import elementwise
 
@@ -99,7 +99,8 @@ def _mean(scatter: Scatter, data: Tensor, updates: Tensor) -> Tensor:
 
     if dtypes.is_float(data.dtype):
         # Small values vanish from the scaled sum, so it serves only where the plain one overflows.
-        scale = 2.0 ** math.prod(shape_of(updates)).bit_length()
+        most = math.prod(shape_of(updates))
+        scale = 2.0 ** (most.bit_length() if isinstance(most, int) else 63)
         sums = total(lambda x: x.astype("float64")), total(lambda x: x.astype("float64") / scale)
 
         def mean(first: Expr, second: Expr, count: Expr) -> Expr:
@@ -131,9 +132,9 @@ def _reduced(scatter: Scatter, data: Tensor, updates: Tensor, reduction: str) ->
     return _converted(result, data.dtype)
 
 
-def _check_updates(updates: Tensor, shape: tuple[int, ...]) -> None:
-    if shape_of(updates) != shape:
-        raise ExprError(f"updates have the shape {updates.shape}, but the indices call for {shape}")
+def _check_updates(updates: Tensor, shape: tuple[Size, ...]) -> None:
+    fits = same_shape(shape_of(updates), shape)
+    require(fits, f"updates have the shape {updates.shape}, but the indices call for {shape}")
 
 
 @operator("Scatter", since=9, unspecified=_UNSPECIFIED[:1])
@@ -159,7 +160,7 @@ def scatter_nd(
     data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
     check_rank(indices, "indices", 1, or_more=True)
-    sizes, (*outer, depth) = shape_of(data), shape_of(indices)
+    sizes, outer, depth = shape_of(data), shape_of(indices)[:-1], int(indices.shape[-1])
     check_rank(data, "data", depth, or_more=True)
     _check_updates(updates, (*outer, *sizes[depth:]))
 
@@ -169,7 +170,10 @@ def scatter_nd(
 
     def numpy_targets(array: NDArray[Any], positions: NDArray[Any]) -> tuple[Any, Any]:
         # The extra axis gives each update a subscript even when the indices have no columns.
-        return array[np.newaxis], (np.zeros(outer, int), *np.moveaxis(positions, -1, 0))
+        return array[np.newaxis], (
+            np.zeros(positions.shape[:-1], int),
+            *np.moveaxis(positions, -1, 0),
+        )
 
     return _reduced(partial(_scatter, target, numpy_targets, indices), data, updates, reduction)
 
@@ -192,13 +196,16 @@ def tensor_scatter(
     check_rank(update, "the update", past_cache.ndim)
     axis, sizes = normal_axis(axis, past_cache.ndim), shape_of(past_cache)
     length = shape_of(update)[axis]
-    if axis == 0 or length > sizes[axis] or shape_of(update) != replaced(sizes, axis, length):
-        raise ExprError(
-            f"the update {update.shape} must be the cache {sizes} made shorter along "
-            f"axis {axis}, which cannot be the batch axis"
-        )
-    if write_indices is not None and shape_of(write_indices) != sizes[:1]:
-        raise ExprError(f"write_indices has the shape {write_indices.shape}, not {sizes[:1]}")
+    require(
+        te.all(
+            axis != 0,
+            length <= sizes[axis],
+            same_shape(shape_of(update), replaced(sizes, axis, length)),
+        ),
+        f"the update {update.shape} must be the cache {sizes} made shorter along "
+        f"axis {axis}, which cannot be the batch axis",
+    )
+    check_shape(write_indices, "write_indices", sizes[:1])
 
     def element(*at: Expr) -> Expr:
         offset = at[axis] if write_indices is None else at[axis] - write_indices[at[0]]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from refcomp import te
 from refcomp.errors import ArgumentError
 from refcomp.kernels.operators.axes import normal_axis, replaced
-from refcomp.kernels.operators.creation import filled
+from refcomp.kernels.operators.creation import filled, size_vector
 from refcomp.kernels.operators.gathering import gather
 from refcomp.kernels.operators.operands import check_rank
 from refcomp.kernels.operators.reshaping import flattened, moved, reshaped
@@ -17,27 +17,27 @@ from refcomp.kernels.operators.scattering import scatter_elements
 from refcomp.kernels.operators.slicing import concat
 from refcomp.kernels.operators.sorting import sorted_positions, sorts_before, variable
 from refcomp.kernels.registry import onnx_operator, operator
-from refcomp.kernels.static import shape_of, value_of
+from refcomp.kernels.static import is_certain, shape_of, size_from
 from refcomp.te import Expr, Tensor, loops
 
 
 def true_positions(mask: Tensor) -> Tensor:
     """The positions at which a vector of bools is true. Their number decides the shape."""
     item = te.reduce_axis((0, mask.shape[0]), "item")
-    count = int(value_of(te.compute((), lambda: te.sum(mask[item].astype("int64"), item), "count")))
+    count = size_from(te.compute((), lambda: te.sum(mask[item].astype("int64"), item), "count"))
     stale = f"the result was sized for {count} selected elements, but the data selects otherwise"
 
     def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
         found = variable(0, "int64", "found")
         with loops.for_range(0, mask.shape[0]) as position, loops.if_(ins[0][position]):
-            if count:
+            if not is_certain(count == 0):
                 with loops.if_(found[()] < count):
                     outs[0][found[()]] = position
             found[()] += 1
         loops.require(found[()] == count, stale)
 
-    def reference(array: NDArray[Any]) -> NDArray[Any]:
-        if np.count_nonzero(array) != count:
+    def reference(array: NDArray[Any], *, shapes: list[tuple[int, ...]]) -> NDArray[Any]:
+        if np.count_nonzero(array) != shapes[0][0]:
             raise ArgumentError(stale)
         return np.flatnonzero(array).astype("int64")
 
@@ -48,8 +48,8 @@ def true_positions(mask: Tensor) -> Tensor:
 def non_zero(x: Tensor) -> Tensor:
     sizes = shape_of(x)
     offsets = true_positions(flattened(x).astype("bool"))
-    extents = te.constant(np.array(sizes, "int64"), "extents")
-    strides = te.constant(np.array([math.prod(sizes[a + 1 :]) for a in range(x.ndim)], "int64"))
+    extents = size_vector(sizes, "extents")
+    strides = size_vector([math.prod(sizes[a + 1 :]) for a in range(x.ndim)], "strides")
     return te.compute(
         (x.ndim, *offsets.shape),
         lambda axis, n: offsets[n] // strides[axis] % extents[axis],

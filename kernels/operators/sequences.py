@@ -10,11 +10,11 @@ import numpy as np
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.kernels.operators.axes import normal_axis
-from refcomp.kernels.operators.operands import integer, integers
+from refcomp.kernels.operators.operands import integer, listed_sizes
 from refcomp.kernels.operators.reshaping import squeeze, unsqueeze
 from refcomp.kernels.operators.slicing import concat, pieces
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of, value_of
+from refcomp.kernels.static import shape_of, smaller
 from refcomp.te import Tensor
 
 
@@ -66,11 +66,11 @@ def split_to_sequence(
     x: Tensor, split: Any = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Tensor]:
     axis = normal_axis(axis, x.ndim)
-    given, size = value_of(1 if split is None else split), shape_of(x)[axis]
-    if given.ndim:
-        return list(pieces(x, axis, integers(given, "split")))
-    length = integer(given, "split", least=1)
-    parts = pieces(x, axis, [min(length, size - start) for start in range(0, size, length)])
+    if split is not None and (split.ndim if isinstance(split, Tensor) else np.ndim(split)):
+        return list(pieces(x, axis, listed_sizes(split, "split", signed=True)))
+    size, length = shape_of(x)[axis], integer(1 if split is None else split, "split", least=1)
+    count = int((size + length - 1) // length)
+    parts = pieces(x, axis, [smaller(length, size - n * length) for n in range(count)])
     return [part if keepdims or split is not None else squeeze(part, [axis]) for part in parts]
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.gathering import gather_elements
-from refcomp.kernels.operators.operands import integer
+from refcomp.kernels.operators.operands import one_size
+from refcomp.kernels.operators.padding import padded
 from refcomp.kernels.operators.reshaping import moved, reshaped
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, as_size, is_certain, is_empty, larger, require, shape_of
 from refcomp.te import Expr, Tensor, loops
 
 # Whether one item comes before another. It may emit statements.
@@ -51,13 +51,14 @@ def _sink(heap: loops.Buffer, size: Any, start: Any, item: Expr, precedes: Prece
     heap[hole[()]] = item
 
 
-def _select_first(heap: loops.Buffer, count: int, total: int, precedes: Precedes) -> None:
+def _select_first(heap: loops.Buffer, count: Size, total: Size, precedes: Precedes) -> None:
     """Fill `heap` with the first `count` of `total` items in order, in O(total log count) steps."""
     with loops.for_range(0, count) as step:
         node = count - 1 - step
         _sink(heap, count, node, node.astype("int64"), precedes)
     # The root is the last of the items kept so far, so it is the one that a newcomer displaces.
-    with loops.for_range(count, total) as item, loops.if_(precedes(item, heap[0])):
+    stop = as_size(te.if_then_else(count > 0, total, 0))
+    with loops.for_range(count, stop) as item, loops.if_(precedes(item, heap[0])):
         _sink(heap, count, 0, item.astype("int64"), precedes)
     with loops.for_range(1, count) as step:
         end = count - step
@@ -66,14 +67,16 @@ def _select_first(heap: loops.Buffer, count: int, total: int, precedes: Precedes
         _sink(heap, end, 0, displaced, precedes)
 
 
-def sorted_positions(keys: Tensor, count: int, descending: bool = False) -> Tensor:
+def sorted_positions(keys: Tensor, count: Size, descending: bool = False) -> Tensor:
     """For each list in `keys[list, item, column]`, the positions of its first `count` items.
 
     Items are compared column by column. Equal ones keep their order, ascending or descending.
     """
     lists, total, columns = shape_of(keys)
-    if count == 0 or columns == 0:
+    if is_empty((count, columns)):
         return te.compute((lists, count), lambda _, rank: rank.astype("int64"), name="sort")
+    if not is_certain(columns > 0):  # items without columns are all equal
+        keys = padded(keys, {2: (0, larger(1 - columns, 0))})
 
     def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
         def compare(a: Expr, b: Expr, column: Any) -> tuple[Expr, Expr]:
@@ -81,7 +84,7 @@ def sorted_positions(keys: Tensor, count: int, descending: bool = False) -> Tens
             return sorts_before(left, right), sorts_before(right, left)
 
         def precedes(a: Expr, b: Expr) -> Expr:
-            column = variable(0, "int64", "column") if columns > 1 else None
+            column = None if is_certain(columns == 1) else variable(0, "int64", "column")
             before, after = compare(a, b, 0 if column is None else column[()])
             if column is not None:
                 with loops.while_(~(before | after) & (column[()] < columns - 1)):
@@ -94,10 +97,10 @@ def sorted_positions(keys: Tensor, count: int, descending: bool = False) -> Tens
             with loops.for_range(0, count) as rank:
                 outs[0][row, rank] = heap[rank]
 
-    def reference(array: NDArray[Any]) -> NDArray[Any]:
+    def reference(array: NDArray[Any], *, shapes: list[tuple[int, ...]]) -> NDArray[Any]:
         ranks = np.unique(array, return_inverse=True)[1].reshape(array.shape)
         by_column = np.moveaxis(-ranks if descending else ranks, 2, 0)
-        return np.lexsort(by_column[::-1])[:, :count].astype("int64")
+        return np.lexsort(by_column[::-1])[:, : shapes[0][1]].astype("int64")
 
     if keys.dtype in dtypes.NARROW_FLOATS:
         keys = keys.astype("float32")
@@ -114,10 +117,9 @@ _TOP_K_UNSPECIFIED = (
 def top_k(
     x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    axis, count = normal_axis(axis, x.ndim), integer(k, "k", least=0)
+    axis, count = normal_axis(axis, x.ndim), one_size(k, "k")
     total, others = shape_of(x)[axis], replaced(shape_of(x), axis)
-    if count > total:
-        raise ExprError(f"k is {count}, but axis {axis} has only {total} elements")
+    require(count <= total, f"k is {count}, but axis {axis} has only {total} elements")
     keys = reshaped(moved(x, axis, x.ndim - 1), (math.prod(others), total, 1))
     positions = sorted_positions(keys, count, descending=bool(largest))
     indices = moved(reshaped(positions, (*others, count)), x.ndim - 1, axis)

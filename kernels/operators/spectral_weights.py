@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from refcomp import te
-from refcomp.kernels.operators.operands import element_type, integer, only_element
+from refcomp.kernels.operators.operands import element_type, one_size, only_element
 from refcomp.kernels.registry import operator
 from refcomp.te import Expr, Tensor
 
@@ -14,7 +14,7 @@ _WINDOW_UNSPECIFIED = ("A symmetric window of one sample divides 0 by 0, and so 
 
 def _cosine_window(size: Any, weights: Sequence[float], periodic: int, output_type: int) -> Tensor:
     """The sum of `weights[h] * cos(h * angle)`, where the angle makes one turn over the window."""
-    length, dtype = integer(size, "size", least=0), element_type(output_type)
+    length, dtype = one_size(size, "size"), element_type(output_type)
     working = "float64" if dtype == "float64" else "float32"
 
     def element(n: Expr) -> Expr:
@@ -71,7 +71,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    bands, length = integer(num_mel_bins, "num_mel_bins", 0), integer(dft_length, "dft_length", 0)
+    bands, length = one_size(num_mel_bins, "num_mel_bins"), one_size(dft_length, "dft_length")
     rate = only_element(sample_rate, "sample_rate", "float64")
     lowest = only_element(lower_edge_hertz, "lower_edge_hertz", "float64")
     highest = only_element(upper_edge_hertz, "upper_edge_hertz", "float64")

@@ -1,18 +1,17 @@
 """Sequence layers that hand a state from one call to the next."""
 
-import math
 from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
-from refcomp.kernels.operators.attention import join_heads, shared_head, split_heads
+from refcomp.kernels.operators.attention import default_scale, join_heads, shared_head, split_heads
 from refcomp.kernels.operators.convolution import conv
 from refcomp.kernels.operators.creation import filled
 from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.slicing import Span, concat, sliced
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, is_certain, presume, same_shape, shape_of
 from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import broadcast_element, elementwise
 
@@ -30,14 +29,15 @@ def causal_conv_with_state(
     check_choice(activation, ("none", "silu", "swish"), "activation")
     check_rank(x, "the input", 3)
     check_rank(weight, "the weight", 3)
-    (batch, channels, length), taps = shape_of(x), shape_of(weight)[2]
+    (batch, channels, length), taps = shape_of(x), int(weight.shape[2])
     if min(taps, dilation) < 1:
         raise ExprError(f"the kernel and the dilation must be 1 or more: got {taps} and {dilation}")
     history = (taps - 1) * dilation
     check_shape(weight, "the weight", (channels, 1, taps))
     check_shape(past_state, "past_state", (batch, channels, history))
     whole = concat(past_state or filled((batch, channels, history), 0, x.dtype), x, axis=2)
-    y = conv(widened(whole), weight, bias, dilations=[dilation], group=channels) if channels else x
+    groups = int(channels)
+    y = conv(widened(whole), weight, bias, dilations=[dilation], group=groups) if groups else x
     if activation != "none":
         y = elementwise(lambda z: z * te.sigmoid(z), y, name="silu")
     return narrowed(y, x.dtype), sliced(whole, {2: Span(length, history)})
@@ -49,7 +49,7 @@ def _states(
     """The state before any token and after each, as (tokens + 1, batch, heads, key, value)."""
     (_, length, fewer, width), heads = shape_of(keys), shape_of(values)[2]
     init: Tensor = te.compute((1, *first.shape), lambda _, *at: first(*at), "initial")
-    if not length:
+    if is_certain(length == 0):
         return init
     state = te.placeholder((length + 1, *first.shape), first.dtype, "state")
 
@@ -76,11 +76,11 @@ def _states(
     return te.scan(init, te.compute(state.shape, update, "next_state"), state, name="states")
 
 
-def _check_rate(rate: Tensor | None, what: str, used: bool, shapes: list[tuple[int, ...]]) -> None:
+def _check_rate(rate: Tensor | None, what: str, used: bool, shapes: list[tuple[Size, ...]]) -> None:
     if (rate is not None) != used:
         raise ExprError(f"this update_rule {'needs' if used else 'does not take'} {what}")
-    if rate is not None:
-        check_choice(shape_of(rate), shapes, f"the shape of {what}")
+    if rate is not None and not any(presume(same_shape(shape_of(rate), one)) for one in shapes):
+        raise ExprError(f"the shape of {what} is {rate.shape}, but must be one of {shapes}")
 
 
 @operator("LinearAttention", since=27)
@@ -127,7 +127,7 @@ def linear_attention(
         return te.sum(asked * states[t + 1, b, shared_head(h, output_heads, heads), k, j], axis=k)
 
     output = te.compute((*tokens, output_heads, value_width), read, "linear_attention")
-    output = join_heads(output * (scale or 1 / math.sqrt(width or 1)))
+    output = join_heads(output * (scale or default_scale(width, output.dtype)))
     present = te.compute(state_shape, lambda *at: states(length, *at), "present_state")
     trajectory = te.compute(
         (*tokens, *state_shape[1:]), lambda b, t, *at: states(t + 1, b, *at), "trajectory"

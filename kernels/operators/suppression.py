@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.kernels.operators.operands import check_choice, check_rank, only_element
 from refcomp.kernels.operators.reshaping import flattened, reshaped
 from refcomp.kernels.operators.selection import true_positions
 from refcomp.kernels.operators.sorting import sorted_positions, variable
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import require, same_shape, shape_of
 from refcomp.te import Expr, Tensor, loops
 
 
@@ -102,8 +101,8 @@ def non_max_suppression(
     check_choice(center_point_box, (0, 1), "center_point_box")
     check_rank(scores, "scores", 3)
     images, classes, total = sizes = shape_of(scores)
-    if shape_of(boxes) != (images, total, 4):
-        raise ExprError(f"boxes are {boxes.shape}, but scores call for {(images, total, 4)}")
+    fits = same_shape(shape_of(boxes), (images, total, 4))
+    require(fits, f"boxes are {boxes.shape}, but scores call for {(images, total, 4)}")
 
     def scalar(operand: Any, what: str, dtype: str) -> Tensor:
         value = only_element(0 if operand is None else operand, what, dtype)

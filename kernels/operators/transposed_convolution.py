@@ -12,10 +12,9 @@ from itertools import groupby, product
 from typing import Any
 
 from refcomp import te
-from refcomp.errors import ExprError
 from refcomp.kernels.operators.convolution import biased, convolve, kernel_of
 from refcomp.kernels.operators.creation import filled
-from refcomp.kernels.operators.operands import check_rank, check_shape, integers
+from refcomp.kernels.operators.operands import check_rank, check_shape, integers, listed_sizes
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import flattened, reshaped, unravel
 from refcomp.kernels.operators.window import (
@@ -31,7 +30,7 @@ from refcomp.kernels.operators.window import (
     with_padding,
 )
 from refcomp.kernels.registry import onnx_operator, operator
-from refcomp.kernels.static import shape_of
+from refcomp.kernels.static import Size, as_size, is_empty, larger, require, shape_of
 from refcomp.te import Expr, Tensor
 
 
@@ -46,7 +45,7 @@ class _Phases:
     whole: Window
     first_taps: range
     tap_step: int
-    first_stride: int
+    first_stride: Size
     reading: Window
 
     def tap(self, phase: Any, k: Expr) -> Any:
@@ -67,8 +66,8 @@ def _phases(whole: Window) -> list[_Phases]:
     """The phases of an axis whose `size` is the output's, and whose `count` is the input's."""
     common = math.gcd(whole.stride, whole.dilation)
     step, dilation = whole.stride // common, whole.dilation // common
-    start = whole.before // whole.stride
-    count = (whole.before + whole.size - 1) // whole.stride + 1 - start
+    start = as_size(whole.before // whole.stride)
+    count = as_size((whole.before + whole.size - 1) // whole.stride + 1 - start)
 
     def inputs_read(first_tap: int) -> tuple[int, int]:
         return first_tap * whole.dilation // whole.stride, len(range(first_tap, whole.kernel, step))
@@ -99,7 +98,7 @@ def _convolve_phases(x: Tensor, w: Tensor, axes: Sequence[_Phases], groups: int)
 def _interleaved(x: Tensor, w: Tensor, windows: Sequence[Window], groups: int) -> Tensor:
     filters = shape_of(w)[1]
     shape = (x.shape[0], groups * filters, *(window.size for window in windows))
-    if not all((filters, *(window.size for window in windows))):
+    if is_empty((filters, *shape[2:])):
         return filled(shape, 0, x.dtype)
     by_axis = [_phases(window) for window in windows]
     pieces = [(axes, _convolve_phases(x, w, axes, groups)) for axes in product(*by_axis)]
@@ -125,7 +124,7 @@ def _interleaved(x: Tensor, w: Tensor, windows: Sequence[Window], groups: int) -
     return te.compute(shape, element, "interleaved")
 
 
-def _spread(window: Window, extra: int = 0, size: int | None = None, auto_pad: str = "") -> Window:
+def _spread(window: Window, extra: int = 0, size: Size = None, auto_pad: str = "") -> Window:
     """The window that, slid over the output, would have one placement for each input."""
     full = (window.size - 1) * window.stride + window.span + extra
     if auto_pad.startswith("SAME"):
@@ -135,10 +134,9 @@ def _spread(window: Window, extra: int = 0, size: int | None = None, auto_pad: s
     elif size is None:
         size = full - window.before - window.after
     else:
-        window = with_padding(window, max(full - size, 0), auto_pad)
-    if size < 0:
-        raise ExprError(f"pads of {window.before} and {window.after} exceed an output of {full}")
-    return replace(window, size=size, count=window.size)
+        window = with_padding(window, larger(full - size, 0), auto_pad)
+    require(size >= 0, f"pads of {window.before} and {window.after} exceed an output of {full}")
+    return replace(window, size=as_size(size), count=window.size)
 
 
 @operator(
@@ -166,11 +164,13 @@ def conv_transpose(
     strides: Ints = None,
 ) -> Tensor:
     kernel, channels = kernel_of(x, w, kernel_shape), shape_of(w)[0]
-    if group < 1 or channels % group or channels != int(x.shape[1]):
-        raise ExprError(
+    require(
+        group >= 1 and (channels % group == 0) & (channels == shape_of(x)[1]),
+        lambda: (
             f"the weights {w} do not fit the input {x} in {group} groups: they must be "
             "(channels, filters / groups, ...), with channels a multiple of groups"
-        )
+        ),
+    )
     rank = len(kernel)
     extras = per_axis("output_padding", output_padding, rank, 0)
     sizes = per_axis("output_shape", output_shape, rank, 0) if output_shape else [None] * rank
@@ -189,14 +189,14 @@ def col2im(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
-    sizes, block = integers(image_shape, "image_shape"), integers(block_shape, "block_shape")
+    sizes, block = listed_sizes(image_shape, "image_shape"), integers(block_shape, "block_shape")
     windows = sliding(sizes, block, strides, dilations, pads)
     check_rank(columns, "the columns", 3)
     batch, channels = shape_of(columns)[0], shape_of(columns)[1] // math.prod(block)
     wanted = (batch, channels * math.prod(block), math.prod(counts(windows)))
     check_shape(columns, "the columns", wanted)
     blocks, taps = reshaped(columns, (batch, channels, *block, *counts(windows))), tap_axes(windows)
-    if not wanted[2]:
+    if is_empty(wanted[2:]):
         return filled((batch, channels, *sizes), 0, columns.dtype)
 
     def element(n: Expr, c: Expr, *at: Expr) -> Any:
@@ -226,7 +226,8 @@ def max_unpool(
     if output_shape is None:
         shape = [*shape_of(x)[:2], *(_spread(window).size for window in windows)]
     else:
-        shape = per_axis("output_shape", integers(output_shape, "output_shape"), x.ndim, 0)
+        shape = listed_sizes(output_shape, "output_shape")
+        require(len(shape) == x.ndim, f"output_shape needs {x.ndim} values, but is {shape}")
     zeros = filled((math.prod(shape),), 0, x.dtype)
     scatter = onnx_operator("ScatterElements")
     return reshaped(scatter(zeros, flattened(indices), flattened(x)), shape)

@@ -9,6 +9,7 @@ from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
+from refcomp.kernels.static import Size, as_size, is_certain, is_empty, larger, require, shape_of
 from refcomp.te import Expr, IterVar, Tensor
 
 Ints = Sequence[int] | None
@@ -19,39 +20,40 @@ AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 class Window:
     """`count` placements of `kernel` taps on an axis of `size` elements, padded at both ends."""
 
-    size: int
-    kernel: int
+    size: Size
+    kernel: Size
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
-    count: int = 0
+    before: Size = 0
+    after: Size = 0
+    count: Size = 0
 
     @property
-    def span(self) -> int:
+    def span(self) -> Size:
         """How many elements one placement covers, from its first tap to its last."""
         return (self.kernel - 1) * self.dilation + 1
 
     @property
-    def reach(self) -> int:
+    def reach(self) -> Size:
         """How many elements all the placements cover, from the start of the padding."""
-        return (self.count - 1) * self.stride + self.span if self.count else 0
+        last = (self.count - 1) * self.stride
+        return 0 if is_certain(self.count == 0) else larger(last + self.span, 0)
 
     def position(self, placement: Any, tap: Any) -> Any:
         """Where a tap falls, counted from the start of the padding."""
         return times(placement, self.stride) + times(tap, self.dilation)
 
 
-def times(index: Any, factor: int) -> Any:
+def times(index: Any, factor: Size) -> Any:
     """`index * factor`, without a factor of 1 to clutter the printed program."""
-    return index if factor == 1 else index * factor
+    return index if is_certain(factor == 1) else index * factor
 
 
-def spatial_shape(x: Tensor) -> tuple[int, ...]:
-    """The extents after the batch and the channels. Only the batch may be symbolic."""
+def spatial_shape(x: Tensor) -> tuple[Size, ...]:
+    """The extents after the batch and the channels."""
     if x.ndim < 3:
         raise ExprError(f"expected (batch, channels, *spatial), of rank 3 or more, but got {x}")
-    return tuple(map(int, x.shape[2:]))
+    return shape_of(x)[2:]
 
 
 def per_axis(name: str, given: Ints, length: int, least: int) -> list[int]:
@@ -63,7 +65,7 @@ def per_axis(name: str, given: Ints, length: int, least: int) -> list[int]:
 
 
 def described(
-    sizes: Sequence[int],
+    sizes: Sequence[Size],
     kernel: Sequence[int],
     strides: Ints,
     dilations: Ints,
@@ -84,32 +86,34 @@ def described(
     return [Window(*row) for row in zip(sizes, *columns, ends[:rank], ends[rank:], strict=True)]
 
 
-def with_padding(window: Window, total: int, auto_pad: str) -> Window:
+def with_padding(window: Window, total: Size, auto_pad: str) -> Window:
     """`total` shared between the two ends. The odd one goes last for SAME_UPPER, else first."""
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-    return replace(window, before=before, after=total - before)
+    return replace(window, before=as_size(before), after=as_size(total - before))
 
 
 def _placed(window: Window, auto_pad: str, ceil_mode: int) -> Window:
+    stride = window.stride
     if auto_pad.startswith("SAME"):
-        window = replace(window, count=-(-window.size // window.stride))
-        return with_padding(window, max(window.reach - window.size, 0), auto_pad)
+        window = replace(window, count=as_size((window.size + stride - 1) // stride))
+        return with_padding(window, larger(window.reach - window.size, 0), auto_pad)
     slack = window.before + window.size + window.after - window.span
-    count = slack // window.stride + 1
+    count = slack // stride + 1
     if ceil_mode and auto_pad == "NOTSET":
-        count = -(-slack // window.stride) + 1
-        if (count - 1) * window.stride >= window.before + window.size:
-            count -= 1  # it would start past the data
-    if count < 0:
-        raise ExprError(
+        last = (slack + stride - 1) // stride  # it counts unless it starts past the data
+        count = last + te.if_then_else(last * stride < window.before + window.size, 1, 0)
+    require(
+        count >= 0,
+        lambda: (
             f"a window that spans {window.span} does not fit an axis of {window.size} "
             f"with pads of {window.before} and {window.after}"
-        )
-    return replace(window, count=count)
+        ),
+    )
+    return replace(window, count=as_size(count))
 
 
 def sliding(
-    sizes: Sequence[int],
+    sizes: Sequence[Size],
     kernel: Sequence[int],
     strides: Ints = None,
     dilations: Ints = None,
@@ -122,7 +126,7 @@ def sliding(
     return [_placed(window, auto_pad, ceil_mode) for window in windows]
 
 
-def counts(windows: Sequence[Window]) -> list[int]:
+def counts(windows: Sequence[Window]) -> list[Size]:
     """The spatial shape of the result."""
     return [window.count for window in windows]
 
@@ -139,19 +143,23 @@ def positions(windows: Sequence[Window], at: Sequence[Any], taps: Sequence[Any])
 
 def padded(x: Tensor, windows: Sequence[Window], fill: Any = 0) -> Tensor:
     """`x` with `fill` wherever a window reaches outside it; `x` itself if none does."""
-    if all(not w.before and w.reach <= w.size for w in windows):
+    if all(is_certain(w.before == 0) and is_certain(w.reach <= w.size) for w in windows):
         return x
     filler = te.const(fill, x.dtype)
 
     def element(n: Expr, c: Expr, *at: Expr) -> Expr:
-        if not all(w.size for w in windows):
+        if is_empty([w.size for w in windows]):
             return filler
         axes = list(zip(windows, at, strict=True))
         inside = te.all(
-            *(p >= w.before for w, p in axes if w.before > 0),
-            *(p < w.before + w.size for w, p in axes if w.reach > w.before + w.size),
+            *(p >= w.before for w, p in axes if not is_certain(w.before <= 0)),
+            *(
+                p < w.before + w.size
+                for w, p in axes
+                if not is_certain(w.reach <= w.before + w.size)
+            ),
         )
-        source = [p - w.before if w.before else p for w, p in axes]
+        source = [p if is_certain(w.before == 0) else p - w.before for w, p in axes]
         return te.if_then_else(inside, x(n, c, *source), filler)
 
     result: Tensor = te.compute((*x.shape[:2], *(w.reach for w in windows)), element, "padded")
