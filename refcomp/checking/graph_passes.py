@@ -17,7 +17,7 @@ from refcomp.ir.traversal import redirect
 from refcomp.oracle.enclosure import format_of
 from refcomp.oracle.evaluation import inputs_of
 from refcomp.oracle.scalars import Array
-from refcomp.te import ComputeOp, Operation, PlaceholderOp, Tensor
+from refcomp.te import ComputeOp, Operation, Tensor
 from refcomp.te.tensor import ConstantOp, dependency_order
 
 # A pass may write a float sum in another way, as Winograd's does. This many roundings of a typical
@@ -29,7 +29,6 @@ def check_passes(rewrites: Sequence[Rewrite], inputs: Values, sizes: Sizes) -> N
     """Raise MismatchError, naming the pass and the node, if a rewrite changes a value."""
     values = dict(inputs)
     for rewrite in rewrites:
-        _evaluate(rewrite.outputs, values, sizes)
         values = _check_rewrite(rewrite, values, inputs, sizes)
 
 
@@ -59,6 +58,7 @@ def _check_rewrite(rewrite: Rewrite, before: Values, inputs: Values, sizes: Size
     """The values of the new graph, from those of the old."""
     new, after = rewrite.new, dict(inputs)
     for op in dependency_order([tensor.op for tensor in rewrite.outputs], inputs_of):
+        _evaluate(op.outputs, before, sizes)
         if not (changed := [tensor for tensor in op.outputs if tensor in new]):
             continue
         given = {t: after[new[t]] if t in new else before[t] for t in inputs_of(op)}
@@ -87,9 +87,9 @@ def _check_rewrite(rewrite: Rewrite, before: Values, inputs: Values, sizes: Size
 
 def _is_kept(op: Operation, new: Mapping[Tensor, Tensor]) -> bool:
     """Whether what stands for `op` is the same definition, reading the new graph."""
-    other = new[op.output(0)].op
-    if isinstance(op, PlaceholderOp):
-        return other is op
+    if all(new.get(tensor) is tensor for tensor in op.outputs):
+        return True
+    other = next(new[tensor].op for tensor in op.outputs if tensor in new)
     if not isinstance(op, ComputeOp) or not isinstance(other, ComputeOp):
         return False
 
@@ -98,7 +98,7 @@ def _is_kept(op: Operation, new: Mapping[Tensor, Tensor]) -> bool:
         return [*map(id, (*op.axis, *op.reduce_axis, combiner)), *(t.dtype for t in op.outputs)]
 
     return (
-        [new[tensor] for tensor in op.outputs] == list(other.outputs)
+        [new.get(tensor) for tensor in op.outputs] == list(other.outputs)
         and form(op) == form(other)
         and tuple(redirect(node, new) for node in op.expressions) == other.expressions
     )

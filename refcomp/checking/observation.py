@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refcomp.compiler import compile_program
-from refcomp.compiler.rewrite import logging_rewrites, nodes_of
+from refcomp.compiler.rewrite import logging_rewrites, nodes_of, operations
 from refcomp.graph.session import progress_bar
 from refcomp.oracle.scalars import Array
 from refcomp.te import Operation, Tensor
@@ -46,7 +46,8 @@ class ObservedProgram:
                 self._follow(name, new)
             log.clear()
             if self.results != list(results):  # the pass did more than call `rebuild`
-                self._follow(name, dict(zip(self.results, results, strict=True)))
+                kept = {tensor: tensor for op in operations(results) for tensor in op.outputs}
+                self._follow(name, kept | dict(zip(self.results, results, strict=True)))
 
         with logging_rewrites() as log, progress_bar() as progress:
             self._program = compile_program(inputs, outputs, target, strict, progress, watch=watch)

@@ -101,6 +101,12 @@ def test_a_pass_that_does_not_rebuild_the_graph_is_checked(monkeypatch):
         load(LAYERS).check()
 
 
+def test_such_a_pass_may_leave_some_outputs_as_they_were(monkeypatch):
+    monkeypatch.setattr(pipeline, "pair_integers", lambda outputs: [outputs[0], outputs[1] * 1])
+    source = parse("g (float[4] x) => (y, z) { a = Abs(x) y = Neg(a) z = Relu(x) }")
+    assert "pair integers" in rc.load(source).check().passes
+
+
 def test_a_fault_of_the_oracle_in_folding_shows_once_the_weights_are_inputs(monkeypatch):
     source = parse("g (float[32, 32] x, float[32, 32] w) => (y) { r = Sqrt(w) y = Add(x, r) }")
     weight = np.random.default_rng(0).random((32, 32), "float32")

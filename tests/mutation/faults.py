@@ -166,8 +166,8 @@ LOWERING_FAULTS = (
     Fault(
         "flatten_indices",
         "rows are one element short",
-        "extent), index)\n        return (simplify(",
-        "extent), Call('sub', index, offset))\n        return (simplify(",
+        "flat_offset(indices, buffer.extents,",
+        "flat_offset(indices, [type(e)(e.value - 1) for e in buffer.extents],",
     ),
     Fault("vectorize_loops", "all lanes are the first", "Ramp(first, ONE,", "Ramp(first, ZERO,"),
     Fault(
