@@ -6,6 +6,7 @@ import sys
 
 # The threads, and then the module with its arguments.
 RUNS = [
+    (2, "jobs"),
     (2, "networks --chart docs/images/models.svg"),
     (1, "networks"),
     (2, "networks --batch 8"),

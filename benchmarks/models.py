@@ -11,31 +11,29 @@ import numpy as np
 import platformdirs
 
 EXPORTERS = ("dynamo", "torchscript")
-_PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+}
 _EXPORTED = ("resnet18", "resnet50", "efficientnet", "distilgpt2", "lstm", "unet")
-NAMES = (*_EXPORTED, *_PUBLISHED)
-_SCRIPT = Path(__file__).with_name("torch_models.py")
+NAMES = (*_EXPORTED, "smollm2", *_PUBLISHED)
 _LIBRARIES = ("torch", "onnx", "onnxscript", "onnx-ir", "transformers")
 
 
-def _key(sample):
-    """Of all that decides an export: the networks' source, the libraries and the example."""
+def _key(script, sample):
+    """Of all that decides an export: the script's source, the libraries and the example."""
     versions = [found.version for name in _LIBRARIES for found in distributions(name=name)]
     forms = [(port, array.dtype.name, array.shape) for port, array in sample.items()]
-    return hashlib.sha256(_SCRIPT.read_bytes() + ascii((versions, forms)).encode()).hexdigest()[:12]
+    return hashlib.sha256(script.read_bytes() + ascii((versions, forms)).encode()).hexdigest()[:12]
 
 
-def path(name, exporter="dynamo"):
-    """The ONNX file of a model. MiniLM is published as ONNX, so no exporter applies to it."""
-    if name in _PUBLISHED:
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", _PUBLISHED[name]))
-    if name not in _EXPORTED or exporter not in EXPORTERS:
-        raise ValueError(f"the models are {NAMES}, and the exporters {EXPORTERS}")
+def _written(label, script, arguments, sample):
+    """The model that a script in this folder writes, given its arguments and an example."""
+    script = Path(__file__).with_name(script)
     cache = platformdirs.user_cache_path("refcomp-models", ensure_exists=True)
-    sample = inputs(name, batch=2, length=16)
-    folder = cache / f"{name}-{exporter}-{_key(sample)}"
+    folder = cache / f"{label}-{_key(script, sample)}"
     if not folder.exists():
         # The weights may be a second file, so a whole folder appears at once.
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -43,11 +41,40 @@ def path(name, exporter="dynamo"):
             partial.mkdir()
             np.savez(example, **sample)
             # Isolated, since transformers takes this checkout's `kernels` for the one on PyPI.
-            script = [sys.executable, "-I", _SCRIPT]
-            subprocess.run([*script, name, exporter, example, partial / "model.onnx"], check=True)
+            command = [sys.executable, "-I", script, *arguments, example, partial / "model.onnx"]
+            subprocess.run(command, check=True)
             if not folder.exists():
                 partial.rename(folder)
     return folder / "model.onnx"
+
+
+def path(name, exporter="dynamo"):
+    """The ONNX file of a model. No exporter applies to those that are published as ONNX."""
+    if name in _PUBLISHED:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(*_PUBLISHED[name]))
+    if name == "smollm2":
+        return _written(name, "torch_decoder.py", [SMOLLM2], decoder_inputs([1, 2, 3, 4], past=7))
+    if name not in _EXPORTED or exporter not in EXPORTERS:
+        raise ValueError(f"the models are {NAMES}, and the exporters {EXPORTERS}")
+    sample = inputs(name, batch=2, length=16)
+    return _written(f"{name}-{exporter}", "torch_models.py", [name, exporter], sample)
+
+
+def decoder_inputs(tokens, past=0):
+    """SmolLM2's inputs for one sequence of new tokens, after a cache of `past` rows of zeros."""
+    total = past + len(tokens)
+    return {
+        "input_ids": np.array([tokens], np.int64),
+        "attention_mask": np.ones((1, total), np.int64),
+        "position_ids": np.arange(past, total, dtype=np.int64)[None],
+        **{
+            f"past_key_values.{layer}.{part}": np.zeros((1, 3, past, 64), np.float32)
+            for layer in range(30)
+            for part in ("key", "value")
+        },
+    }
 
 
 def inputs(name, batch=1, length=128):
@@ -70,5 +97,18 @@ def inputs(name, batch=1, length=128):
                 "input_ids": rng.integers(1000, 30000, (batch, length)) * mask,
                 "attention_mask": mask,
                 "token_type_ids": np.zeros_like(mask),
+            }
+        case "smollm2":
+            return decoder_inputs(rng.integers(20, 49152, length))
+        case "piper":
+            # A start, phonemes with a blank after each, and an end. With no noise, the sound
+            # is the same in every run.
+            phonemes = np.zeros((batch, length), np.int64)
+            phonemes[:, ::2] = rng.integers(14, 60, phonemes[:, ::2].shape)
+            phonemes[:, :1], phonemes[:, -1:] = 1, 2
+            return {
+                "input": phonemes,
+                "input_lengths": np.full(batch, length, np.int64),
+                "scales": np.array([0, 1, 0], np.float32),  # noise, slowness, noise in durations
             }
     raise ValueError(f"there is no model {name!r}; the models are {NAMES}")

@@ -12,12 +12,16 @@ def refcomp(model, feeds, target="numba", **options):
     return lambda: prepared.run(feeds)[0]
 
 
-def onnxruntime(model, feeds):
+def onnxruntime_session(model):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime(model, feeds):
+    session = onnxruntime_session(model)
     return lambda: session.run(None, feeds)[0]
 
 

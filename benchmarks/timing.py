@@ -5,7 +5,7 @@ import statistics
 import time
 
 THREADS = int(os.environ.setdefault("REFCOMP_NUM_THREADS", "2"))
-_SETTLE = 0.12  # seconds for the last contender's threads to stop spinning
+SETTLE = 0.12  # seconds for the last contender's threads to stop spinning
 _TOLERANCE = 1e-4
 
 
@@ -17,7 +17,7 @@ def medians(contenders, seconds=0.5, turns=10):
     samples = {name: [] for name in contenders}
     for _ in range(turns):
         for name, call in contenders.items():
-            time.sleep(_SETTLE)
+            time.sleep(SETTLE)
             call()
             stop, count = time.perf_counter() + seconds / turns, 0
             while (start := time.perf_counter()) < stop or count < 3:
