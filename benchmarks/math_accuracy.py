@@ -1,7 +1,7 @@
 """The largest error of each approximated function, over float32 inputs spread across the range.
 
 The reference is the C library's float64 function. `--stride 1` tries every float32, which takes
-some minutes.
+hours. A function of two operands gets one second operand for each first.
 """
 
 import argparse
@@ -10,16 +10,30 @@ import numpy as np
 
 import refcomp as rc
 from refcomp import te
-from refcomp.lowering.passes.approximate_math import APPROXIMATIONS
+from refcomp.ir.operations import BINARY_MATH
+from refcomp.lowering.approximations import APPROXIMATIONS
 
 CHUNK = 1 << 16
 TARGETS = {"this CPU": "numba", "no fused multiply-add": "numba -mcpu=generic"}
 
 
+def function(name):
+    return te.power if name == "pow" else getattr(te, name)
+
+
+def operands(name, x):
+    """With a second operand that gives results all over the range, if the function takes one."""
+    spread = np.random.default_rng(0).uniform(-1, 1, len(x))
+    if name == "pow":
+        exponent = spread * 150 / np.log2(np.abs(x))
+        return x, np.where(x < 0, np.round(exponent), exponent).astype("float32")
+    return (x, (x * np.tan(spread * np.pi / 2)).astype("float32")) if name in BINARY_MATH else (x,)
+
+
 def kernel(name, dtype, target):
-    x = te.placeholder((CHUNK,))
-    y = te.compute((CHUNK,), lambda i: getattr(te, name)(x[i].astype(dtype)))
-    return rc.build(te.create_schedule(y.op), [x, y], target=target)
+    inputs = [te.placeholder((CHUNK,)) for _ in range(1 + (name in BINARY_MATH))]
+    y = function(name)(*(x.astype(dtype) for x in inputs))
+    return rc.build(rc.auto_schedule(y, target), [*inputs, y], target=target)
 
 
 def ulp_errors(actual, exact):
@@ -36,17 +50,17 @@ def largest_errors(name, stride):
     exact, actual = np.empty(CHUNK), np.empty(CHUNK, "float32")
     steps, worst = np.arange(CHUNK, dtype="uint32") * np.uint32(stride), [0.0] * len(kernels)
     for start in range(0, 2**32, CHUNK * stride):
-        x = (steps + np.uint32(start)).view("float32")
-        reference(x, exact)
+        given = operands(name, (steps + np.uint32(start)).view("float32"))
+        reference(*given, exact)
         for position, approximation in enumerate(kernels):
-            approximation(x, actual)
+            approximation(*given, actual)
             worst[position] = max(worst[position], ulp_errors(actual, exact).max())
     return worst
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stride", type=int, default=101, help="try every so many floats")
+    parser.add_argument("--stride", type=int, default=1009, help="try every so many floats")
     stride = parser.parse_args().stride
     print(f"| function | {' | '.join(f'ULP, {label}' for label in TARGETS)} |\n|---|---|---|")
     with np.errstate(all="ignore"):

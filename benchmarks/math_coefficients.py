@@ -1,4 +1,4 @@
-"""Fits the polynomials of `lowering/passes/approximate_math.py`, and prints them.
+"""Fits the polynomials of `lowering/approximations/`, and prints them.
 
 Each minimises the largest relative error of the function that it ends up in, by Lawson's
 algorithm: least squares again and again, with each point's weight multiplied by its last error.
@@ -44,6 +44,14 @@ def fits():
     root = erfc(x) ** (1 / 4)
     emphasis = np.where(x > 3.95, 8, 1)  # so that the last values round to exactly 1
     yield "_ERF", minimax(x, 4 * (1 - root) / x - 1, emphasis * x * root**3 / erf(x), 10)
+    r = chebyshev_points(0.01, 1.61)
+    yield "_SIN", minimax(r**2, (np.sin(r) - r) / r**3, r**3 / np.sin(r), 4)
+    r = chebyshev_points(0.01, 0.82)
+    yield "_TAN", minimax(r**2, (np.tan(r) - r) / r**3, r**3 / np.tan(r), 7)
+    x = chebyshev_points(0.01, 1)
+    yield "_ATAN", minimax(x**2, (np.arctan(x) - x) / x**3, x**3 / np.arctan(x), 8)
+    x = chebyshev_points(0.01, 0.5)
+    yield "_ASIN", minimax(x**2, (np.arcsin(x) - x) / x**3, x**3 / np.arcsin(x), 5)
 
 
 def main():

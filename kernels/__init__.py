@@ -6,6 +6,7 @@ The everyday operators have names here. `onnx_operator` reaches any other by its
 
 from refcomp.kernels.everyday import (
     argmax,
+    argmin,
     avg_pool2d,
     batch_norm,
     concatenate,
@@ -38,6 +39,7 @@ from refcomp.kernels.registry import onnx_operator, operator
 
 __all__ = [
     "argmax",
+    "argmin",
     "avg_pool2d",
     "batch_norm",
     "concatenate",

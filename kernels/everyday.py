@@ -209,6 +209,11 @@ def argmax(x: Tensor, axis: int, *, keepdims: bool = False) -> Tensor:
     return reductions.best_position(x, [normal_axis(axis, x.ndim)], keepdims)
 
 
+def argmin(x: Tensor, axis: int, *, keepdims: bool = False) -> Tensor:
+    """The int64 index of the first minimum along `axis`."""
+    return reductions.best_position(x, [normal_axis(axis, x.ndim)], keepdims, largest=False)
+
+
 def cumsum(x: Tensor, axis: int) -> Tensor:
     """The running sum along `axis`."""
     return cumulative.cumulative_sum(x, axis)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from llvmlite import ir as ll
 
-from refcomp.ir import dtypes, operations
+from refcomp.ir import dtypes
 from refcomp.ir.dtypes import INDEX, is_float
+from refcomp.ir.operations import DIVISIONS, LIBRARY_MATH
 from refcomp.lowering.codegen.primitives import (
     I1,
     I32,
@@ -41,9 +42,6 @@ _INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
     **{"round": "rint", "fma": "fmuladd", "popcount": "ctpop"},
 }
-LIBRARY_MATH = tuple(
-    name for name in operations.UNARY_MATH + operations.BINARY_MATH if name not in _INTRINSICS
-)
 _CONVERSIONS = (INDEX, "float32", "float64", *dtypes.SIGNED[2:], *dtypes.UNSIGNED[2:])
 
 
@@ -177,7 +175,7 @@ def _shift(name: str, number: Number) -> Typed:
     return _like(number), emit
 
 
-@primitive(*operations.DIVISIONS, "mod")
+@primitive(*DIVISIONS, "mod")
 def _division(name: str, number: Number, divisor: Number) -> Typed:
     def by_positive(builder: Builder, a: Value, b: Value) -> tuple[Value, Value]:
         # For a < 0, floor(a / b) is ~(~a / b), and ~a is not negative.
@@ -237,6 +235,25 @@ def _library_math(name: str, number: Number, *_: Number) -> Typed:
         return builder.load(cells[0], typ=number.llvm)
 
     return _like(number), call if number.lanes == 1 else lane_by_lane
+
+
+@primitive("unless")
+def _unless(condition: Number, usual: Number, function: Word, *operands: Number) -> Typed:
+    call = _library_math(function.text, *operands)[1]
+
+    def emit(builder: Builder, test: Value, value: Value, _: Value, *args: Value) -> Value:
+        everywhere = test
+        if condition.lanes > 1:
+            everywhere = builder.intrinsic("vector.reduce.and", test, result=I1)
+        before = builder.block
+        with builder.if_then(builder.not_(everywhere), likely=False):
+            mixed, after = builder.select(test, value, call(builder, *args)), builder.block
+        result = builder.phi(usual.llvm)
+        result.add_incoming(value, before)
+        result.add_incoming(mixed, after)
+        return result
+
+    return usual, emit
 
 
 @primitive("boolean")

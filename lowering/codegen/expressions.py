@@ -25,6 +25,7 @@ from refcomp.ir.nodes import (
     Reinterpret,
     Select,
 )
+from refcomp.ir.operations import LIBRARY_MATH
 
 # Python's precedences, loosest first.
 _COMPARE, _OR, _XOR, _AND, _SUM, _PRODUCT, _UNARY, _ATOM = range(8)
@@ -104,6 +105,8 @@ class Speller:
                 return self.call("boolean" if node.dtype == "bool" else node.dtype, value)
             case Reinterpret(value):
                 return self.call("reinterpret", value, f'"{node.dtype}"')
+            case Select(condition, usual, Call(op, args)) if op in LIBRARY_MATH:
+                return self.call("unless", self.mask(condition), usual, f'"{op}"', *args)
             case Select(condition):
                 return self.call("select", self.mask(condition), *self.operands(node.args[1:]))
             case Load(buffer, (at,)) if node.mask is TRUE:

@@ -6,7 +6,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from refcomp.lowering.codegen.arithmetic import LIBRARY_MATH
+from refcomp.ir.operations import LIBRARY_MATH
 from refcomp.lowering.codegen.dead_lanes import hide_dead_lanes
 from refcomp.lowering.codegen.jitting import to_llvm
 from refcomp.lowering.codegen.source import Source

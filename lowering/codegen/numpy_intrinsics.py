@@ -55,6 +55,13 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return np.where(condition, if_true, if_false)[()]
 
 
+def unless(condition: Any, usual: Any, function: str, *operands: Any) -> Any:
+    """`usual` where `condition` holds. The math function is called only if some lane needs it."""
+    if np.all(condition):
+        return usual
+    return select(condition, usual, globals()[function](*operands))
+
+
 def fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 

@@ -25,6 +25,8 @@ UNARY_MATH = (
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
 BINARY_MATH = ("pow", "fmod", "atan2", "hypot", "copysign")
+# Those for which a CPU has no instruction.
+LIBRARY_MATH = tuple(op for op in UNARY_MATH + BINARY_MATH if op not in ("sqrt", "copysign"))
 DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 
 ON_FLOATS = frozenset(

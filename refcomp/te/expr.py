@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,26 @@ def from_index(node: Node) -> Expr:
     if isinstance(node, ScalarVar):
         return node.handle
     return Expr(Cast(node, "int32"))
+
+
+def on_tensors(function: Callable[..., Expr], name: str = "") -> Callable[..., Any]:
+    """A function of scalars that also takes whole tensors, which broadcast.
+
+    Within a body, a tensor of no dimensions stands for its one element.
+    """
+
+    @wraps(function)
+    def lifted(*operands: Any, **options: Any) -> Any:
+        tensors = [x for x in operands if isinstance(x, Source) and hasattr(x, "op")]
+        is_body = _in_definition.get() or any(isinstance(x, Expr) for x in operands)
+        if not any(tensor.extents or not is_body for tensor in tensors):
+            return function(*operands, **options)
+        from refcomp.te.broadcasting import elementwise
+
+        label = f"T_{name or function.__name__}"
+        return elementwise(partial(function, **options), *operands, name=label)
+
+    return lifted
 
 
 def call(op: str, *operands: Any) -> Expr:

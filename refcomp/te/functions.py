@@ -1,4 +1,7 @@
-"""The scalar functions of the DSL: conditionals, integer division, and mathematics."""
+"""The scalar functions of the DSL: conditionals, integer division, and mathematics.
+
+Each also takes whole tensors.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,9 +15,10 @@ from refcomp.ir import dtypes
 from refcomp.ir.constants import fold
 from refcomp.ir.nodes import FALSE, TRUE, Call, Const, Node, Reinterpret, Select
 from refcomp.te import typing_rules
-from refcomp.te.expr import Expr, as_condition, as_node, call, operand
+from refcomp.te.expr import Expr, as_condition, as_node, call, on_tensors, operand
 
 
+@on_tensors
 def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
     """`t` where `cond` holds, else `f`. Only the arm that is taken is evaluated."""
     return Expr(fold(Select(as_condition(cond), *typing_rules.unify([operand(t), operand(f)]))))
@@ -25,21 +29,25 @@ def _joined(op: str, empty: Node, conditions: tuple[Any, ...]) -> Expr:
     return Expr(reduce(lambda a, b: fold(Call(op, a, b)), nodes) if nodes else empty)
 
 
+@on_tensors
 def all(*conditions: Any) -> Expr:
     """Whether every condition holds. All of them are evaluated."""
     return _joined("and", TRUE, conditions)
 
 
+@on_tensors
 def any(*conditions: Any) -> Expr:
     """Whether some condition holds. All of them are evaluated."""
     return _joined("or", FALSE, conditions)
 
 
+@on_tensors
 def cast(value: Any, dtype: Any) -> Expr:
     """`value.astype(dtype)`."""
     return Expr(as_node(value)).astype(dtype)
 
 
+@on_tensors
 def reinterpret(value: Any, dtype: Any) -> Expr:
     """The bits of `value` as another dtype of the same width, which is 8 or more."""
     node, dtype = as_node(value), dtypes.canonical(dtype)
@@ -75,7 +83,7 @@ def _is_integer(value: Any) -> bool:
 def _named(name: str, doc: str, function: Callable[..., Expr]) -> Callable[..., Expr]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return on_tensors(function)
 
 
 def _on_floats(op: str, operands: tuple[Any, ...]) -> Expr:
@@ -139,31 +147,37 @@ def multiply(a: Any, b: Any) -> Any:
     return a * b
 
 
+@on_tensors
 def div(a: Any, b: Any) -> Expr:
     """Division as in C: toward zero for integers."""
     return call("truncdiv" if _is_integer(a) and _is_integer(b) else "div", a, b)
 
 
+@on_tensors
 def abs(x: Any) -> Expr:
     """The magnitude. The lowest value of a signed integer is its own."""
     return call("abs", x)
 
 
+@on_tensors
 def popcount(x: Any) -> Expr:
     """The number of bits that are set in an integer."""
     return call("popcount", x)
 
 
+@on_tensors
 def isnan(x: Any) -> Expr:
     """Whether `x` is NaN."""
     return _on_floats("isnan", (x,))
 
 
+@on_tensors
 def isinf(x: Any) -> Expr:
     """Whether `x` is an infinity."""
     return _on_floats("isinf", (x,))
 
 
+@on_tensors
 def isfinite(x: Any) -> Expr:
     """Whether `x` is neither NaN nor an infinity."""
     return ~(isnan(x) | isinf(x))
@@ -175,11 +189,13 @@ def _as_one_operation(x: Any, formula: Callable[[Expr], Expr]) -> Expr:
     return formula(value.astype(dtypes.accumulator(value.dtype))).astype(value.dtype)
 
 
+@on_tensors
 def rsqrt(x: Any) -> Expr:
     """`1 / sqrt(x)`."""
     return _as_one_operation(x, lambda value: 1 / sqrt(value))
 
 
+@on_tensors
 def sigmoid(x: Any) -> Expr:
     """`1 / (1 + exp(-x))`."""
     return _as_one_operation(x, lambda value: 1 / (1 + exp(-value)))

@@ -22,6 +22,7 @@ from refcomp.te.expr import (
     call,
     const,
     defining,
+    on_tensors,
     operand,
 )
 from refcomp.te.tensor import normal_form
@@ -141,7 +142,7 @@ class Reducer:
         if rest and axis is None:
             is_axis = isinstance(rest[0], IterVar) and rest[0].kind == "reduce"
             if not is_axis and not isinstance(rest[0], list | tuple):
-                return reduce(self._combine, rest, expr)
+                return reduce(on_tensors(self._combine, self.__name__), rest, expr)
             given = [*rest, *[axis, where, init][len(rest) :]]
             axis, where, init = given
         elif rest or axis is None:

@@ -13,7 +13,7 @@ from refcomp.ir.statements import Buffer
 from refcomp.ir.traversal import redirect
 from refcomp.te import typing_rules
 from refcomp.te.computation import ComputeOp, axis_names, check_scope
-from refcomp.te.expr import IterVar, as_condition, as_index, operand
+from refcomp.te.expr import IterVar, as_condition, as_index, defining, operand
 from refcomp.te.external import ExternOp
 from refcomp.te.reduction import Reducer
 from refcomp.te.scatter_loops import scatter_loops
@@ -63,9 +63,11 @@ def scattered(name: str, extents: Sequence[Node], base: Tensor | None, updates: 
     dtype, combiner = updates.value.dtype, updates.combiner
     if combiner and (wide := combiner.results[0].dtype) != dtype:
         widened = replace(updates, value=typing_rules.convert(updates.value, wide))
-        return scattered(name, extents, base and base.astype(wide), widened).astype(dtype)
+        return scattered(
+            name, extents, None if base is None else base.astype(wide), widened
+        ).astype(dtype)
     fill = combiner.identities[0] if combiner else Const(0, dtype)
-    return ScatterOp(name, extents, base or fill, updates).output(0)
+    return ScatterOp(name, extents, fill if base is None else base, updates).output(0)
 
 
 def scatter(
@@ -84,10 +86,11 @@ def scatter(
     whose elements start as the reducer's identity, or as 0.
     """
     start = base if isinstance(base, Tensor) else None
-    extents, domain = start.extents if start else as_extents(base), as_extents(shape)
+    extents, domain = as_extents(base if start is None else start.shape), as_extents(shape)
     names = axis_names(fupdate, len(domain), None)
     axes = tuple(IterVar(n, "reduce", extent) for n, extent in zip(names, domain, strict=True))
-    returned = fupdate(*axes)
+    with defining():
+        returned, condition = fupdate(*axes), as_condition(where(*axes)) if where else TRUE
     if not isinstance(returned, list | tuple) or len(returned) != 2:
         raise ExprError(
             f"the function of {name} must give (subscripts, value), such as ((ids[i], j), x[i, j])"
@@ -97,9 +100,9 @@ def scatter(
         raise ExprError(
             f"{name} has {len(extents)} dimensions, but an update has {len(place)} subscripts"
         )
-    partners = [Var("", start.dtype)] if start else []
+    partners = [] if start is None else [Var("", start.dtype)]
     value = typing_rules.unify([operand(returned[1]), *partners])[0]
-    if start and value.dtype != start.dtype:
+    if start is not None and value.dtype != start.dtype:
         raise ExprError(f"cannot scatter {value.dtype} into {start}; use astype")
     if not isinstance(reducer, Reducer | None):
         raise ExprError(
@@ -110,7 +113,6 @@ def scatter(
     if reducer:
         is_choice = reducer.kind in ("max", "min")  # which never rounds
         combiner = reducer.combiner([value.dtype if is_choice else dtypes.accumulator(value.dtype)])
-    condition = as_condition(where(*axes)) if where else TRUE
     updates = Updates(axes, tuple(map(as_index, place)), value, condition, combiner)
     check_scope(ComputeOp(name, axes, updates.expressions))
     return scattered(name, extents, start, updates)

@@ -116,7 +116,19 @@ class Tensor(Source):
     __truediv__, __rtruediv__ = _elementwise("__truediv__"), _elementwise("__rtruediv__")
     __floordiv__, __rfloordiv__ = _elementwise("__floordiv__"), _elementwise("__rfloordiv__")
     __mod__, __rmod__ = _elementwise("__mod__"), _elementwise("__rmod__")
-    __neg__ = _elementwise("__neg__")
+    __pow__, __rpow__ = _elementwise("__pow__"), _elementwise("__rpow__")
+    __lt__, __gt__ = _elementwise("__lt__"), _elementwise("__gt__")
+    __le__, __ge__ = _elementwise("__le__"), _elementwise("__ge__")
+    __and__, __or__ = _elementwise("__and__"), _elementwise("__or__")
+    __neg__, __abs__ = _elementwise("__neg__"), _elementwise("__abs__")
+    __invert__ = _elementwise("__invert__")
+
+    def __bool__(self) -> bool:
+        if self.name in ("T_lt", "T_gt", "T_le", "T_ge"):
+            raise ExprError(
+                "Python cannot branch on a comparison of tensors; use te.if_then_else, & and |"
+            )
+        return True
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"

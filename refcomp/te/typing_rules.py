@@ -83,6 +83,8 @@ def apply(op: str, operands: Sequence[Node | Literal]) -> Node:
         )
     nodes = unify(operands)
     dtype = nodes[0].dtype
+    if op == "pow" and (product := _small_power(*nodes)):
+        return product
     if op == "div" and dtypes.is_integer(dtype) and integers_divide.get():
         op = "truncdiv"
     if dtypes.is_float(dtype) and op not in operations.ON_FLOATS:
@@ -95,6 +97,18 @@ def apply(op: str, operands: Sequence[Node | Literal]) -> Node:
             "toward zero, or astype('float32')"
         )
     return fold(Call(op, *nodes))
+
+
+def _small_power(base: Node, exponent: Node) -> Node | None:
+    """`x ** 3` as `x * x * x`. Up to the fourth power, that errs no more than `pow` may."""
+    lowest = -2 if dtypes.is_float(base.dtype) else 1
+    if not isinstance(exponent, Const) or exponent.value not in {*range(lowest, 5)} - {0}:
+        return None
+    x = convert(base, dtypes.accumulator(base.dtype))
+    x = Call("div", Const(1, x.dtype), x) if exponent.value < 0 else x
+    square = fold(Call("mul", x, x))
+    powers = x, square, fold(Call("mul", square, x)), fold(Call("mul", square, square))
+    return convert(powers[abs(int(exponent.value)) - 1], base.dtype)
 
 
 def widen(root: Node, what: str = "a subscript") -> Node:

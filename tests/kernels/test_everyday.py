@@ -59,6 +59,7 @@ ANY_SIZES = {
     "mean": ([(3, 4)], kernels.mean, np.mean),
     "max": ([(3, 4)], lambda x: kernels.max(x, 1, keepdims=True), lambda x: _column(x.max(1))),
     "min": ([(3, 4)], lambda x: kernels.min(x, 0), lambda x: x.min(0)),
+    "argmin": ([(3, 4)], lambda x: kernels.argmin(x, 0), lambda x: x.argmin(0)),
     "argmax": ([(3, 4)], lambda x: kernels.argmax(x, -1), lambda x: x.argmax(-1)),
     "cumsum": ([(3, 4)], lambda x: kernels.cumsum(x, 1), lambda x: x.cumsum(1)),
     "transpose": ([(2, 3, 4)], lambda x: kernels.transpose(x, (0, -1, 1)), lambda x: x.mT),

@@ -8,7 +8,13 @@ from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 
-PACKAGES = ("compiler", "kernels.scheduling", "lowering.passes", "lowering.gpu")
+PACKAGES = (
+    "compiler",
+    "kernels.scheduling",
+    "lowering.passes",
+    "lowering.approximations",
+    "lowering.gpu",
+)
 
 
 @cache
