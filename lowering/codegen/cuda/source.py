@@ -17,7 +17,8 @@ from refcomp.lowering.codegen.cuda import launches
 from refcomp.lowering.codegen.cuda.expressions import LIBRARY, DeviceSpeller, type_name
 from refcomp.lowering.codegen.cuda.operations import spell_out_operations
 from refcomp.lowering.codegen.outlining import uses
-from refcomp.lowering.codegen.source import FunctionText, Writer, annotation
+from refcomp.lowering.codegen.source import Writer, annotation
+from refcomp.lowering.codegen.statements import FunctionText
 from refcomp.lowering.passes.flatten import flatten_indices
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
@@ -88,20 +89,20 @@ class _CudaWriter(Writer):
 
     @contextmanager
     def definition(self, name: str, parameters: Sequence[Any], on_device: bool) -> Iterator[None]:
-        outer, self.frame, self.on_device = self.frame, FunctionText(0), on_device
-        with self.scope(None):
+        outer, self.frame, self.on_device = self.frame, FunctionText(), on_device
+        with self.block(""):
             header = f"def {name}({', '.join(['status', *map(self.bind, parameters)])}):"
             yield
         decorator = ["@cuda.jit"] if on_device else []
         self.functions.append("\n".join([*decorator, header, *(self.frame.lines or ["    pass"])]))
         self.frame, self.on_device = outer, False
 
-    def fail_if(self, condition: object, message: str) -> None:
+    def return_if(self, test: object, status: object, remark: str) -> None:
         if not self.on_device:
-            return super().fail_if(condition, message)
-        with self.scope(f"if {condition}:"):
-            self.line(f"status[0] = {self.messages.setdefault(message, len(self.messages) + 1)}")
-            self.line(f"return  # {message!a}")
+            return super().return_if(test, status, remark)
+        with self.block(f"if {test}:"):
+            self.line(f"status[0] = {status}")
+            self.line(f"return  # {remark!a}")
 
     # The host.
 
@@ -168,7 +169,7 @@ class _CudaWriter(Writer):
             for s in statements
         )
         if may_fail:
-            with self.scope("if status[0] != 0:"):
+            with self.block("if status[0] != 0:"):
                 self.line("return status[0]")
 
     def count(self, tag: str) -> str:
@@ -216,7 +217,7 @@ class _CudaWriter(Writer):
         stop = self.text_of(loop.stop)
         name = self.names[loop.var] = self.names[loop.thread]
         spans_all = loop.stop is self.extents[loop.thread]
-        with self.scope(None if spans_all else f"if {name} < {stop.within(1)}:"):
+        with self.block("" if spans_all else f"if {name} < {stop.within(1)}:"):
             self.body(loop.body)
 
 
