@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from refcomp.errors import ArgumentError
-from refcomp.lowering.target import KINDS, Target
+from refcomp.lowering.target import Target
+from refcomp.lowering.target_kinds import KINDS
 
 ENTRY_POINTS = "refcomp.backends"
 _ADAPTERS = "refcomp.conformance.adapters"

@@ -1,4 +1,4 @@
-"""The table of back ends: for each kind of target, from a lowered function to a module."""
+"""From a lowered function to a module, by the builder that `target_kinds` names."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -6,22 +6,20 @@ from typing import Any
 
 from refcomp.errors import UnsupportedError
 from refcomp.ir.statements import Function
-from refcomp.lowering.codegen.cuda.module import build_cuda
 from refcomp.lowering.codegen.exports.functions import c_exportable, native_exportable
 from refcomp.lowering.codegen.kernel_compiler import compile_functions, source_of
 from refcomp.lowering.target import Target
+from refcomp.lowering.target_kinds import resolved
 from refcomp.runtime.arguments import Bound
 from refcomp.runtime.module import Launcher, Module, NativeModule
 
 
 def build_function(function: Function, target: Target, strict: bool, args: Any = None) -> Module:
     """`args` are the tensors that the function was lowered from, which only the oracle needs."""
-    if target.kind not in _BUILDERS:
-        raise UnsupportedError(f"there is no {target.kind} back end; use {', '.join(_BUILDERS)}")
-    return _BUILDERS[target.kind](function, target, strict, args)
+    return resolved(target.traits.build)(function, target, strict, args)
 
 
-def _build_native(function: Function, wanted: Target, strict: bool, args: object) -> Module:
+def build_native(function: Function, wanted: Target, strict: bool, args: object) -> Module:
     target = wanted.for_host()
     (kernel,) = compile_functions([function], target, strict)
     source = cache(lambda: source_of(function, target, strict))
@@ -38,7 +36,7 @@ def _build_native(function: Function, wanted: Target, strict: bool, args: object
     return module
 
 
-def _build_c(function: Function, target: Target, strict: bool, args: object) -> Module:
+def build_c(function: Function, target: Target, strict: bool, args: object) -> Module:
     target = target.for_host()
     (kernel,) = compile_functions([function], target, strict)
     text = cache(lambda: source_of(function, target, strict).text)
@@ -47,7 +45,7 @@ def _build_c(function: Function, target: Target, strict: bool, args: object) -> 
     return module
 
 
-def _build_interpreted(function: Function, target: Target, strict: bool, args: object) -> Module:
+def build_interpreted(function: Function, target: Target, strict: bool, args: object) -> Module:
     from refcomp.lowering.interpreter import interpret
 
     def run(bound: Bound) -> None:
@@ -57,7 +55,7 @@ def _build_interpreted(function: Function, target: Target, strict: bool, args: o
     return Module(function, run, {"ir": function.__str__})
 
 
-def _build_oracle(function: Function, target: Target, strict: bool, args: Any) -> Module:
+def build_oracle(function: Function, target: Target, strict: bool, args: Any) -> Module:
     from refcomp.oracle import evaluate
 
     if args is None:
@@ -72,13 +70,3 @@ def _build_oracle(function: Function, target: Target, strict: bool, args: Any) -
             bound.values[position][...] = result
 
     return Module(function, run, {"ir": function.__str__})
-
-
-# A back end takes the function, the target, `strict`, and the tensors if there was a schedule.
-_BUILDERS: dict[str, Callable[[Function, Target, bool, Any], Module]] = {
-    "numba": _build_native,
-    "c": _build_c,
-    "cuda": build_cuda,
-    "interp": _build_interpreted,
-    "numpy": _build_oracle,
-}

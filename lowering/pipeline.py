@@ -59,10 +59,10 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         select_against_constants,
         emulate_narrow_types,
         *([] if strict else [approximate_math]),
-        *([] if target.kind == "c" else [fuse_products_of_halves]),
+        *([fuse_products_of_halves] if target.traits.uses_llvm else []),
         mask_conditionals,
         # A C compiler makes its own vectors.
-        *([flatten_indices] if target.kind == "c" else [widths, flatten_indices, vectorize]),
+        *([widths, flatten_indices, vectorize] if target.traits.uses_llvm else [flatten_indices]),
         place_allocations,
     ]
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from refcomp.errors import ArgumentError
+from refcomp.lowering.target_kinds import KINDS, Traits
 from refcomp.lowering.target_probe import fault_of
 from refcomp.runtime import host
 from refcomp.runtime.requirements import Requirements
 
-KINDS = ("numba", "interp", "numpy", "c", "cuda")
 _OPTIONS = ("mcpu", "mattr", "mtriple")
 # Options of classic TVM that choose libraries or GPU models, and never change a result.
 _IGNORED_OPTIONS = ("keys", "libs", "model", "device", "arch", "num-cores", "opt-level")
@@ -81,6 +81,11 @@ class Target:
     def parse(target: str | Target = "numba") -> Target:
         """The target that a string such as "llvm -mcpu=haswell" names."""
         return target if isinstance(target, Target) else _parse(str(target))
+
+    @property
+    def traits(self) -> Traits:
+        """What its kind can do, and how it is built."""
+        return KINDS[self.kind]
 
     @property
     def architecture(self) -> str:
@@ -190,7 +195,7 @@ def _parse(text: str) -> Target:
     if {"-sse", "-sse2", "-64bit"}.intersection(features):  # LLVM would end the process
         raise ArgumentError(f"the target {text!r} removes a feature that all x86-64 code needs")
     cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
-    if kind == "cuda":
+    if (traits := KINDS[kind]).is_gpu:
         cpu = options.get("arch", cpu)
     is_native = cpu == "native"
     target = Target(
@@ -198,9 +203,9 @@ def _parse(text: str) -> Target:
     )
     # A name that is only of the wrong architecture still builds for this machine, with a warning.
     is_spelt = all(feature[1:] in _FEATURES for feature in features) and (is_native or cpu in _CPUS)
-    if kind == "numba" and not (is_spelt and triple in _usual_triples()):
+    if traits.uses_llvm and not (is_spelt and triple in _usual_triples()):
         target.check()
-    elif kind == "c" and not is_spelt and (fault := fault_of(triple, target.cpu, features)):
+    elif traits.is_native and not is_spelt and (fault := fault_of(triple, target.cpu, features)):
         warnings.warn(f"{fault}. The C compiler may still take this target", stacklevel=1)
     return target
 

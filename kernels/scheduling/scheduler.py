@@ -58,9 +58,9 @@ def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) 
     """The same, with some of its decisions taken by a tuner."""
     schedule = create_schedule(outputs)
     wanted = [tensor for op in schedule.outputs for tensor in op.outputs]
-    if new := stream_scans(wanted, with_outer_loops=target.kind != "cuda"):
+    if new := stream_scans(wanted, with_outer_loops=not target.traits.is_gpu):
         schedule = Schedule(list(dict.fromkeys(new.get(t, t).op for t in wanted)), new)
-    if target.kind == "cuda":
+    if target.traits.is_gpu:
         return schedule_for_gpu(schedule, strict)
     order = dependency_order(schedule.outputs)
     inlined = choose_inlined(order, schedule.outputs)

@@ -4,6 +4,7 @@ Numba holds the GIL and llvmlite a lock of its own, so the work is spread over p
 process has written the last source it compiles too, and it takes back a job that a worker fails.
 """
 
+import os
 import sys
 import threading
 from bisect import insort
@@ -129,6 +130,11 @@ def compile_all(jobs: Iterable[Job], deliver: Deliver) -> None:
             would_help = not is_busy_elsewhere or "numba" in sys.modules or queue.backlog
             own = queue.take() if would_help and queue.finished.empty() else None
             finish(*((own, None) if own else queue.finished.get()))
+
+
+def settings() -> str:
+    """What else decides the code of a source."""
+    return ascii(sorted((k, os.environ[k]) for k in os.environ if k.startswith("NUMBA_")))
 
 
 def _length(job: Job) -> int:

@@ -4,7 +4,6 @@ Numba is imported only when something must be compiled.
 """
 
 import hashlib
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -17,14 +16,12 @@ import ml_dtypes
 import numpy as np
 
 from refcomp.ir.statements import Function
-from refcomp.lowering.codegen import compile_queue
-from refcomp.lowering.codegen.c import object_code
-from refcomp.lowering.codegen.c import source as c_source
 from refcomp.lowering.codegen.compile_queue import Job
-from refcomp.lowering.codegen.source import Source, generate
+from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
+from refcomp.lowering.target_kinds import resolved
 from refcomp.runtime import cache as kernel_cache
-from refcomp.runtime import host, toolchain
+from refcomp.runtime import host
 from refcomp.runtime.collector import collecting_seldom
 from refcomp.runtime.kernel import Kernel
 
@@ -35,8 +32,7 @@ def source_of(function: Function, target: Target, strict: bool = False) -> Sourc
     """The Python source, or for the `c` target the C source, of a lowered function."""
     from refcomp.lowering.pipeline import prepare
 
-    write = c_source.generate if target.kind == "c" else generate
-    return write(prepare(function, target, strict), function)
+    return resolved(target.traits.write)(prepare(function, target, strict), function)
 
 
 @collecting_seldom()
@@ -78,16 +74,13 @@ def compile_sources(
         if progress:
             progress(len(symbols) - len(keys) + len(kernels))
 
-    (object_code if target.kind == "c" else compile_queue).compile_all(misses(), deliver)
+    resolved(target.traits.compiler).compile_all(misses(), deliver)
     return [kernels[symbol] for symbol in symbols]
 
 
 def cache_key(target: Target, *parts: str) -> str:
     """A key for `refcomp.runtime.cache`: `parts`, the CPU, and the compiler as it is today."""
-    if target.kind == "c":
-        settings = toolchain.compiler_identity()
-    else:
-        settings = ascii(sorted((k, os.environ[k]) for k in os.environ if k.startswith("NUMBA_")))
+    settings = resolved(target.traits.compiler).settings() if target.traits.is_native else ""
     machine = target.kind, target.triple, target.cpu, target.features
     return hashlib.sha256(ascii((_fingerprint(), settings, machine, parts)).encode()).hexdigest()
 

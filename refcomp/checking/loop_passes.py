@@ -89,7 +89,7 @@ def verify(
         return function
 
     lowered = run(original, common)
-    own = pipeline.native_passes(target, strict) if target.kind in ("numba", "c") else []
+    own = pipeline.native_passes(target, strict) if target.traits.is_native else []
     if is_small:
         run(lowered, own)
     else:

@@ -9,10 +9,11 @@ from typing import Any, Self
 from refcomp.compat.importing import Partial
 from refcomp.errors import UnsupportedError
 from refcomp.lowering import target as native
+from refcomp.lowering.target_kinds import KINDS
 
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2}  # DLPack's numbers
 _DEVICES = {
-    **dict.fromkeys((*native.KINDS, "llvm", "cpu", "stackvm"), "cpu"),
+    **dict.fromkeys((*KINDS, "llvm", "cpu", "stackvm"), "cpu"),
     **dict.fromkeys(("cuda", "gpu", "nvptx"), "cuda"),
 }
 _entered: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())

@@ -89,7 +89,7 @@ def explain(
     `measure` nothing is timed, and a model is not even compiled.
     """
     target = Target.parse(target)
-    if target.kind != "numba":
+    if not target.traits.uses_llvm:
         raise UnsupportedError(f"explain follows the way to native code, not to {target.kind}")
     target = target.for_host()
     if isinstance(subject, Schedule) or args is not None:

@@ -72,7 +72,7 @@ def tune(
 
 def tuning_target(target: str | Target, options: Options) -> Target:
     parsed = Target.parse(target)
-    if parsed.kind != "numba":
+    if not parsed.traits.uses_llvm:
         raise UnsupportedError(f"only the target numba can be tuned, not {parsed.kind}")
     return parsed if options.scheduler else parsed.for_host()
 

@@ -23,6 +23,11 @@ def cpu_flags(target: Target) -> list[str]:
     return flags + ["-mprefer-vector-width=512"] * target.has("avx512f")
 
 
+def settings() -> str:
+    """What else decides the code of a source."""
+    return toolchain.compiler_identity()
+
+
 def compile_all(jobs: Iterable[Job], deliver: Deliver) -> None:
     """Give `deliver` each job with its object code."""
     with ThreadPoolExecutor(host.thread_count()) as threads:

@@ -88,12 +88,10 @@ def test_a_large_matmul_keeps_its_totals_in_registers():
 
 def test_every_kernel_of_resnet18_compiles(monkeypatch):
     from refcomp import backend
-    from refcomp.lowering import backends
+    from refcomp.lowering.codegen.cuda import module as cuda
 
-    modules, build = [], backends._BUILDERS["cuda"]
-    monkeypatch.setitem(
-        backends._BUILDERS, "cuda", lambda *a: modules.append(build(*a)) or modules[-1]
-    )
+    modules, build = [], cuda.build_cuda
+    monkeypatch.setattr(cuda, "build_cuda", lambda *a: modules.append(build(*a)) or modules[-1])
     backend.prepare(residual_network(), target="cuda")
     sources = [module.get_source() for module in modules]
     assert sum("syncthreads" in source for source in sources) >= 11  # its distinct convolutions

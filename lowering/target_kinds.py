@@ -1,0 +1,42 @@
+"""The table of the kinds of target: what each can do, and how it is built.
+
+Code elsewhere asks a target's `traits`, never its name. Functions are given as "module:name",
+so that a back end is imported only when it is used.
+"""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Traits:
+    """One kind of target."""
+
+    build: str  # from a function, the target, `strict` and the tensors (or None) to a module
+    write: str = ""  # for a CPU: from a prepared function and the original to a `Source`
+    compiler: str = ""  # for a CPU: the module whose `compile_all` makes object code of sources
+    uses_llvm: bool = False  # we make its vectors and its machine code, so we can tune and explain
+    is_gpu: bool = False  # its loops are bound to threads
+    runs_definitions: bool = False  # it has no schedule and no loops
+
+    @property
+    def is_native(self) -> bool:
+        """Whether its kernels are object code for a CPU, which can be cached and exported."""
+        return bool(self.compiler)
+
+
+KINDS = {
+    "numba": Traits(
+        "backends:build_native", "codegen.source:generate", "codegen.compile_queue", uses_llvm=True
+    ),
+    "interp": Traits("backends:build_interpreted"),
+    "numpy": Traits("backends:build_oracle", runs_definitions=True),
+    "c": Traits("backends:build_c", "codegen.c.source:generate", "codegen.c.object_code"),
+    "cuda": Traits("codegen.cuda.module:build_cuda", is_gpu=True),
+}
+
+
+def resolved(name: str) -> Any:
+    """The function or the module that a field of `Traits` names."""
+    return resolve_name(f"{__package__}.{name}")
