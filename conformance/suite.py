@@ -14,14 +14,16 @@ from hypothesis import strategies as st
 from refcomp.conformance import standard
 from refcomp.conformance.case import Case
 from refcomp.conformance.cases import strategies
+from refcomp.conformance.cases.graphs.blocks import palettes
 from refcomp.conformance.cases.schemas import OLDEST_OPSET
+from refcomp.conformance.cases.usage import share
 from refcomp.conformance.seeded_examples import draw
 from refcomp.errors import ArgumentError
 from refcomp.graph.schemas import newest_opset
 from refcomp.ir import dtypes as all_dtypes
 
 SOURCES = ("nodes", "graphs", "standard")
-_TURNS = ("nodes", "nodes", "standard", "nodes", "graphs")
+_TURNS = ("nodes", "graphs", "nodes", "graphs", "standard", "nodes", "graphs")
 _FEWEST_BY_DEFAULT = 300
 _MOST = 10**7
 
@@ -69,11 +71,11 @@ class Suite:
 
     def addresses(self) -> Iterator[Address]:
         """The sources take turns. There is no end, unless only the standard's cases are chosen."""
-        operators, listed = self._shuffled(self._operators()), self._shuffled(self._standard())
+        operators, listed = self._operators(), self._shuffled(self._standard())
         streams: dict[str, Iterator[Address]] = {}
         if operators:
-            streams["nodes"] = (Address("nodes", name, n) for n in count() for name in operators)
-        if "graphs" in self.sources and strategies.graph_choices(self.ops, self.opset, self.dtypes):
+            streams["nodes"] = self._by_share(operators)
+        if "graphs" in self.sources and palettes(self.ops, self.opset, self.dtypes):
             streams["graphs"] = (Address("graphs", "graph", n) for n in count())
         if listed:
             streams["standard"] = (Address("standard", name) for name in listed)
@@ -97,7 +99,19 @@ class Suite:
 
     def recipe(self, address: Address) -> tuple[st.SearchStrategy[Case], str]:
         """The strategy and the seed of a generated case."""
-        return _strategy(self, address.name), f"{self.seed} {address}"
+        first = Random(f"{self.seed} {address.name}").randrange(len(strategies.AIMS))
+        aim = strategies.AIMS[(first + address.number) % len(strategies.AIMS)]
+        return _strategy(self, address.name, aim), f"{self.seed} {address}"
+
+    def _by_share(self, operators: list[str]) -> Iterator[Address]:
+        """Rounds in which each operator has its share of the cases, evenly spread."""
+        random = Random(self.seed)
+        starts = {name: random.random() for name in operators}
+        turns = sorted(
+            ((n + starts[op]) / share(op), op, n) for op in starts for n in range(share(op))
+        )
+        for number in count():
+            yield from (Address("nodes", op, number * share(op) + n) for _, op, n in turns)
 
     def _shuffled(self, names: list[str]) -> list[str]:
         return Random(self.seed).sample(names, len(names))
@@ -116,11 +130,13 @@ class Suite:
         ]
 
 
-@lru_cache(512)
-def _strategy(suite: Suite, name: str) -> st.SearchStrategy[Case]:
+@lru_cache(2048)
+def _strategy(suite: Suite, name: str, aim: str) -> st.SearchStrategy[Case]:
     if name == "graph":
         return strategies.graph_cases(suite.ops, suite.opset, suite.dtypes)
-    return strategies.node_cases(name, suite.opset, suite.dtypes)
+    return strategies.aimed_cases(
+        name, strategies.node_choices(name, suite.opset, suite.dtypes), aim
+    )
 
 
 def _in_turns(streams: dict[str, Iterator[Address]]) -> Iterator[Address]:

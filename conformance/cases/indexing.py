@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from refcomp.conformance.cases import values
 from refcomp.conformance.cases.registry import NodeCase, generates
 from refcomp.conformance.cases.shaping import any_axis, moved_data
-from refcomp.conformance.cases.values import FLAG, INDEX_TYPES
+from refcomp.conformance.cases.values import FLAG, INDEX_TYPES, RANDOM
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import replaced
 
-_RANDOM = st.integers(0, 2**16).map(np.random.default_rng)
 # The opset that brought each reduction of a scatter.
 _REDUCTIONS = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
@@ -24,11 +23,11 @@ _REDUCTIONS = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29
 def _indices(draw: DrawFn, shape: Sequence[int], sizes: Any, opset: int) -> NDArray[Any]:
     """Indices within `sizes`, which broadcast to `shape`. From opset 11, some are negative."""
     limits = np.asarray(sizes)
-    return np.asarray(draw(_RANDOM).integers(-limits if opset >= 11 else 0, limits, shape))
+    return np.asarray(draw(RANDOM).integers(-limits if opset >= 11 else 0, limits, shape))
 
 
 def _sometimes_negative(draw: DrawFn, indices: NDArray[Any], sizes: Any, opset: int) -> Any:
-    return indices - draw(_RANDOM).integers(0, 1 + (opset >= 11), indices.shape) * np.asarray(sizes)
+    return indices - draw(RANDOM).integers(0, 1 + (opset >= 11), indices.shape) * np.asarray(sizes)
 
 
 @generates("Gather")
@@ -93,7 +92,7 @@ def _scatter_elements(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
         within = replaced(within, position, draw(st.integers(0, 6)))
         indices = _indices(draw, within, shape[axis], opset)
     else:  # without a reduction, no two updates may meet
-        shuffled = draw(_RANDOM).random(replaced(within, position, shape[axis])).argsort(axis)
+        shuffled = draw(RANDOM).random(replaced(within, position, shape[axis])).argsort(axis)
         distinct = shuffled.take(range(within[axis]), axis)
         indices = _sometimes_negative(draw, distinct, shape[axis], opset)
     data, updates = (
@@ -112,7 +111,7 @@ def _scatter_nd(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     outer = draw(values.shapes(max_rank=2, max_elements=6 if attributes else places))
     if not attributes and math.prod(outer) > places:
         outer = (places,)
-    chosen = draw(_RANDOM).choice(places, math.prod(outer), replace=bool(attributes))
+    chosen = draw(RANDOM).choice(places, math.prod(outer), replace=bool(attributes))
     tuples = np.stack(np.unravel_index(chosen, sizes), -1).reshape(*outer, len(sizes))
     indices = _sometimes_negative(draw, tuples, sizes, opset).astype(_tuple_type(draw, opset))
     shapes = shape, (*outer, *shape[len(sizes) :])
@@ -182,7 +181,7 @@ def _unique(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("NonMaxSuppression")
 def _non_max_suppression(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     images, classes, count = (draw(values.sizes(1, most)) for most in (2, 3, 33))
-    random, attributes = draw(_RANDOM), draw(values.optional_attributes(center_point_box=FLAG))
+    random, attributes = draw(RANDOM), draw(values.optional_attributes(center_point_box=FLAG))
     # Whole coordinates and distinct scores keep every comparison clear of its threshold.
     boxes = random.integers(0, 7, (images, count, 4)).astype("float32")
     scores = random.random((images, classes, count)).argsort().astype("float32") - 2

@@ -15,7 +15,9 @@ from refcomp.conformance.cases.values import (
     arrays,
     broadcastable_to,
     broadcasting_shapes,
+    one_in,
     optional_attributes,
+    real_sizes,
     shapes,
     sizes,
     with_outlier,
@@ -27,11 +29,24 @@ def _factor(draw: DrawFn, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
     return draw(arrays(dtype, shape, -4, 4))
 
 
+def _product_sizes(draw: DrawFn, min_size: int) -> list[int]:
+    """Rows, terms and columns. In a real product one is long, and the others may be too."""
+    if not draw(one_in(3)):
+        return [draw(sizes(min_size, most)) for most in (33, 257, 65)]
+    limits = draw(
+        st.sampled_from(
+            ((17, 4200, 20), (33, 1100, 70), (70, 270, 270), (17, 40, 1100), (530, 40, 40))
+        )
+    )
+    return [draw(real_sizes(most) if most > 33 else sizes(1, most)) for most in limits]
+
+
 @st.composite
 def product_shapes(draw: DrawFn, min_size: int = 0) -> tuple[Shape, Shape]:
     """The shapes of two operands of `numpy.matmul`: vectors, matrices or batches of them."""
-    rows, depth, columns = (draw(sizes(min_size, most)) for most in (33, 257, 65))
-    batch_a, batch_b = draw(broadcasting_shapes(2, max_rank=2, min_size=min_size, max_size=3))
+    rows, depth, columns = _product_sizes(draw, min_size)
+    most = 1 if max(rows, depth, columns) > 257 else 2
+    batch_a, batch_b = draw(broadcasting_shapes(2, max_rank=most, min_size=min_size, max_size=3))
     vector_a, vector_b = (draw(st.integers(0, 7)) == 7 for _ in range(2))
     return (
         (depth,) if vector_a else (*batch_a, rows, depth),
@@ -50,7 +65,7 @@ def gemm(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     factors = (2.0, 1.0, 0.0, 0.5, -1.25) if dtypes.is_float(dtype) else (2.0, 1.0, 0.0)
     scale = st.sampled_from(factors)
     attributes = draw(optional_attributes(alpha=scale, beta=scale, transA=FLAG, transB=FLAG))
-    rows, depth, columns = (draw(sizes(0, most)) for most in (33, 257, 65))
+    rows, depth, columns = _product_sizes(draw, 0)
     batch = draw(shapes(max_rank=2, max_size=3)) if opset >= 29 else ()
     a = (*batch, *((depth, rows) if attributes.get("transA") else (rows, depth)))
     b = (columns, depth) if attributes.get("transB") else (depth, columns)

@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.cases.registry import NodeCase, generates
-from refcomp.conformance.cases.values import FLAG, arrays, one_in, optional_attributes, sizes
+from refcomp.conformance.cases.values import (
+    FLAG,
+    arrays,
+    one_in,
+    optional_attributes,
+    real_sizes,
+    sizes,
+)
 
 _DIRECTIONS = st.sampled_from(("forward", "reverse", "bidirectional"))
 _ACTIVATIONS = st.sampled_from(("Tanh", "Sigmoid", "Relu"))
@@ -17,6 +24,10 @@ def _generate_recurrent(name: str, gates: int, activations: int, states: int) ->
     @generates(name)
     def recurrent(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
         steps, batch, width, hidden = (draw(sizes(1, most)) for most in (4, 3, 9, 9))
+        if draw(one_in(4)):
+            width, hidden = draw(real_sizes(140)), draw(real_sizes(70))
+        elif draw(one_in(6)):
+            steps = draw(real_sizes(40))
         options = {
             "direction": _DIRECTIONS,
             **({"linear_before_reset": FLAG} if gates == 3 else {}),
@@ -35,7 +46,10 @@ def _generate_recurrent(name: str, gates: int, activations: int, states: int) ->
             return arrays(dtype, shape, -0.75, 0.75)
 
         rows = gates * hidden
-        required = [values(*x), values(ways, rows, width), values(ways, rows, hidden)]
+        # Each step multiplies the oracle's bounds by the recurrent weights' total magnitude.
+        reach = 0.75 if max(steps, hidden) < 16 else 1 / hidden
+        recurrence = arrays(dtype, (ways, rows, hidden), -reach, reach)
+        required = [values(*x), values(ways, rows, width), recurrence]
         optional = [values(ways, 2 * rows), arrays("int32", (batch,), 1, steps)]
         optional += [values(*state)] * states + [values(ways, 3 * hidden)] * (states - 1)
         inputs = [*map(draw, required), *(draw(st.none() | one) for one in optional)]

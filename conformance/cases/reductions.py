@@ -21,6 +21,8 @@ from refcomp.conformance.cases.values import (
 )
 from refcomp.ir import dtypes
 
+_RUNS = shapes(min_rank=1, max_size=1025)  # longer ones have totals that a narrow float cannot hold
+
 
 def _terms(draw: DrawFn, dtype: str, shape: Shape) -> NDArray[Any]:
     """Terms whose sum is in range in any order."""
@@ -108,7 +110,7 @@ def _running(draw: DrawFn, x: NDArray[Any]) -> NodeCase:
 
 @generates("CumSum")
 def running_sum(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    shape = draw(shapes(min_rank=1))
+    shape = draw(_RUNS)
     if dtype not in dtypes.NARROW_FLOATS:
         return _running(draw, _terms(draw, dtype, shape))
     # Small whole numbers: every partial sum is exact, even if it is kept in the output's dtype.
@@ -119,12 +121,12 @@ def running_sum(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 @generates("CumProd")
 def running_product(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     integers = "uint32" if dtypes.is_unsigned(dtype) else "int32"
-    return _running(draw, _factors(draw, integers, draw(shapes(min_rank=1))).astype(dtype))
+    return _running(draw, _factors(draw, integers, draw(_RUNS)).astype(dtype))
 
 
 @generates("LogCumSumExp")
 def running_log_sum_exp(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
-    x = _terms(draw, dtype, draw(shapes(min_rank=1)))
+    x = _terms(draw, dtype, draw(_RUNS))
     return NodeCase([x], draw(optional_attributes(axis=axis(x.ndim))))
 
 

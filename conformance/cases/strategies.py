@@ -1,21 +1,26 @@
 """The public strategies: cases of one node, and of several."""
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
+import onnx
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.case import Case, assemble
-from refcomp.conformance.cases.building import Builder, Edge
+from refcomp.conformance.cases.graphs.blocks import graphs, palettes
+from refcomp.conformance.cases.later_calls import Recording, with_larger_shape
 from refcomp.conformance.cases.model import node_graph
-from refcomp.conformance.cases.motifs import MOTIFS, Motif
-from refcomp.conformance.cases.registry import generators
+from refcomp.conformance.cases.registry import NodeCase, generators
 from refcomp.conformance.cases.schemas import allowed_dtypes, exists, versions
-from refcomp.conformance.cases.values import one_in, shapes, sizes
-from refcomp.errors import ArgumentError
-from refcomp.ir import dtypes as all_dtypes
+from refcomp.conformance.cases.usage import share
+from refcomp.conformance.cases.values import one_in
+from refcomp.errors import ArgumentError, UnsupportedError
+
+# What a case of one node is meant to show. A suite takes them in turn, so that few cases cover all.
+AIMS = ("corners", "settings", "large", "corners", "shapes", "weights")
 
 # How often a dtype is drawn. Back ends refuse most of the others, and a refusal tests nothing.
 _WEIGHTS = {
@@ -27,21 +32,9 @@ _WEIGHTS = {
     "int8": 2,
     "uint8": 2,
 }
-_GRAPH_DTYPES = (*["float32"] * 9, "int32", "float16", "float64")
-_GRAPH_OPSETS = (13, 17, 18, 21, 11)
-_LARGEST_VALUE = 20_000  # elements; a graph ends at a value with more
-
-_SCALINGS = ("Add", "Mul", "Sub", "Div", "BatchNormalization")
-_ACTIVATIONS = ("Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh")
-# What an optimizer would merge with each operator, or move past it.
-_PARTNERS = {
-    **dict.fromkeys(("Conv", "MatMul", "Gemm"), (*_SCALINGS, *_SCALINGS, *_ACTIVATIONS)),
-    **dict.fromkeys(_SCALINGS, (*_SCALINGS, "Relu", "Conv", "MatMul")),
-    **dict.fromkeys(("Relu", "Clip", "Max", "Min"), ("Clip", "Relu", "MaxPool")),
-    "Pad": ("Conv", "MaxPool", "AveragePool"),
-    "Transpose": ("Transpose", "MatMul", "Gemm", "Reshape", "ReduceSum", "Softmax", "Pad", "Add"),
-    "Concat": ("Slice", "Split", "Concat"),
-}
+_USUAL_OPSET = 18
+_LARGE = 64  # a size beyond this
+_TRIES = 12
 
 
 def operators() -> list[str]:
@@ -69,43 +62,72 @@ def node_cases(
     """Valid cases of one operator, at any of its opsets and dtypes unless those are given."""
     if not (choices := node_choices(operator, opset, dtypes)):
         raise ArgumentError(f"there is no strategy for {operator} with that opset and those dtypes")
-    return _node_cases(operator, choices)
+    return st.sampled_from(AIMS).flatmap(lambda aim: aimed_cases(operator, choices, aim))
+
+
+def _version_and_dtype(draw: DrawFn, choices: dict[int, list[str]], aim: str) -> tuple[int, str]:
+    """Corners lie in any version and dtype. The other aims mostly take those of real models."""
+    opset = draw(st.sampled_from(list(choices)))
+    if is_usual := aim != "corners" and not draw(one_in(6)):
+        opset = max((n for n in choices if n <= _USUAL_OPSET), default=min(choices))
+    ordered = sorted(choices[opset], key=lambda dtype: -_WEIGHTS.get(dtype, 1))
+    if is_usual and ordered[0] == "float32":
+        return opset, "float32"
+    return opset, draw(st.sampled_from([d for d in ordered for _ in range(_WEIGHTS.get(d, 1))]))
+
+
+@cache
+def _has_inputs_besides_data(operator: str, opset: int) -> bool:
+    return len(onnx.defs.get_schema(operator, opset).inputs) > 1 or operator == "ConstantOfShape"
+
+
+def _calls(draw: DrawFn, operator: str, opset: int, dtype: str, aim: str) -> list[NodeCase]:
+    """The node in each call. Not every draw suits the aim, so there are a few."""
+    generator, is_common = generators()[operator], share(operator) > 1
+    for _ in range(_TRIES if is_common else 2):
+        recording = Recording(draw, lambda draw: generator.draw(draw, opset, dtype))
+        case, other = recording.case, None
+        arrays = [x for x in case.inputs if x is not None]
+        if aim == "settings" and _has_inputs_besides_data(operator, opset):
+            if other := recording.with_new_settings():
+                return [replace(case, constant=()), other]
+        elif aim == "shapes" and is_common:
+            if other := with_larger_shape(draw, operator, opset, recording.with_new_values()):
+                return draw(st.sampled_from(([case, other], [other, case], [case, other, case])))
+        elif aim == "large":
+            if any(x.size and max(x.shape, default=0) > _LARGE for x in arrays):
+                return [case]
+        elif aim == "corners" or all(x.size for x in arrays):
+            break
+    later = 0 if aim in ("corners", "large") else 1 + draw(one_in(3))
+    return [case, *(recording.with_new_values() for _ in range(later))]
+
+
+def _constants(draw: DrawFn, calls: list[NodeCase], aim: str) -> tuple[int, ...]:
+    """A back end packs constant weights, and has other code again for folding a constant node."""
+    first, *later = calls
+    if aim == "settings" or not (aim == "weights" or draw(one_in(2 if aim == "large" else 4))):
+        return first.constant
+    shapes: Any = zip(*([getattr(x, "shape", None) for x in c.inputs] for c in calls), strict=True)
+    fixed = [n for n, each in enumerate(shapes) if len(set(each)) == 1]
+    data = not later and draw(one_in(4))
+    return (*first.constant, *(n for n in fixed if (data or n) and (n < 3 or not draw(one_in(4)))))
 
 
 @st.composite
-def _node_cases(draw: DrawFn, operator: str, choices: dict[int, list[str]]) -> Case:
-    opset = draw(st.sampled_from(list(choices)))
-    ordered = sorted(choices[opset], key=lambda dtype: -_WEIGHTS.get(dtype, 1))
-    dtype = draw(st.sampled_from([d for d in ordered for _ in range(_WEIGHTS.get(d, 1))]))
-    case = generators()[operator].draw(draw, opset, dtype)
-    # A back end packs constant weights, and has other code again for folding a constant node.
-    if draw(one_in(4)):
-        case = replace(case, constant=(*case.constant, *range(1, len(case.inputs))))
-        case = replace(case, constant=(0, *case.constant)) if draw(one_in(4)) else case
-    graph, feeds = node_graph(operator, case, opset)
-    values = {**feeds, **graph.initializers}
-    return assemble(graph.nodes, graph.nodes[0].outputs, values, graph.initializers, dtype)
-
-
-def _fits(motif: Motif, opset: int, dtype: str, ops: Collection[str] | None) -> bool:
-    if opset < motif.since or (motif.floats_only and not all_dtypes.is_float(dtype)):
-        return False
-    return all(
-        (not ops or name in ops) and dtype in node_choices(name, opset, None).get(opset, ())
-        for name in motif.operators
+def aimed_cases(draw: DrawFn, operator: str, choices: dict[int, list[str]], aim: str) -> Case:
+    """Cases of one operator with one of the `AIMS`, as far as the operator allows."""
+    opset, dtype = _version_and_dtype(draw, choices, aim)
+    calls = _calls(draw, operator, opset, dtype, aim)
+    graph, feeds = node_graph(
+        operator, replace(calls[0], constant=_constants(draw, calls, aim)), opset
     )
-
-
-def graph_choices(
-    ops: Collection[str] | None, opset: int | None, dtypes: Collection[str] | None
-) -> list[tuple[int, str, list[Motif]]]:
-    """The opsets and dtypes from which graphs are drawn, with their motifs. There may be none."""
-    wanted = [dtype for dtype in _GRAPH_DTYPES if not dtypes or dtype in dtypes]
-    pairs = [
-        (version, dtype) for dtype in wanted for version in ([opset] if opset else _GRAPH_OPSETS)
-    ]
-    fitting = {pair: [motif for motif in MOTIFS if _fits(motif, *pair, ops)] for pair in set(pairs)}
-    return [(*pair, fitting[pair]) for pair in pairs if fitting[pair]]
+    later = [node_graph(operator, replace(c, constant=()), opset)[1] for c in calls[1:] if feeds]
+    parts = graph.nodes, graph.nodes[0].outputs, {**feeds, **graph.initializers}, graph.initializers
+    try:
+        return assemble(*parts, dtype, later)
+    except UnsupportedError:  # the rank of an output differs between the calls
+        return assemble(*parts, dtype)
 
 
 def graph_cases(
@@ -114,45 +136,6 @@ def graph_cases(
     dtypes: Collection[str] | None = None,
 ) -> st.SearchStrategy[Case]:
     """Valid graphs that invite fusion, folding and changes of layout. They use only `ops`."""
-    if not (choices := graph_choices(ops, opset, dtypes)):
+    if not (choices := palettes(ops, opset, dtypes)):
         raise ArgumentError("no graph can be made of those operators, that opset and those dtypes")
-    return _graph_cases(choices)
-
-
-def _first_input(graph: Builder, motif: Motif) -> Edge:
-    rank = graph.pick(*[rank for rank in (2, 4, 4, 3) if rank in motif.ranks])
-    if rank < 4:
-        return graph.input(graph.draw(shapes(rank, rank, 1, 33, max_elements=1024)))
-    if graph.draw(one_in(16)):  # large enough for a back end to try a fast convolution
-        return graph.input((1, graph.pick(32, 64), graph.pick(14, 17), 16))
-    channels, image = graph.draw(sizes(1, 17)), graph.draw(shapes(2, 2, 3, 9))
-    return graph.input((graph.pick(1, 2), channels, *image))
-
-
-def _next_motif(graph: Builder, motifs: Sequence[Motif], x: Edge) -> Motif | None:
-    usable = [motif for motif in motifs if len(x.shape) in motif.ranks]
-    last = graph.nodes[-1].op_type
-    wanted = _PARTNERS.get(last, (last, "Conv", "MatMul", "Transpose"))
-    partners = [motif for name in wanted for motif in usable if motif.operators == (name,)]
-    if not usable or math.prod(x.shape) > _LARGEST_VALUE:
-        return None
-    return graph.pick(*(partners if partners and not graph.draw(one_in(3)) else usable))
-
-
-@st.composite
-def _graph_cases(draw: DrawFn, choices: list[tuple[int, str, list[Motif]]]) -> Case:
-    opset, dtype, motifs = choices[draw(st.integers(0, len(choices) - 1))]
-    graph = Builder(draw, opset, dtype)
-    anchors = [
-        m for m in motifs if m.operators in (("Conv",), ("MatMul",), ("Pad",), ("Transpose",))
-    ]
-    is_anchored = bool(anchors) and draw(st.booleans())
-    motif = graph.pick(*(anchors if is_anchored else motifs))
-    graph.edges.append(_first_input(graph, motif))
-    for _ in range(draw(st.integers(2, 5))):
-        graph.edges.append(motif.build(graph, graph.edges[-1]))
-        if (motif := _next_motif(graph, motifs, graph.edges[-1])) is None:
-            break
-    # A value that is also an output must survive whatever is fused around it.
-    inner = [graph.pick(*graph.edges[1:])] if draw(one_in(3)) else []
-    return graph.finish([graph.edges[-1], *inner])
+    return graphs(choices)

@@ -6,6 +6,7 @@ each element, and a shape can shrink without the values having to be found again
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -21,21 +22,39 @@ Shape = tuple[int, ...]
 # On both sides of the vector widths, where a back end's main loop hands over to its tail.
 AROUND_VECTORS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 257, 1025)
 MAX_ELEMENTS = 4096
+_REAL_EXCESS = 5  # how many times more elements a shape may have, if it has a real size
 
 FLAG = st.integers(0, 1)
+RANDOM = st.integers(0, 2**16).map(np.random.default_rng)
 INDEX_TYPES = st.sampled_from(("int64", "int32"))
 
 
+@cache
 def one_in(count: int) -> st.SearchStrategy[bool]:
     """True one time in `count`. It shrinks to False."""
     return st.integers(1, count).map(lambda n: n == count)
 
 
+@cache
 def sizes(min_size: int = 0, max_size: int = 1025) -> st.SearchStrategy[int]:
     """One extent: mostly small, often near a vector width, and now and then zero."""
     small = [*range(max(min_size, 1), min(max(min_size, 6), max_size) + 1)]
     rare = [size for size in (*AROUND_VECTORS, 0, 0) if min_size <= size <= max_size]
     return st.sampled_from(sorted(small * 6) + rare)
+
+
+@cache
+def real_sizes(most: int) -> st.SearchStrategy[int]:
+    """An extent from 16 to `most`, as real networks have: whole tiles, or those and a tail.
+
+    A long one passes every lower threshold too, so the long ones are drawn the most.
+    """
+    listed = []
+    for power in range(4, most.bit_length()):
+        tile = 2**power
+        tails = (0, 0, 1, 3, 4, 8, tile // 4 + 5, tile // 2, tile // 2 + 7, tile - 1)
+        listed += [min(tile + tail, most - tail % 8) for tail in tails] * (power - 2)
+    return st.sampled_from(sorted(listed))
 
 
 @st.composite
@@ -44,16 +63,24 @@ def shapes(
     min_rank: int = 0,
     max_rank: int = 4,
     min_size: int = 0,
-    max_size: int = 1025,
+    max_size: int | None = None,
     max_elements: int = MAX_ELEMENTS,
 ) -> Shape:
-    """A shape. Its nonzero extents multiply to at most `max_elements`, if `min_size` allows."""
-    shape = draw(st.lists(sizes(min_size, max_size), min_size=min_rank, max_size=max_rank))
-    least = max(min_size, 1)
-    for axis in range(len(shape)):  # the last axis is the one that gets vectorized, so it goes last
+    """A shape. Its nonzero extents multiply to at most `max_elements`, if `min_size` allows.
+
+    Without a `max_size`, some shapes have a real size along one axis, and more elements.
+    """
+    extents = sizes(min_size) if max_size is None else sizes(min_size, max_size)
+    shape = draw(st.lists(extents, min_size=min_rank, max_size=max_rank))
+    least, longest = max(min_size, 1), len(shape) - 1  # the last is the one that gets vectorized
+    if shape and max_size is None and draw(one_in(5)):
+        max_elements *= _REAL_EXCESS
+        longest = draw(st.just(longest) | axis(len(shape), negative=False))
+        shape[longest] = draw(real_sizes(max_elements))
+    for place in sorted(range(len(shape)), key=longest.__eq__):
         excess = math.ceil(math.prod(filter(None, shape)) / max_elements)
-        if excess > 1 and shape[axis]:
-            shape[axis] = max(shape[axis] // excess, least)
+        if excess > 1 and shape[place]:
+            shape[place] = max(shape[place] // excess, least)
     return tuple(shape)
 
 
@@ -108,9 +135,10 @@ def special_values(dtype: str) -> NDArray[Any]:
 
 
 def _floats(rng: np.random.Generator, kind: str, shape: Shape, low: Any, high: Any) -> Any:
-    if kind == "whole":
+    if kind in ("whole", "counts"):
         first = math.ceil(low) if low is not None else min(-4, math.floor(high or 0) - 4)
         last = math.floor(high) if high is not None else max(4, first + 4)
+        first = max(first, 0) if kind == "counts" else first
         if first < last:
             return rng.integers(first, last, shape, endpoint=True)
     if low is not None and high is not None:
@@ -146,8 +174,12 @@ def arrays(
     stay within 100. With `special`, some arrays also have the `special_values` within the bounds.
     """
     shape, numpy_dtype = tuple(shape), dtypes.to_numpy(dtype)
-    kind = draw(st.sampled_from(("whole", "real", "wide", *["special"] * special)))
-    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    # The bound of a long sum is wide unless it is exact. Counts make it large as well.
+    exact = ("whole", "counts", "whole") if max(shape, default=0) > 256 else ("whole",)
+    kind, rng = (
+        draw(st.sampled_from((*exact, "real", "wide", *["special"] * special))),
+        draw(RANDOM),
+    )
     if dtypes.is_float(dtype):
         limits = ml_dtypes.finfo(numpy_dtype)
         values = np.clip(_floats(rng, kind, shape, low, high), float(limits.min), float(limits.max))

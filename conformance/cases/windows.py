@@ -17,6 +17,7 @@ from refcomp.conformance.cases.values import (
     arrays,
     one_in,
     optional_attributes,
+    real_sizes,
     shapes,
     sizes,
     with_outlier,
@@ -25,6 +26,7 @@ from refcomp.conformance.cases.values import (
 _RANKS = st.sampled_from((1, 2, 2, 2, 3))
 _AUTO_PADS = st.sampled_from(("VALID", "SAME_UPPER", "SAME_LOWER"))
 _LONGEST_SIDE = {1: 65, 2: 9, 3: 3}
+_MOST_WEIGHTS = 80_000
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def geometry(draw: DrawFn, operator: str, opset: int, rank: int | None = None) -
     dilations = attributes.get("dilations", [1] * rank)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     image = tuple(span - 1 + draw(sizes(1, _LONGEST_SIDE[rank])) for span in spans)
+    if rank < 3 and draw(one_in(8)):
+        image = (*image[:-1], draw(real_sizes(270)))
     if "auto_pad" in known and draw(one_in(4)):
         attributes["auto_pad"] = draw(_AUTO_PADS)
         if attributes["auto_pad"] != "VALID" and "strides" in attributes:
@@ -77,6 +81,14 @@ def _convolution(draw: DrawFn, operator: str, opset: int) -> tuple[Shape, Shape,
     window, group = geometry(draw, operator, opset), draw(st.sampled_from((1, 1, 1, 2, 3, 8)))
     most = 17 if group == 1 and len(window.image) < 3 else 2
     channels, filters = draw(sizes(1, most)), draw(sizes(1, most))
+    if math.prod(window.image) <= 100 and draw(one_in(3)):
+        room = _MOST_WEIGHTS // math.prod(window.kernel)
+        if group == 8:  # depthwise
+            group, channels, filters = draw(real_sizes(270)), 1, 1
+        elif group == 1:
+            channels = draw(real_sizes(min(room // 16, 1100)))
+            filters = draw(real_sizes(min(room // channels, 270)))
+            channels, filters = draw(st.permutations((channels, filters)))
     attributes = window.attributes | draw(optional_attributes(kernel_shape=st.just(window.kernel)))
     if group > 1:
         attributes["group"] = group
@@ -158,6 +170,8 @@ def _columns_to_image(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 def _pool(draw: DrawFn, operator: str, opset: int, dtype: str, **options: Any) -> NodeCase:
     window = geometry(draw, operator, opset)
     shape = (draw(st.integers(1, 2)), draw(sizes(1, 17 if len(window.image) < 3 else 3)))
+    if math.prod(window.image) <= 100 and draw(one_in(4)):
+        shape = (1, draw(real_sizes(270)))
     x = with_outlier(draw, draw(arrays(dtype, (*shape, *window.image), -100, 100)))
     attributes = window.attributes | draw(optional_attributes(**options))
     return NodeCase([x], {"kernel_shape": window.kernel, **attributes})

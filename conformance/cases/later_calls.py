@@ -1,0 +1,125 @@
+"""Further calls of one node: with new values, new settings such as `axes`, or a larger shape."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from hypothesis import strategies as st
+from hypothesis.strategies import DrawFn
+
+from refcomp.conformance.case import model_of
+from refcomp.conformance.cases.model import node_graph
+from refcomp.conformance.cases.registry import NodeCase
+from refcomp.conformance.cases.values import RANDOM
+from refcomp.conformance.judging.reference import run_on_oracle
+from refcomp.errors import RefcompError
+
+_TRIES = 24
+
+
+class Recording:
+    """A generator's `case`, and what was drawn for it, so that it can be drawn again in part.
+
+    The generator itself makes each variant, so a variant is as valid as any of its cases.
+    """
+
+    def __init__(self, draw: DrawFn, generate: Callable[[Any], NodeCase]) -> None:
+        self._draw, self._generate = draw, generate
+        self._tape: list[Any] = []
+        self.case = generate(self._record)
+
+    def _record(self, strategy: st.SearchStrategy[Any]) -> Any:
+        self._tape.append(_copied(value := self._draw(strategy)))
+        return value
+
+    def _variant(self, kept: int) -> NodeCase:
+        """With the first `kept` draws as they were, except that arrays have new elements."""
+        tape = iter(self._tape[:kept])
+
+        def replay(strategy: st.SearchStrategy[Any]) -> Any:
+            for old in tape:
+                if not isinstance(old, np.ndarray | np.random.Generator):
+                    return _copied(old)
+                new = self._draw(strategy)  # which may choose between an array and none
+                return new if _form(new) == _form(old) else _copied(old)
+            return self._draw(strategy)
+
+        return self._generate(replay)
+
+    def with_new_values(self) -> NodeCase:
+        """The same node on other values."""
+        return self._variant(len(self._tape))
+
+    def with_new_settings(self) -> NodeCase | None:
+        """The same node, with other values for the inputs that it would rather have constant."""
+        case = self.case
+        settings = [n for n in case.constant if n < len(case.inputs) and case.inputs[n] is not None]
+        for _ in range(_TRIES if any(np.size(case.inputs[n]) for n in settings) else 0):
+            other = self._variant(self._draw(st.integers(0, len(self._tape) - 1)))
+            if _outline(other, settings) == _outline(case, settings) and any(
+                not np.array_equal(other.inputs[n], case.inputs[n]) for n in settings
+            ):
+                return other
+        return None
+
+
+def _copied(value: Any) -> Any:
+    """Generators edit what they draw."""
+    return value.copy() if isinstance(value, np.ndarray | list | dict | set) else value
+
+
+def _form(value: Any) -> Any:
+    return (value.dtype, value.shape) if isinstance(value, np.ndarray) else type(value)
+
+
+def _outline(case: NodeCase, settings: Sequence[int]) -> Any:
+    """What a model fixes."""
+    inputs = [
+        None if x is None else (x.dtype, x.shape if n in settings else x.ndim)
+        for n, x in enumerate(case.inputs)
+    ]
+    return inputs, repr(case.attributes), case.num_outputs
+
+
+def with_larger_shape(draw: DrawFn, operator: str, opset: int, case: NodeCase) -> NodeCase | None:
+    """The same node with a longer axis in its first input, if ONNX and the oracle accept one.
+
+    Its elements are repeated, so they stay in their domain. Indices and windows still fit.
+    """
+    if not case.inputs or 0 in case.constant or case.inputs[0] is None or not case.inputs[0].size:
+        return None
+    random, shape = draw(RANDOM), case.inputs[0].shape
+    for axis in random.permutation(range(-len(shape), 0)):
+        size = shape[axis]
+        kept = random.permutation(size + int(random.integers(1, min(size, 16) + 2))) % size
+        for group in _groups(case, axis):
+            inputs = [
+                np.take(x, kept, axis) if n in group else x for n, x in enumerate(case.inputs)
+            ]  # type: ignore[arg-type]
+            grown = NodeCase(inputs, case.attributes, case.num_outputs, case.constant)
+            if _is_valid(operator, opset, grown):
+                return grown
+    return None
+
+
+def _groups(case: NodeCase, axis: int) -> Iterator[set[int]]:
+    """The first input alone, then with those that line up with it."""
+    yield {0}
+    sizes = {
+        n: x.shape[axis]
+        for n, x in enumerate(case.inputs)
+        if x is not None and x.ndim >= -axis and n not in case.constant
+    }
+    if len(aligned := {n for n, size in sizes.items() if size == sizes[0]}) > 1:
+        yield aligned
+
+
+def _is_valid(operator: str, opset: int, case: NodeCase) -> bool:
+    graph, feeds = node_graph(operator, case, opset)
+    try:
+        onnx.shape_inference.infer_shapes(model_of(graph), strict_mode=True)
+        run_on_oracle(graph.nodes[0], {**feeds, **graph.initializers})
+    except (RefcompError, onnx.shape_inference.InferenceError):
+        return False
+    return True
