@@ -24,6 +24,7 @@ from refcomp.graph.values import tensors_in
 DEFAULT_SECONDS = 20.0
 
 _PASSES = (
+    simplifications.with_fewer_calls,
     simplifications.with_fewer_nodes,
     simplifications.with_fewer_options,
     simplifications.with_smaller_shapes,
@@ -37,9 +38,8 @@ _TIMEOUTS_ALLOWED = 4
 def size_of(case: Case) -> tuple[int, int]:
     """How many nodes and elements a case has."""
     embedded = sum(tensor.ByteSize() // 4 for tensor in case.model.graph.initializer)
-    return len(case.model.graph.node), embedded + sum(
-        x.size for x in tensors_in(case.inputs.values())
-    )
+    fed = tensors_in(x for inputs in case.calls for x in inputs.values())
+    return len(case.model.graph.node), embedded + sum(x.size for x in fed)
 
 
 class Shrinker:
@@ -54,8 +54,9 @@ class Shrinker:
         self._original: Reference | None = None
 
     def fewest_nodes(self) -> None:
-        """Only remove nodes: enough to tell which operators are to blame."""
-        self._exhaust(simplifications.with_fewer_nodes)
+        """Only remove calls and nodes: enough to tell what is to blame."""
+        for variants in _PASSES[:2]:
+            self._exhaust(variants)
 
     def redraw(self, strategy: st.SearchStrategy[Case], seed: str) -> None:
         """Let Hypothesis shrink the example of `seed`, which fails."""
@@ -75,7 +76,7 @@ class Shrinker:
     def minimize(self) -> None:
         """Apply every simplification until none helps."""
         # With other operands a Loop might never end, and the oracle has no timeout.
-        passes = _PASSES[:1] if "Loop" in self.case.ops else _PASSES
+        passes = _PASSES[:2] if "Loop" in self.case.ops else _PASSES
         while any([self._exhaust(variants) for variants in passes]):  # noqa: C419 - run them all
             pass
 
@@ -120,5 +121,6 @@ class Shrinker:
 
 def _doubts(reference: Reference) -> set[str]:
     """What could make a failure another one, or none at all."""
-    empty = any(not x.size for x in tensors_in(reference.arrays))
-    return {*reference.open_matters, *["an empty output"] * empty}
+    empty = any(not x.size for call in reference.calls for x in tensors_in(call.arrays))
+    matters = {matter for call in reference.calls for matter in call.open_matters}
+    return {*matters, *["an empty output"] * empty}

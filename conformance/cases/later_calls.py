@@ -15,7 +15,14 @@ from refcomp.conformance.cases.values import RANDOM
 from refcomp.conformance.judging.reference import run_on_oracle
 from refcomp.errors import RefcompError
 
-_TRIES = 24
+# The operators with an input that real models have constant, and that a compiler therefore folds.
+HAVE_SETTINGS = (
+    *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2"),
+    *("ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp", "CumSum", "CumProd", "TopK", "OneHot"),
+    *("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Resize"),
+    *("ConstantOfShape", "Range", "CenterCropPad"),
+)
+_TRIES = 12
 
 
 class Recording:
@@ -54,11 +61,13 @@ class Recording:
     def with_new_settings(self) -> NodeCase | None:
         """The same node, with other values for the inputs that it would rather have constant."""
         case = self.case
-        settings = [n for n in case.constant if n < len(case.inputs) and case.inputs[n] is not None]
-        for _ in range(_TRIES if any(np.size(case.inputs[n]) for n in settings) else 0):
+        given = {n: x for n, x in enumerate(case.inputs) if x is not None and x.size}
+        settings = [n for n in case.constant if n in given]
+        has_choice = 0 in settings or (0 in given and given[0].ndim > 1)
+        for _ in range(_TRIES if settings and has_choice else 0):
             other = self._variant(self._draw(st.integers(0, len(self._tape) - 1)))
             if _outline(other, settings) == _outline(case, settings) and any(
-                not np.array_equal(other.inputs[n], case.inputs[n]) for n in settings
+                not np.array_equal(np.asarray(other.inputs[n]), given[n]) for n in settings
             ):
                 return other
         return None

@@ -9,6 +9,7 @@ from refcomp.ir import dtypes
 OLDEST_OPSET = 7
 
 
+@cache
 def type_code(dtype: str) -> int:
     """The number by which an attribute such as Cast's `to` names `dtype`."""
     return int(onnx.helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype)))

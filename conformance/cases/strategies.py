@@ -2,16 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import onnx
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.cases.graphs.blocks import graphs, palettes
-from refcomp.conformance.cases.later_calls import Recording, with_larger_shape
+from refcomp.conformance.cases.later_calls import HAVE_SETTINGS, Recording, with_larger_shape
 from refcomp.conformance.cases.model import node_graph
 from refcomp.conformance.cases.registry import NodeCase, generators
 from refcomp.conformance.cases.schemas import allowed_dtypes, exists, versions
@@ -34,7 +32,7 @@ _WEIGHTS = {
 }
 _USUAL_OPSET = 18
 _LARGE = 64  # a size beyond this
-_TRIES = 12
+_TRIES = 8
 
 
 def operators() -> list[str]:
@@ -76,19 +74,14 @@ def _version_and_dtype(draw: DrawFn, choices: dict[int, list[str]], aim: str) ->
     return opset, draw(st.sampled_from([d for d in ordered for _ in range(_WEIGHTS.get(d, 1))]))
 
 
-@cache
-def _has_inputs_besides_data(operator: str, opset: int) -> bool:
-    return len(onnx.defs.get_schema(operator, opset).inputs) > 1 or operator == "ConstantOfShape"
-
-
 def _calls(draw: DrawFn, operator: str, opset: int, dtype: str, aim: str) -> list[NodeCase]:
     """The node in each call. Not every draw suits the aim, so there are a few."""
     generator, is_common = generators()[operator], share(operator) > 1
-    for _ in range(_TRIES if is_common else 2):
+    for _ in range(_TRIES if is_common and aim != "shapes" else 2):
         recording = Recording(draw, lambda draw: generator.draw(draw, opset, dtype))
         case, other = recording.case, None
         arrays = [x for x in case.inputs if x is not None]
-        if aim == "settings" and _has_inputs_besides_data(operator, opset):
+        if aim == "settings" and operator in HAVE_SETTINGS:
             if other := recording.with_new_settings():
                 return [replace(case, constant=()), other]
         elif aim == "shapes" and is_common:

@@ -14,6 +14,7 @@ import numpy as np
 
 from refcomp import te
 from refcomp.conformance.case import Case
+from refcomp.conformance.judging.exactness import exact_nodes
 from refcomp.conformance.judging.slack import Tolerances, flushed, loosened, shaken
 from refcomp.conformance.judging.unspecified import silences
 from refcomp.conformance.judging.unspecified_shapes import shape_silence
@@ -122,9 +123,11 @@ def _opened(x: Bounded, mask: Any) -> Bounded:
 class _Walk:
     def __init__(self, tolerances: Tolerances, in_graph: bool) -> None:
         self.found, self._tolerances, self._in_graph = Reference(), tolerances, in_graph
+        self._exact: set[Node] = set()
 
     def graph(self, graph: Graph, given: Mapping[str, Value]) -> list[Value]:
         values = {**_exactly(graph.initializers), **given}
+        self._exact |= exact_nodes(graph)
         for node in graph.nodes:
             with tracing.blaming(node.label):
                 values.update(zip(node.outputs, self._node(node, values), strict=False))
@@ -137,7 +140,7 @@ class _Walk:
             branch = node.attributes["then_branch" if operands[0].array.item() else "else_branch"]
             return self.graph(branch, values)
         inputs = _arrays(operands)
-        slack = self._tolerances.slack(node, inputs, self._in_graph)
+        slack = self._tolerances.slack(node, inputs, self._in_graph, node in self._exact)
         if support.definition_of(node) is None:
             plain = run_on_oracle(node, {name: _arrays(values[name]) for name in node.reads})
             results = [_exactly(plain).get(name) for name in node.outputs]

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from refcomp.conformance.judging.exactness import is_power_of_two
 from refcomp.errors import ArgumentError
 from refcomp.graph.ir import Node
 from refcomp.ir import dtypes
@@ -111,15 +112,18 @@ class Tolerances:
         """The oracle's allowances. Between nodes, a narrow float may be kept in a wider one."""
         return {**self._functions, "narrow": max(self._functions["narrow"], in_graph * 0.5)}
 
-    def slack(self, node: Node, inputs: Sequence[Any], in_graph: bool) -> Slack:
-        """What a node with these inputs is allowed, alone or among others."""
+    def slack(self, node: Node, inputs: Sequence[Any], in_graph: bool, exact: bool) -> Slack:
+        """What a node with these inputs is allowed: alone, among others, or among `exact` ones."""
+        if exact and node.op_type not in self._operators:
+            return _NONE
         slack = SLACKS.get(node.op_type, _NONE)
         slack = replace(slack, ulps=self._operators.get(node.op_type, slack.ulps))
+        scales = [inputs[n] for n in _SCALE_INPUTS.get(node.op_type, ())]
+        if scales and all(map(is_power_of_two, scales)):  # so a tie must round as specified
+            return _NONE
         if in_graph and (slack.inputs or node.op_type in _REGROUPED):
             return replace(slack, inputs=max(slack.inputs, _GRAPH_ULPS))
-        scales = [inputs[n].astype(np.float64) for n in _SCALE_INPUTS.get(node.op_type, ())]
-        # Scaling by a power of two is exact by any method, so a tie must round as specified.
-        return _NONE if scales and all((np.frexp(s)[0] == 0.5).all() for s in scales) else slack
+        return slack
 
 
 def shaken(value: Any, dtype: str, ulps: float, rounds: bool) -> Any:

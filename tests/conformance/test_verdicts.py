@@ -12,7 +12,7 @@ from benchmarks.seeded_bugs import first_catch
 from refcomp import conformance
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import judge, reference_for
-from refcomp.conformance.suite import Suite
+from refcomp.conformance.suite import Address, Suite
 from tests.graph.text import parse
 
 UNRULY = Path(__file__).with_name("unruly.py")
@@ -82,7 +82,7 @@ def test_a_seeded_bug_is_caught_within_300_cases(name):
 def test_every_operator_has_valid_cases_that_repeat_from_the_seed():
     operators, suite = conformance.operators(), Suite.of(sources="nodes", seed=3)
     assert len(operators) >= 120
-    for address in suite.first(len(operators)):
+    for address in (Address("nodes", name) for name in operators):
         case = suite.case(address)
         onnx.checker.check_model(case.model, full_check=True)
         assert case.digest == suite.case(address).digest

@@ -133,7 +133,7 @@ def branch(g: Builder, x: Edge) -> Edge:
     condition = g.input((), 0, 1, "bool") if g.pick(1, 1, 0) else g.constant(g.pick(1, 0), "bool")
     bodies = {"then_branch": body("Abs"), "else_branch": body("Neg")}
     node = Node("If", (condition.name,), (name,), g.opset, bodies)
-    return g.add(node, lambda tensors: [tensors[x.name]])[0]
+    return g.add(node, lambda trace: {name: trace.types[x.name]})[0]
 
 
 @motif("Sigmoid", "Mul")

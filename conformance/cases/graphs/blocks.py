@@ -81,9 +81,9 @@ _LARGEST_VALUE, _MOST_NODES = 24_000, 12  # a graph takes no further block beyon
 _REAL_ELEMENTS = 9_000
 # For each call, whether it has the larger shapes.
 _CALLS = (
-    *[(False,)] * 5,
+    *[(False,)] * 8,
     *[(False, False), (False, False, False)],
-    *[(False, True), (True, False), (False, True), (True, False, True)],
+    *[(False, True), (True, False), (False, True, False)],
 )
 
 

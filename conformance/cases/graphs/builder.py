@@ -1,10 +1,10 @@
 """A graph that grows a node at a time, and knows the shape of every value in it.
 
-A graph may be called at two shapes. It is built for the smaller, and traced for both.
+A graph may be called at two shapes. It is built for the smaller, and checked for both.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,15 +12,15 @@ import numpy as np
 import onnx
 from hypothesis import strategies as st
 from hypothesis.strategies import DrawFn
+from onnx.helper import make_opsetid, make_tensor_type_proto
+from onnx.numpy_helper import from_array
+from onnx.shape_inference import InferenceError, infer_node_outputs
 
-from refcomp import te
 from refcomp.conformance.case import Case, assemble
+from refcomp.conformance.cases.schemas import type_code
 from refcomp.conformance.cases.values import RANDOM, Shape, arrays, one_in, real_sizes, sizes
-from refcomp.errors import RefcompError
+from refcomp.graph.exporting import export_node
 from refcomp.graph.ir import Node
-from refcomp.graph.support import apply_definition
-from refcomp.kernels import registry
-from refcomp.kernels.static import shape_of
 
 # Names that collide, or are keywords, once a code generator has made identifiers of them.
 _AWKWARD_NAMES = ("a.b", "a_b", "a/b:0", "for")
@@ -56,6 +56,13 @@ class Edge(NamedTuple):
     shape: Shape
 
 
+class Trace(NamedTuple):
+    """The type of each value in the calls of one shape, and the `data` of the small constants."""
+
+    types: dict[str, onnx.TypeProto]
+    data: dict[str, onnx.TensorProto]
+
+
 class Builder:
     """`edges` are the values that later nodes may read again. They all have `dtype`.
 
@@ -72,7 +79,8 @@ class Builder:
         self.made: list[Edge] = []  # every node's result of `dtype`, also inside a motif
         self._constants: dict[str, Any] = {}
         self._inputs: dict[str, tuple[Shape, Callable[[Shape], Any]]] = {}
-        self._traces: list[dict[str, te.Tensor]] = [{}]  # then one for the larger shapes
+        self._imports = [make_opsetid("", opset)]
+        self._traces = [Trace({}, {})]  # then one for the larger shapes
         self._spare_names = list(_AWKWARD_NAMES) if draw(one_in(8)) else []
         self._feeds_weights = draw(one_in(5))
         self._has_summed = False
@@ -91,7 +99,7 @@ class Builder:
 
     def open(self, size: int, larger_size: int) -> Open:
         """A size for the first input, which differs between calls."""
-        self._traces = [{}, {}]
+        self._traces[1:] = [Trace({}, {})]
         return Open(size, larger_size)
 
     def input(
@@ -104,10 +112,10 @@ class Builder:
     def constant(self, value: Any, dtype: str | None = None) -> Edge:
         """A new initializer."""
         array = self._constants[name := self._name("c")] = np.array(value, dtype or self.dtype)
-        static = array.size <= _LONGEST_STATIC
-        tensor = te.constant(array) if static else te.placeholder(array.shape, array.dtype.name)
+        data = {name: from_array(array)} if array.size <= _LONGEST_STATIC else {}
         for trace in self._traces:
-            trace[name] = tensor
+            trace.types[name] = make_tensor_type_proto(type_code(dtype or self.dtype), array.shape)
+            trace.data.update(data)
         return Edge(name, array.shape)
 
     def weight(self, shape: Sequence[int], low: float = -1, high: float = 1) -> Edge:
@@ -145,8 +153,8 @@ class Builder:
     def _fed(self, shape: Sequence[int], dtype: str, values: Callable[[Shape], Any]) -> Edge:
         name = self._spare_names.pop(0) if self._spare_names else self._name("x")
         self._inputs[name] = tuple(shape), values
-        for trace, own in zip(self._traces, (map(int, shape), larger(shape)), strict=False):
-            trace[name] = te.placeholder(tuple(own), dtype)
+        for trace, own in self._each_trace(shape):
+            trace.types[name] = make_tensor_type_proto(type_code(dtype), own)
         return Edge(name, tuple(shape))
 
     def _name(self, letter: str) -> str:
@@ -164,8 +172,9 @@ class Builder:
         self, operator: str, count: int, *inputs: Edge | None, **settings: Any
     ) -> list[Edge]:
         """The outputs of a new node. A setting is an attribute or an input, as the opset has it."""
+        schema = onnx.defs.get_schema(operator, self.opset)
         names = [edge.name if edge else "" for edge in inputs]
-        for position, formal in enumerate(onnx.defs.get_schema(operator, self.opset).inputs):
+        for position, formal in enumerate(schema.inputs):
             if formal.name in settings:
                 value = settings.pop(formal.name)
                 edge = self.constant(value, "int64" if isinstance(value, list) else None)
@@ -174,28 +183,42 @@ class Builder:
             names.pop()
         outputs = tuple(f"t{len(self.nodes)}" + "abc"[n] * (count > 1) for n in range(count))
         node = Node(operator, tuple(names), outputs, self.opset, settings)
-        definition = registry.find(operator, self.opset)
-        assert definition is not None
-        return self.add(
-            node, lambda trace: apply_definition(definition, node, [*map(trace.get, names)])
-        )
+        infer = partial(infer_node_outputs, schema, export_node(node))
+        return self.add(node, lambda trace: infer(*trace, opset_imports=self._imports))
 
-    def add(self, node: Node, results: Callable[[dict[str, te.Tensor]], Any]) -> list[Edge]:
-        """The outputs of a node. `results` gives them as tensors, from the tensors so far."""
+    def add(self, node: Node, results: Callable[[Trace], dict[str, onnx.TypeProto]]) -> list[Edge]:
+        """The outputs of a node, whose types `results` gives."""
         self.nodes.append(node)
         smaller, *others = self._traces
-        smaller.update(zip(node.outputs, results(smaller), strict=False))
+        smaller.types.update(results(smaller))
         try:
             for trace in others:
-                trace.update(zip(node.outputs, results(trace), strict=False))
-        except RefcompError:  # the node fixes an open size, so every call has the smaller one
+                trace.types.update(results(trace))
+        except InferenceError:  # the node fixes an open size, so every call has the smaller one
             self._traces = [smaller]
         edges = []
         for name in node.outputs:
-            pairs = zip(shape_of(smaller[name]), shape_of(self._traces[-1][name]), strict=True)
+            small, large = (self._traces[n].types[name].tensor_type for n in (0, -1))
+            pairs = (
+                (a.dim_value, b.dim_value)
+                for a, b in zip(small.shape.dim, large.shape.dim, strict=True)
+            )
             edges.append(Edge(name, tuple(a if a == b else Open(a, b) for a, b in pairs)))
-        self.made += [edge for edge in edges if smaller[edge.name].dtype == self.dtype]
+            self.made += edges[-1:] * (small.elem_type == type_code(self.dtype))
         return edges
+
+    def holding(self, edge: Edge, sizes: Sequence[int]) -> Edge:
+        """Tell the shape inference which sizes a value holds."""
+        for trace, own in self._each_trace(sizes):
+            trace.data[edge.name] = from_array(np.array(own, "int64"))
+        return edge
+
+    def shape_of(self, x: Edge) -> Edge:
+        """The output of a new Shape."""
+        return self.holding(self.apply("Shape", x), x.shape)
+
+    def _each_trace(self, shape: Sequence[int]) -> Iterator[tuple[Trace, Shape]]:
+        return zip(self._traces, (tuple(map(int, shape)), larger(shape)), strict=False)
 
     def finish(self, outputs: Sequence[Edge], calls: Sequence[bool]) -> Case:
         """The case that computes `outputs`. `calls` says for each whether it is a larger one."""

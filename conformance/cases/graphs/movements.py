@@ -48,15 +48,18 @@ def _reshape(g: Builder, x: Edge) -> Edge:
 
 @motif("Shape", "Reshape", helpers=("Gather", "Unsqueeze", "Concat"), ranks=MATRICES)
 def computed_reshape(g: Builder, x: Edge) -> Edge:
-    shape, chosen = g.apply("Shape", x), g.pick([0], [1], [0, 1], [1, 0], [len(x.shape) - 1])
+    shape, chosen = g.shape_of(x), g.pick([0], [1], [0, 1], [1, 0], [len(x.shape) - 1])
     extents = [g.apply("Gather", shape, g.constant(position, "int64")) for position in chosen]
     parts = [*(g.apply("Unsqueeze", n, axes=[0]) for n in extents), g.constant([-1], "int64")]
-    return g.apply("Reshape", x, g.apply("Concat", *g.pick(parts, parts[::-1]), axis=0))
+    sizes, order = [*(x.shape[position] for position in chosen), -1], g.pick(1, -1)
+    return g.apply(
+        "Reshape", x, g.holding(g.apply("Concat", *parts[::order], axis=0), sizes[::order])
+    )
 
 
 @motif("Shape", "Expand", "Add")
 def computed_expand(g: Builder, x: Edge) -> Edge:
-    return g.commuted("Add", x, g.apply("Expand", g.weight(()), g.apply("Shape", x)))
+    return g.commuted("Add", x, g.apply("Expand", g.weight(()), g.shape_of(x)))
 
 
 @motif("Reshape", "Transpose", ranks=IMAGES, fixed=1, helpers=("Shape",))
@@ -64,7 +67,7 @@ def channel_shuffle(g: Builder, x: Edge) -> Edge:
     groups = g.pick(*[n for n in (2, 3, 4) if x.shape[1] % n == 0] or [1])
     split = g.apply("Reshape", x, shape=[0, groups, x.shape[1] // groups, -1])
     mixed = g.apply("Transpose", split, perm=g.mostly([0, 2, 1, 3], [0, 1, 3, 2]))
-    return g.apply("Reshape", mixed, g.apply("Shape", x))
+    return g.apply("Reshape", mixed, g.shape_of(x))
 
 
 @motif("DepthToSpace", ranks=IMAGES, fixed=1, since=11)

@@ -33,7 +33,7 @@ class _Quantizer:
     def parameters(self, finest: float = 1) -> tuple[Edge, Edge]:
         """A new scale and zero point."""
         g = self.g
-        self.scale = self.spread / g.pick(16, 40, 8, 100)
+        self.scale = self.spread / g.pick(16.3, 41.7, 8.9, 101.3)
         if self.exact:
             self.scale = max(2.0 ** round(math.log2(self.scale)), finest)
         middle = 128 * (self.code == "uint8")

@@ -57,7 +57,7 @@ def group_norm(g: Builder, x: Edge) -> Edge:
     grouped = g.apply("Reshape", x, shape=[0, groups, -1])
     neutral = g.constant([g.mostly(1, 2)] * groups), g.constant([g.mostly(0, 1)] * groups)
     normal = g.apply("InstanceNormalization", grouped, *neutral, epsilon=_epsilon(g))
-    return _affine(g, g.apply("Reshape", normal, g.apply("Shape", x)))
+    return _affine(g, g.apply("Reshape", normal, g.shape_of(x)))
 
 
 @motif("LayerNormalization", fixed=-1)
