@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 from onnx import helper, numpy_helper
 
-from refcomp import backend
+from refcomp.conformance.judging.reference import run_on_oracle
+from refcomp.graph.importing import import_model
 
 FAULTS = {}
 
@@ -22,39 +23,66 @@ class Faulty:
         self.ops = [operator, after] if after else [operator]
 
     def prepare(self, model, device="CPU"):
-        return SimpleNamespace(run=lambda inputs: self._run(model, inputs))
+        steps = {}
+        for node in model.graph.node:
+            steps |= dict.fromkeys(filter(None, node.output), Step(node, model, steps))
+        return SimpleNamespace(run=lambda inputs: self._run(model, steps, inputs))
 
-    def _run(self, model, inputs):
+    def _run(self, model, steps, inputs):
         values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         fed = [port.name for port in model.graph.input if port.name not in values]
         values |= dict(zip(fed, inputs, strict=True))
-        makers = {}
-        for node in model.graph.node:
-            run = _runner(node, model.opset_import[0].version)
-            given = [values[name] if name else None for name in node.input]
-            before = makers.get(node.input[0]) if node.input else None
-            if node.op_type == self.operator and self.after in (None, before and before[0]):
+        for run in dict.fromkeys(steps.values()):
+            run.values, run.inputs = values, [values.get(name) for name in run.node.input]
+            before = self.after and run.node.input and run.maker(0, self.after)
+            if run.node.op_type == self.operator and (before or not self.after):
                 with np.errstate(all="ignore"):
-                    results = self.bug(run, *given, *([before[1]] if self.after else []))
+                    results = self.bug(run, *run.inputs, *([before.inputs] if before else []))
             else:
-                results = run(*given)
+                results = run(*run.inputs)
             results = results if isinstance(results, list) else [np.asarray(results)]
-            values |= zip(filter(None, node.output), results, strict=True)
-            makers |= dict.fromkeys(node.output, (node.op_type, given))
+            values |= zip(filter(None, run.node.output), results, strict=True)
         return [values[port.name] for port in model.graph.output]
 
 
-def _runner(node, opset):
-    def run(*inputs, **changes):
-        kept = [a for a in node.attribute if a.name not in changes]
-        names = [f"x{n}" if x is not None else "" for n, x in enumerate(inputs)]
-        changed = helper.make_node(node.op_type, names, node.output, **changes)
-        changed.attribute.extend(kept)
-        results = backend.run_node(changed, list(inputs), target="numpy", opset_version=opset)
-        return list(results) if len(results) > 1 else results[0]
+class Step:
+    """A node of a prepared model. A call runs it on any inputs, with any attributes changed.
 
-    run.attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    return run
+    `state` lasts from one call of the model to the next, and `inputs` are those of the latest.
+    """
+
+    def __init__(self, node, model, steps):
+        self.node, self.model, self._steps, self.state = node, model, steps, {}
+        self.attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        constants = {tensor.name for tensor in model.graph.initializer}
+        self.constant = [name in constants for name in node.input]
+
+    def maker(self, position, *operators):
+        """The step that makes an input, if it is one of these operators."""
+        step = self._steps.get(self.node.input[position])
+        return step if step and step.node.op_type in operators else None
+
+    def __call__(self, *inputs, **changes):
+        node, opset = self.node, self.model.opset_import[0].version
+        names = [f"input {n}" if x is not None else "" for n, x in enumerate(inputs)]
+        changed = helper.make_node(node.op_type, names, node.output, **changes)
+        changed.attribute.extend(a for a in node.attribute if a.name not in changes)
+        imported = _imported(changed, opset)
+        made = run_on_oracle(imported, {**self.values, **dict(zip(names, inputs, strict=True))})
+        return list(made.values()) if len(made) > 1 else next(iter(made.values()))
+
+
+def _imported(node, opset):
+    """A node in refcomp's graph IR. What it reads stands as the inputs of a model around it."""
+    inner = [n for a in node.attribute for n in a.g.node]
+    read = {name for n in (node, *inner) for name in n.input if name}
+    read -= {name for n in inner for name in n.output}
+    ports = [
+        [helper.make_empty_tensor_value_info(n) for n in ns if n] for ns in (read, node.output)
+    ]
+    graph = helper.make_graph([node], "node", *ports)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    return import_model(model).graph.nodes[0]
 
 
 def seed(name, operator, bug, after=None):

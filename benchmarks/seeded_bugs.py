@@ -1,11 +1,16 @@
 """How many of the seeded bugs the conformance kit catches, beside ONNX's own node cases."""
 
+from functools import partial
+
 import numpy as np
 
 from benchmarks.faulty_backends import FAULTS
+from refcomp.conformance.adapters.calls import Breach, run_calls
+from refcomp.conformance.adapters.standard import prepare_backend
 from refcomp.conformance.judging.slack import Tolerances
-from refcomp.conformance.judging.verdicts import judge, reference_for
+from refcomp.conformance.judging.verdicts import reference_for
 from refcomp.conformance.suite import Suite
+from refcomp.conformance.trials import judge_calls
 
 CASES = 300
 
@@ -14,13 +19,21 @@ def outputs_of(backend, case):
     return backend.prepare(case.model).run(list(case.inputs.values()))
 
 
+def catches(backend, case, reference):
+    """Whether the kit finds fault with a back end on a case. It runs in this process."""
+    try:
+        outputs = run_calls(partial(prepare_backend, backend), case.model, case.calls)
+    except Breach:
+        return True
+    return judge_calls(case, outputs, reference).failed
+
+
 def first_catch(backend, seed=0):
     """How many cases `refcomp conform --ops` runs until one fails; None if none does."""
     suite = Suite.of(backend.ops, seed=seed)
     for number, address in enumerate(suite.first(CASES), 1):
         case = suite.case(address)
-        names = [port.name for port in case.model.graph.output]
-        if judge(outputs_of(backend, case), reference_for(case, Tolerances()), names).failed:
+        if catches(backend, case, reference_for(case, Tolerances())):
             return number
     return None
 

@@ -31,13 +31,13 @@ def simpler_bodies(node: Node, values: Mapping[str, Any]) -> Iterator[Replacemen
 
 def _first_turn(node: Node, values: Mapping[str, Any]) -> list[Any] | None:
     """What the body of a Loop or a Scan is given first, if those are all tensors."""
-    given = [values.get(name) for name in node.inputs]
+    given: list[Any] = [values.get(name) for name in node.inputs]
     if node.op_type == "Loop":
         given = [np.array(0), np.array(True), *given[2:]]
     elif node.op_type == "Scan" and node.opset > 8:
         count = node.attributes["num_scan_inputs"]
         axes = node.attributes.get("scan_input_axes", [0] * count)
-        rows = [np.moveaxis(x, axis, 0) for x, axis in zip(given[-count:], axes, strict=True)]  # type: ignore[arg-type]
+        rows = [np.moveaxis(x, axis, 0) for x, axis in zip(given[-count:], axes, strict=True)]
         given[-count:] = [np.asarray(x[0]) if len(x) else None for x in rows]
     else:
         return None

@@ -104,8 +104,9 @@ def with_larger_shape(draw: DrawFn, operator: str, opset: int, case: NodeCase) -
         kept = random.permutation(size + int(random.integers(1, min(size, 16) + 2))) % size
         for group in _groups(case, axis):
             inputs = [
-                np.take(x, kept, axis) if n in group else x for n, x in enumerate(case.inputs)
-            ]  # type: ignore[arg-type]
+                np.asarray(x).take(kept, axis) if n in group else x
+                for n, x in enumerate(case.inputs)
+            ]
             grown = NodeCase(inputs, case.attributes, case.num_outputs, case.constant)
             if _is_valid(operator, opset, grown):
                 return grown

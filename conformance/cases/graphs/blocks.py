@@ -6,7 +6,8 @@ does not fit the value before it, the opset or the chosen operators.
 
 import math
 from collections.abc import Collection, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from hypothesis import assume
@@ -75,7 +76,9 @@ _QUANTIZED = {
     "dynamically_quantized bias?": 1,
     "quantized_weights bias?": 2,
 }
+_VARIES = {"Where": "T"}  # the type parameter of the data, where that is not the first
 _DTYPES = (*["float32"] * 17, "int32", "float16", "float64")
+_RANKS = (2, 3, 4)
 _OPSETS = (13, 17, 18, 21, 11, 17, 20)
 _LARGEST_VALUE, _MOST_NODES = 24_000, 12  # a graph takes no further block beyond these
 _REAL_ELEMENTS = 9_000
@@ -95,7 +98,8 @@ class Step(NamedTuple):
 Block = tuple[Step, ...]
 
 
-class Palette(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Palette:
     """What graphs of one opset and dtype are made of. A block is listed as often as it is drawn."""
 
     opset: int
@@ -103,6 +107,11 @@ class Palette(NamedTuple):
     operators: frozenset[str]
     blocks: list[Block]
     quantized: list[Block]
+
+    @cached_property
+    def by_rank(self) -> dict[int, list[Block]]:
+        """The blocks that can follow a value of each rank."""
+        return {rank: [b for b in self.blocks if rank in _ranks(b)] for rank in _RANKS}
 
 
 def palettes(
@@ -151,9 +160,6 @@ def _palette(ops: frozenset[str], opset: int, dtype: str) -> Palette:
     return Palette(opset, dtype, frozenset(usable), parsed(_BLOCKS), quantized_blocks)
 
 
-_VARIES = {"Where": "T"}
-
-
 def _first_shape(g: Builder, rank: int, is_open: bool) -> list[int]:
     """Small; or square, where a wrong axis fits too; or real, with many channels or long rows."""
     if not g.real:
@@ -199,9 +205,8 @@ def _extend(g: Builder, steps: Sequence[Step]) -> None:
 
 def _ranks(steps: Sequence[Step]) -> list[int]:
     """The ranks of input that suit the most steps."""
-    ranks = (2, 3, 4)
-    suited = [sum(any(n in m.ranks for m in step.motifs) for step in steps) for n in ranks]
-    return [rank for rank, count in zip(ranks, suited, strict=True) if count == max(suited)]
+    suited = [sum(any(n in m.ranks for m in step.motifs) for step in steps) for n in _RANKS]
+    return [rank for rank, count in zip(_RANKS, suited, strict=True) if count == max(suited)]
 
 
 def _outputs(g: Builder) -> list[Edge]:
@@ -226,7 +231,7 @@ def graphs(draw: DrawFn, choices: Sequence[Palette]) -> Case:
     _extend(g, steps)
     for _ in range(0 if is_quantized else g.pick(0, 1, 1, 2)):
         x = g.edges[-1]
-        suited = [b for b in palette.blocks if len(x.shape) in _ranks(b)]
+        suited = palette.by_rank.get(len(x.shape))
         if suited and len(g.nodes) < _MOST_NODES and math.prod(larger(x.shape)) < _LARGEST_VALUE:
             _extend(g, _steps(g, g.pick(*suited)))
     assume(g.nodes)

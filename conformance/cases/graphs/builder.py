@@ -137,7 +137,8 @@ class Builder:
         if not dense:
             kept = self.draw(RANDOM).random(shape) * terms < _TERMS
             rows = np.moveaxis(kept, outputs_axis, 0)
-            rows[(slice(None, None, 2), *[-1] * (len(shape) - 1))] = True
+            last: Any = (-1,) * (len(shape) - 1)
+            rows[::2, *last] = True
             weights, terms = np.where(kept, weights, 0), min(terms, _TERMS)
         is_float = weights.dtype.kind == "f"
         return (weights / 2 ** (terms.bit_length() // 2 - 1) if is_float else weights).astype(

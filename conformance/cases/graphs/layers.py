@@ -10,7 +10,7 @@ from refcomp.conformance.cases.values import Shape
 _MOST_WEIGHTS, _MOST_OUTPUTS = 80_000, 16_000
 
 
-def outputs_for(g: Builder, x: Edge, axis: int, terms: int) -> int:
+def _outputs_for(g: Builder, x: Edge, axis: int, terms: int) -> int:
     """How many features a layer makes from those along `axis`: often as many, as residuals need."""
     positions = math.prod(larger(x.shape)) // x.shape[axis]
     most = min(_MOST_WEIGHTS // terms, _MOST_OUTPUTS // positions, 1100)
@@ -35,7 +35,7 @@ def convolution(g: Builder, x: Edge, sides: Shape) -> tuple[Shape, dict[str, Any
     channels, window = x.shape[1], _window(g, x, sides, True)
     group = g.pick(1, 1, 1, channels, g.pick(*[n for n in (2, 4, 1) if channels % n == 0]))
     terms = channels // group * math.prod(window["kernel_shape"])
-    filters = group * g.pick(1, 1, 2) if group == channels > 1 else outputs_for(g, x, 1, terms)
+    filters = group * g.pick(1, 1, 2) if group == channels > 1 else _outputs_for(g, x, 1, terms)
     shape = (-(-filters // group) * group, channels // group, *window["kernel_shape"])
     return shape, {**window, "group": group}
 
@@ -91,21 +91,26 @@ def _upsample(g: Builder, x: Edge) -> Edge:
     return g.apply("Resize", x, region, scales, **attributes)
 
 
+def product(g: Builder, x: Edge) -> Shape:
+    """The shape of a matrix that multiplies `x`."""
+    return x.shape[-1], _outputs_for(g, x, -1, x.shape[-1])
+
+
 @motif("MatMul", fixed=-1)
 def _matmul(g: Builder, x: Edge) -> Edge:
-    shape = (x.shape[-1], outputs_for(g, x, -1, x.shape[-1]))
+    shape = product(g, x)
     return g.apply("MatMul", x, g.matrix(g.mostly(shape, shape, (1, *shape)), -1))
 
 
 @motif("MatMul", "Transpose", ranks=MATRICES, fixed=-1)
 def transposed_weights(g: Builder, x: Edge) -> Edge:
-    weights = g.matrix((outputs_for(g, x, -1, x.shape[-1]), x.shape[-1]), 0)
+    weights = g.matrix(product(g, x)[::-1], 0)
     return g.apply("MatMul", x, g.apply("Transpose", weights, **g.pick({"perm": [1, 0]}, {})))
 
 
 @motif("Gemm", ranks=range(2, 3), fixed=1, floats_only=True)
 def _gemm(g: Builder, x: Edge) -> Edge:
-    columns, flipped = outputs_for(g, x, 1, x.shape[1]), g.pick(0, 1)
+    columns, flipped = _outputs_for(g, x, 1, x.shape[1]), g.pick(0, 1)
     weights = g.matrix((x.shape[1], columns)[:: 1 - 2 * flipped], 1 - flipped)
     rows = 1 if isinstance(x.shape[0], Open) else x.shape[0]
     bias = g.weight(g.mostly((columns,), (), (rows, 1), (rows, columns)))

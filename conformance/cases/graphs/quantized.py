@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.conformance.cases.graphs.builder import Builder, Edge
-from refcomp.conformance.cases.graphs.layers import convolution, outputs_for
+from refcomp.conformance.cases.graphs.layers import convolution, product
 from refcomp.conformance.cases.graphs.motifs import MOTIFS, motif
 from refcomp.conformance.cases.schemas import type_code
 from refcomp.conformance.cases.values import RANDOM, Shape
@@ -60,13 +60,13 @@ class _Quantizer:
 
     def layer(self, x: Edge) -> Edge:
         """A convolution or a product, with dequantised weights."""
-        g, attributes = self.g, {}
+        g = self.g
         if len(x.shape) == 4:
             operator, axis = "Conv", 0
             shape, attributes = convolution(g, x, (1, 1, 3) if self.exact else (3, 1))
         else:
             operator, axis = g.pick("MatMul", "Gemm") if len(x.shape) == 2 else "MatMul", 1
-            shape = (x.shape[-1], outputs_for(g, x, -1, x.shape[-1]))
+            shape, attributes = product(g, x), {}
         along = g.mostly(axis, axis, 1 - axis)
         operands, scales = self.weights(shape, along, g.pick(False, True))
         inputs = [x, g.apply("DequantizeLinear", *operands, axis=along)]
@@ -122,14 +122,14 @@ def quantized_operator(g: Builder, x: Edge) -> Edge:
         result = q.parameters(2 * q.scale)
         operands = [codes, *given, *weights, *result, g.pick(bias, None)]
         return g.apply(*_PAIR, g.apply("QLinearConv", *operands, **attributes), *result)
-    shape = (x.shape[-1], outputs_for(g, x, -1, x.shape[-1]))
+    shape = product(g, x)
     weights, result = q.weights(shape, 1, g.pick(False, True))[0], q.parameters(2 * q.scale)
     return g.apply(*_PAIR, g.apply("QLinearMatMul", codes, *given, *weights, *result), *result)
 
 
 @motif("DynamicQuantizeLinear", "Mul", helpers=("MatMulInteger", "Cast"), fixed=-1, **_OPTIONS)
 def dynamically_quantized(g: Builder, x: Edge) -> Edge:
-    shape = (x.shape[-1], outputs_for(g, x, -1, x.shape[-1]))
+    shape = product(g, x)
     (weights, scales, zeros), _ = _Quantizer(g).weights(shape, 1, g.pick(False, True))
     codes, scale, zero = g.apply_many("DynamicQuantizeLinear", 3, x)
     sums = g.apply("MatMulInteger", codes, weights, zero, zeros)
@@ -140,7 +140,7 @@ def dynamically_quantized(g: Builder, x: Edge) -> Edge:
 
 @motif("QuantizeLinear", "MatMul", helpers=_PAIR, fixed=-1, **_OPTIONS)
 def quantized_weights(g: Builder, x: Edge) -> Edge:
-    shape, axis = (x.shape[-1], outputs_for(g, x, -1, x.shape[-1])), g.mostly(1, 0)
+    shape, axis = product(g, x), g.mostly(1, 0)
     if g.opset < 21 or g.pick(False, True):
         operands, _ = _Quantizer(g).weights(shape, axis, True)
         return g.apply("MatMul", x, g.apply(*_PAIR, *operands, axis=axis))
