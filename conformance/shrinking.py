@@ -30,7 +30,12 @@ _PASSES = (
     simplifications.with_smaller_shapes,
     simplifications.with_plainer_values,
 )
-_INVALID = (RefcompError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+_INVALID = (
+    RefcompError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    ValueError,  # ONNX's, for a sequence whose dtype is not known
+)
 _MOST_DRAWS = 150
 _TIMEOUTS_ALLOWED = 4
 
