@@ -25,7 +25,7 @@ from refcomp.ir.nodes import FALSE, TRUE, Cast, Const, Load, Node, Reinterpret, 
 from refcomp.ir.traversal import loads
 from refcomp.kernels.size_lists import elements_of
 from refcomp.te import Expr, Tensor
-from refcomp.te.expr import as_index, as_node, from_index, tracing
+from refcomp.te.expr import ScalarVar, as_index, as_node, from_index, tracing
 from refcomp.te.tensor import ConstantOp, PlaceholderOp, normal_form
 
 Size = Any  # int | Expr, which the type checker cannot follow through arithmetic
@@ -120,6 +120,15 @@ def same_shape(first: Sequence[Size], second: Sequence[Size]) -> Any:
     if all(isinstance(size, int) for size in (*first, *second)):
         return tuple(first) == tuple(second)
     return te.all(*(Expr(as_node(a)).equal(b) for a, b in zip(first, second, strict=True)))
+
+
+def unwrapped(condition: Expr) -> Expr:
+    """A condition on axes and open sizes, in the 64 bits of a subscript.
+
+    A sum of open sizes might wrap in int32, so such a condition would prove no subscript in range.
+    """
+    is_open = any(isinstance(var, ScalarVar) for var in condition.node.vars)
+    return Expr((is_open and exact(condition.node)) or condition.node)
 
 
 def size_from(count: Expr | Tensor) -> Size:

@@ -18,7 +18,16 @@ from refcomp.kernels.operators.reshaping import expand, moved, reshaped
 from refcomp.kernels.operators.slicing import concat
 from refcomp.kernels.operators.softmax import softmax
 from refcomp.kernels.registry import operator
-from refcomp.kernels.static import Size, as_size, is_certain, presume, quotient, require, shape_of
+from refcomp.kernels.static import (
+    Size,
+    as_size,
+    is_certain,
+    presume,
+    quotient,
+    require,
+    shape_of,
+    unwrapped,
+)
 from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import broadcast_element, elementwise
 
@@ -103,7 +112,9 @@ def _bias(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]
         else:
             value += entry.astype(scores.dtype)
         return (
-            value if is_certain(covered == keys) else te.if_then_else(j < covered, value, -math.inf)
+            value
+            if is_certain(covered == keys)
+            else te.if_then_else(unwrapped(j < covered), value, -math.inf)
         )
 
     by_head = mask is not None and mask.ndim > 2
@@ -275,7 +286,9 @@ def rotary_embedding(
     def element(b: Expr, h: Expr, t: Expr, d: Expr) -> Expr:
         pair, is_first, gap = (d // 2, d % 2 == 0, 1) if interleaved else (d % half, d < half, half)
         own = source[b, h, t, d]
-        other = te.if_then_else(is_first, -source[b, h, t, d + gap], source[b, h, t, d - gap])
+        other = te.if_then_else(
+            unwrapped(is_first), -source[b, h, t, d + gap], source[b, h, t, d - gap]
+        )
         rotated = angle(cos_cache, b, t, pair) * own + angle(sin_cache, b, t, pair) * other
         return rotated if is_certain(turned == width) else te.if_then_else(d < turned, rotated, own)
 

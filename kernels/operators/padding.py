@@ -18,6 +18,7 @@ from refcomp.kernels.static import (
     same_shape,
     shape_of,
     smaller,
+    unwrapped,
 )
 from refcomp.te import Expr, Tensor
 
@@ -66,7 +67,7 @@ def padded(x: Tensor, margins: Margins, value: Expr | None = None) -> Tensor:
             if not is_certain(after <= 0):
                 inside.append(at[axis] < x.shape[axis] + before)
         outside = te.const(0, x.dtype) if value is None else value
-        return te.if_then_else(te.all(*inside), x(*source), outside)
+        return te.if_then_else(unwrapped(te.all(*inside)), x(*source), outside)
 
     return te.compute(_padded_shape(x, margins), element, name="pad")
 
@@ -86,19 +87,18 @@ def _extended(x: Tensor, margins: Margins, mode: str) -> Tensor:
     if not added:
         return x
 
-    def source(axis: int, index: Expr) -> Expr:
-        if axis not in added:
-            return index
-        position, size = index - added[axis][0], kept[axis].length
-        outside = _SOURCES[mode](position, size)
-        if isinstance(size, int) or mode == "edge":
-            return outside
-        # Only the margins pay for a division by an open size.
-        return te.if_then_else((position >= 0) & (position < size), position, outside)
+    def element(*at: Expr) -> Expr:
+        direct, repeated, inside = list(at), list(at), []
+        for axis, (before, _) in added.items():
+            position = direct[axis] = at[axis] - before
+            repeated[axis] = _SOURCES[mode](position, kept[axis].length)
+            inside += [position >= 0, position < kept[axis].length]
+        if all(isinstance(kept[axis].length, int) for axis in added):
+            return x(*repeated)
+        # Only the margins pay for a division by an open size, and for a check of the subscript.
+        return te.if_then_else(unwrapped(te.all(*inside)), x(*direct), x(*repeated))
 
-    return te.compute(
-        _padded_shape(x, added), lambda *at: x(*map(source, range(x.ndim), at)), name="pad"
-    )
+    return te.compute(_padded_shape(x, added), element, name="pad")
 
 
 def _listed_axes(axes: Any, rank: int) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 from refcomp import te
 from refcomp.kernels.operators.axes import replaced
 from refcomp.kernels.operators.interpolation import RADIUS, clamped, cubic_far, cubic_near
-from refcomp.kernels.operators.reductions import best_position, reduce_sum
+from refcomp.kernels.operators.reductions import reduce_sum
 from refcomp.kernels.static import (
     Size,
     is_certain,
@@ -161,14 +161,16 @@ class Resampler:
             return heights[o, k] / te.if_then_else(totals[o] == 0, 1, totals[o])
 
         def source(o: Expr, k: Expr) -> Expr:
-            # A tap of no weight reads the heaviest one's input, so a NaN beside it stays there.
-            return _within(position(o, te.if_then_else(weights[o, k] == 0, heaviest[o], k)), axis)
+            # A tap of no weight reads the nearest input, so that a NaN beside it stays there.
+            nearest = te.ceil(coordinates[o] - 0.5)
+            return _within(te.if_then_else(weights[o, k] == 0, nearest, position(o, k)), axis)
 
-        heights = te.compute((axis.new, 2 * radius), height, "heights")
-        totals = reduce_sum(heights, [1], keepdims=False)
-        weights = tabulated(te.compute(heights.shape, share, "weights"))
-        heaviest = best_position(weights, [1], keepdims=False)
-        return tabulated(te.compute(heights.shape, source, "sources")), weights
+        weights = heights = te.compute((axis.new, 2 * radius), height, "weights")
+        if self.antialias or self.exclude_outside:  # otherwise they add up to 1 already
+            totals = reduce_sum(heights, [1], keepdims=False)
+            weights = te.compute(heights.shape, share, "weights")
+        weights = tabulated(weights)
+        return tabulated(te.compute(weights.shape, source, "sources")), weights
 
     def _tables(self, axis: Axis) -> tuple[Tensor, Tensor | None]:
         """`_taps`, or only a vector of inputs if each output is a copy of one."""

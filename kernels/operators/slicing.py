@@ -23,6 +23,7 @@ from refcomp.kernels.static import (
     shape_of,
     size_from,
     smaller,
+    unwrapped,
 )
 from refcomp.te import Expr, Tensor
 
@@ -197,9 +198,8 @@ def concat(*inputs: Tensor, axis: int) -> Tensor:
         if high - low == 1:
             return parts[low](*replaced(at, axis, at[axis] - starts[low] if low else at[axis]))
         middle = (low + high) // 2
-        return te.if_then_else(
-            at[axis] < starts[middle], element(at, low, middle), element(at, middle, high)
-        )
+        is_early = unwrapped(at[axis] < starts[middle])
+        return te.if_then_else(is_early, element(at, low, middle), element(at, middle, high))
 
     extents = replaced(first.shape, axis, starts[-1])
     return te.compute(extents, lambda *at: element(at, 0, len(parts)), name="concat")

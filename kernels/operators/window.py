@@ -9,7 +9,16 @@ from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
-from refcomp.kernels.static import Size, as_size, is_certain, is_empty, larger, require, shape_of
+from refcomp.kernels.static import (
+    Size,
+    as_size,
+    is_certain,
+    is_empty,
+    larger,
+    require,
+    shape_of,
+    unwrapped,
+)
 from refcomp.te import Expr, IterVar, Tensor
 
 Ints = Sequence[int] | None
@@ -160,7 +169,7 @@ def padded(x: Tensor, windows: Sequence[Window], fill: Any = 0) -> Tensor:
             ),
         )
         source = [p if is_certain(w.before == 0) else p - w.before for w, p in axes]
-        return te.if_then_else(inside, x(n, c, *source), filler)
+        return te.if_then_else(unwrapped(inside), x(n, c, *source), filler)
 
     result: Tensor = te.compute((*x.shape[:2], *(w.reach for w in windows)), element, "padded")
     return result
