@@ -61,7 +61,7 @@ def operator(
         versions = _definitions.setdefault(_key(name, domain), [])
         versions.append(Definition(name, since, function, unspecified))
         # The library loads on first use, which may be after a definition that replaces its own.
-        versions.sort(key=lambda d: (d.since, not _is_built_in(d)))
+        versions.sort(key=lambda d: (d.since, not is_built_in(d)))
         return function
 
     return register
@@ -71,7 +71,7 @@ def _key(name: str, domain: str) -> str:
     return name if domain in STANDARD_DOMAINS or domain == "ai.onnx" else f"{domain}.{name}"
 
 
-def _is_built_in(definition: Definition) -> bool:
+def is_built_in(definition: Definition) -> bool:
     return str(definition.function.__module__).startswith(_LIBRARY)
 
 

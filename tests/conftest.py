@@ -26,14 +26,15 @@ def kernel_cache(tmp_path_factory):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """Each program that is compiled during the test."""
-    from refcomp import compiler
+    """Each plan that is compiled during the test."""
+    from refcomp.graph import session
 
-    programs, compile_program = [], compiler.compile_program
+    plans, compile_trace = [], session.compile_trace
 
     def recording(*arguments, **options):
-        programs.append(compile_program(*arguments, **options))
-        return programs[-1]
+        executor = compile_trace(*arguments, **options)
+        plans.append(executor.plan)
+        return executor
 
-    monkeypatch.setattr(compiler, "compile_program", recording)
-    return programs
+    monkeypatch.setattr(session, "compile_trace", recording)
+    return plans

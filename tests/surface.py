@@ -22,7 +22,7 @@ MODULES = (
 RESULTS = {
     "refcomp.runtime.module": ["Module", "NativeModule"],
     "refcomp.runtime.libraries": ["LoadedModule"],
-    "refcomp.runtime.executor": ["GraphExecutor"],
+    "refcomp.runtime.graph_executor": ["GraphExecutor"],
     "refcomp.explorer": ["Explanation"],
 }
 CONSTRUCTED = re.compile(r"refcomp\.ir\..*|.*\.(Package|Case)")

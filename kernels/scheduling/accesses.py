@@ -2,30 +2,42 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import Facts, Polynomial, polynomial, simplify
 from refcomp.ir.algebra.simplifier import flat_offset
-from refcomp.ir.nodes import ZERO, Call, Const, Load, Node, Var
+from refcomp.ir.nodes import TYPICAL_SIZE, ZERO, Call, Const, Load, Node, Var
 from refcomp.ir.traversal import loads, substitute, walk
 from refcomp.te import ComputeOp, IterVar
 
-_TYPICAL_SIZE = 1000  # what a symbolic size is taken to be
 _AXIS = Var("axis")
 
 
-def estimate(extent: Node | Polynomial) -> int:
-    """The value of an extent, with a typical value for each symbolic size."""
-    node = extent if isinstance(extent, Const) else polynomial(extent).node()
+def likely(size: Node | Polynomial) -> int:
+    """The value of an index at the likely sizes. It may only choose among correct results."""
+    node = size.node() if isinstance(size, Polynomial) else size
     if not isinstance(node, Const):
-        node = simplify(substitute(node, dict.fromkeys(node.vars, Const(_TYPICAL_SIZE))), Facts())
-    return node.value if isinstance(node, Const) else _TYPICAL_SIZE  # type: ignore[no-any-return]
+        values = {var: Const(var.likely) for var in node.vars}
+        node = simplify(substitute(node, values), Facts())
+    return node.value if isinstance(node, Const) else TYPICAL_SIZE  # type: ignore[no-any-return]
+
+
+def estimate(size: Node | Polynomial) -> int:
+    """The likely value, except that it is 0, 1 or -1 only for an index that is always so."""
+    node = size if isinstance(size, Const) else polynomial(size).node()
+    value = likely(node)
+    return value if isinstance(node, Const) or abs(value) > 1 else 2
 
 
 def volume(extents: Iterable[Node]) -> int:
-    """The number of elements of a shape."""
+    """An `estimate` of the number of elements of a shape."""
     return math.prod(max(estimate(extent), 0) for extent in extents)
+
+
+def element_count(extents: Iterable[Node]) -> Node:
+    """The exact number, in normal form."""
+    return reduce(Polynomial.__mul__, extents, polynomial(1)).node()
 
 
 def facts_of(op: ComputeOp) -> Facts:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from refcomp.ir.nodes import Load, Node, Var
+from refcomp.ir.nodes import TYPICAL_SIZE, Load, Node, Var
 from refcomp.ir.statements import Function
 from refcomp.ir.traversal import walk
 from refcomp.te import ComputeOp, ExternOp, Operation, ScanOp, Schedule, Tensor
@@ -54,6 +54,8 @@ class _Numbering:
             detail = self._number(node.source) if isinstance(node, Load) else None
             if not node.args and not isinstance(node, Var | Load):
                 detail = repr(node.value), node.rank[2]  # type: ignore[attr-defined, assignment]
+            elif isinstance(node, Var) and (node.bounds or node.likely != TYPICAL_SIZE):
+                detail = node.bounds, node.likely  # type: ignore[assignment]
             kind = getattr(node, "op", type(node).__name__)
             yield self._number(node), kind, node.dtype, detail, [*map(self._number, node.args)]
         yield [*map(self._number, roots)]

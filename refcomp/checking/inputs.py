@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from refcomp.compiler.rewrite import operations
 from refcomp.errors import RefcompError
 from refcomp.graph.examples import example_inputs
-from refcomp.graph.execution import Executor
+from refcomp.graph.feeds import with_shapes
 from refcomp.graph.ir import Network
+from refcomp.graph.traces import request_for, trace_network
 from refcomp.graph.values import Value
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Call, Cast, Checked, Const, Load, Node, Select
@@ -55,16 +58,15 @@ def _redrawn(name: str, array: Array, stop: int | None, random: "np.random.Gener
 
 def _stops_of_inputs(network: Network, feeds: Mapping[str, Value]) -> dict[str, int]:
     """For each input that holds indices, the first that is too large."""
-    found: dict[str, int] = {}
-
-    def inspect(inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        arrays = {t: feeds[t.name] for t in inputs if isinstance(feeds.get(t.name), np.ndarray)}
-        stops = _stops(outputs, bind(arrays, Arithmetic()))
-        found.update({tensor.name: stops[tensor] for tensor in arrays if stops.get(tensor, 0) > 0})
-
+    shapes = {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
+    fixed = replace(network, graph=with_shapes(network.graph, shapes))
     with suppress(RefcompError):  # the run that follows reports it
-        Executor(network.graph, network.functions, inspect).prepare(feeds)
-    return found
+        trace = trace_network(fixed, request := request_for(feeds))
+        arrays = dict(zip(trace.inputs, request.arrays, strict=True))
+        sizes = {var.handle: var.likely for op in operations(trace.outputs) for var in op.variables}  # type: ignore[attr-defined]
+        stops = _stops(trace.outputs, bind(arrays | sizes, Arithmetic()))
+        return {tensor.name: stops[tensor] for tensor in arrays if stops.get(tensor, 0) > 0}
+    return {}
 
 
 def _stops(outputs: Sequence[Tensor], scope: Scope) -> dict[Any, int]:

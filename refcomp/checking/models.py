@@ -6,31 +6,31 @@ error from one layer to the next. So they still decide where rounding noise drow
 
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refcomp.checking.graph_passes import check_passes
 from refcomp.checking.inputs import input_choices
-from refcomp.checking.kernels import check_run
-from refcomp.checking.observation import ObservedProgram
+from refcomp.checking.kernels import RunCheck
+from refcomp.checking.observation import ObservedPlan
 from refcomp.checking.outputs import UNDECIDED, differences, oracle_outputs
 from refcomp.checking.regions import check_region
+from refcomp.compiler.trace import Trace
 from refcomp.errors import MismatchError, RefcompError
 from refcomp.graph.declarations import contradictions
-from refcomp.graph.execution import launch_plainly
 from refcomp.graph.feeds import checked_feeds
 from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import Backend
-from refcomp.graph.offloading.running import RegionProgram, executor_for
+from refcomp.graph.offloading.running import RegionProgram
+from refcomp.graph.session import Session
 from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
 from refcomp.lowering.target import Target
 from refcomp.oracle.scalars import Array
+from refcomp.runtime.executor import Executor, Watch
 
 _TIMED_SECONDS = 0.5
 
@@ -74,27 +74,39 @@ class ModelReport:
     __repr__ = __str__
 
 
-class _CheckedLaunch:
-    """Runs each program of a model, checks it, and counts what was checked."""
+class _CheckedExecutor(Executor):
+    """Checks each run while `found` says so, and counts there."""
 
-    def __init__(self, strict: bool) -> None:
-        self._strict, self._launches = strict, Counter[ObservedProgram]()
-        self.kernels = 0
-        self.passes: dict[str, None] = {}
-        self.regions: dict[str, float] = {}
+    def __init__(self, trace: Trace, target: str, strict: bool, found: "_Findings") -> None:
+        self._observed, self._strict, self._found = (
+            ObservedPlan(trace, target, strict),
+            strict,
+            found,
+        )
+        self.plan = self._observed.executor.plan
 
-    def __call__(self, program: Any, arrays: list[Array]) -> Sequence[Array]:
-        if isinstance(program, RegionProgram):
-            self.regions[program.region.name] = check_region(program, arrays)
-            return program(arrays)
-        self._launches[program] += 1
-        if self._launches[program].bit_count() == 1:  # in a loop, at turns 1, 2, 4, 8 and so on
-            inputs = dict(zip(program.inputs, arrays, strict=True))
-            check_passes(program.rewrites, inputs, program.sizes(arrays))
-            self.passes |= dict.fromkeys(rewrite.name for rewrite in program.rewrites)
-        outputs, kernels = check_run(program, arrays, self._strict)
-        self.kernels += kernels
+    def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
+        executor = self._observed.executor
+        if not self._found.is_checking:
+            return executor(arrays)
+        executor(arrays, check := RunCheck(self._observed, self._strict))
+        check.finish(arrays, outputs := executor(arrays))
+        self._found.kernels += check.kernels
+        self._found.passes |= dict.fromkeys(rewrite.name for rewrite in self._observed.rewrites)
         return outputs
+
+
+@dataclass
+class _Findings:
+    is_checking: bool = True
+    kernels: int = 0
+    passes: dict[str, None] = field(default_factory=dict)
+    regions: dict[str, float] = field(default_factory=dict)
+
+    def launch_region(self, program: RegionProgram, arrays: Sequence[Array]) -> list[Array]:
+        if self.is_checking:
+            self.regions[program.region.name] = check_region(program, arrays)
+        return program(arrays)
 
 
 def check_model(
@@ -109,9 +121,12 @@ def check_model(
     Target.parse(target)
     check_support(network)
     feeds, expected = _accepted_inputs(network, inputs, seed)
-    observed = partial(ObservedProgram, target=target, strict=strict)
-    executor, launch = executor_for(network, backends, observed), _CheckedLaunch(strict)
-    outputs = executor.run(feeds, launch)
+    launch = _Findings()
+    checked = partial(_CheckedExecutor, target=target, strict=strict, found=launch)
+    runner = Session(network, target, ahead=False, backends=backends, compile_with=checked).runner
+    runner.launch = launch.launch_region
+    outputs = runner.run(feeds)
+    launch.is_checking = False
     try:
         found = differences(network, feeds, outputs, expected)
     except MismatchError as error:
@@ -120,7 +135,7 @@ def check_model(
         {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)},
         launch.kernels,
         {difference.name: difference.error for difference in found},
-        _median_seconds(lambda: executor.run(feeds, launch_plainly, fresh=True)),
+        _median_seconds(lambda: runner.run(feeds)),
         launch.regions,
         tuple(contradictions(network.graph, feeds, outputs).values()),
         tuple(launch.passes),

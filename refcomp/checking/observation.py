@@ -1,13 +1,15 @@
 """All that the model check knows of the compiler: the rewrites of a graph, and a run's steps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from refcomp.compiler import compile_program
+from refcomp.compiler.kernels import compile_trace
 from refcomp.compiler.rewrite import logging_rewrites, nodes_of, operations
-from refcomp.graph.session import progress_bar
+from refcomp.compiler.trace import Trace
 from refcomp.oracle.scalars import Array
+from refcomp.runtime.executor import Run
+from refcomp.runtime.plans import KernelCall
 from refcomp.te import Operation, Tensor
 
 Values = dict[Tensor, Array]
@@ -24,21 +26,20 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class KernelCall:
-    """A step of a run: the tensors of the last graph that it read and wrote, as they were."""
+class Launch:
+    """A call of a kernel: the tensors of the last graph that it read and wrote, as they were."""
 
     nodes: Sequence[str]
     read: Values
     written: Values
+    sizes: Sizes
 
 
-class ObservedProgram:
-    """A compiled program, with the `rewrites` that led from `outputs` to `results`."""
+class ObservedPlan:
+    """A compiled trace, with the `rewrites` that led from its outputs to `results`."""
 
-    def __init__(
-        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], target: str, strict: bool
-    ) -> None:
-        self.inputs, self.outputs, self.results = inputs, outputs, list(outputs)
+    def __init__(self, trace: Trace, target: str, strict: bool) -> None:
+        self.trace, self.results = trace, trace.outputs
         self.rewrites: list[Rewrite] = []
 
         def watch(name: str, results: Sequence[Tensor]) -> None:
@@ -49,8 +50,8 @@ class ObservedProgram:
                 kept = {tensor: tensor for op in operations(results) for tensor in op.outputs}
                 self._follow(name, kept | dict(zip(self.results, results, strict=True)))
 
-        with logging_rewrites() as log, progress_bar() as progress:
-            self._program = compile_program(inputs, outputs, target, strict, progress, watch=watch)
+        with logging_rewrites() as log:
+            self.executor = compile_trace(trace, target, strict, watch=watch)
 
     def _follow(self, name: str, new: Mapping[Tensor, Tensor]) -> None:
         """A sweep over some other graph, or one that changed nothing, is passed over."""
@@ -58,19 +59,19 @@ class ObservedProgram:
             self.rewrites.append(Rewrite(name, self.results, new))
             self.results = [new[tensor] for tensor in self.results]
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        return self._program(arrays)
+    def sizes(self, run: Run) -> Sizes:
+        """What each variable is at this point of a run."""
+        return {var.handle: run.value(var) for var in self.executor.bytecode.variables}  # type: ignore[attr-defined]
 
-    def sizes(self, arrays: Sequence[Array]) -> Sizes:
-        """Programs are compiled for fixed shapes, so none has an open size."""
-        return {}
-
-    def calls(self, arrays: Sequence[Array]) -> Iterator[KernelCall]:
-        """Run in the real memory, a step at a time."""
-        for record in self._program.trace(arrays):
-            step = record.step
-            read = dict(zip(step.inputs, record.operands, strict=True))
-            yield KernelCall(step.nodes, read, dict(zip(step.outputs, record.results, strict=True)))
+    def observe(self, call: KernelCall, run: Run, launch: Callable[[], None]) -> Launch:
+        """Make a call, in its real memory."""
+        layer, params = call.source, self.executor.params
+        read = [params[e] if e in params else run.array(e).copy() for e in call.inputs]
+        launch()
+        written = [run.array(entry).copy() for entry in call.outputs]
+        pairs = zip((layer.inputs, layer.outputs), (read, written), strict=True)
+        values = (dict(zip(*pair, strict=True)) for pair in pairs)
+        return Launch(layer.nodes, next(values), next(values), self.sizes(run))
 
 
 def place_of(op: Operation) -> str:

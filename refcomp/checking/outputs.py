@@ -7,17 +7,16 @@ the oracle shows when it is given random errors of that size. That is the model'
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from refcomp.errors import MismatchError
-from refcomp.graph.execution import Executor, launch_plainly
 from refcomp.graph.ir import Network
 from refcomp.graph.session import Session
+from refcomp.graph.traces import evaluate_network
 from refcomp.graph.values import Value, signature, tensors_in
 from refcomp.oracle.estimation import perturbed
-from refcomp.te import Tensor
 
 _TOLERANCE = 1e-4  # of the norm of an output
 _MOST_ERROR = 0.25  # no larger error is ever called agreement, so zeros cannot pass
@@ -100,10 +99,7 @@ def _explained(
 
 
 def _run_perturbed(network: Network, feeds: Mapping[str, Value], seed: int) -> list[Value]:
-    def noisy_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
-        return lambda arrays: perturbed(outputs, dict(zip(inputs, arrays, strict=True)), seed)
-
-    return Executor(network.graph, network.functions, noisy_program).run(feeds, launch_plainly)
+    return evaluate_network(network, feeds, partial(perturbed, seed=seed))
 
 
 def _relative_error(actual: Value, expected: Value) -> float:

@@ -11,9 +11,10 @@ from refcomp.compat.arrays import NDArray, plain, wrapped
 from refcomp.compat.importing import Partial
 from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError
-from refcomp.runtime.executor import GraphExecutor
 from refcomp.runtime.formats.archives import FilePath, is_archive
+from refcomp.runtime.formats.graph_json import to_graph_json
 from refcomp.runtime.formats.suffixes import suffix_of
+from refcomp.runtime.graph_executor import GraphExecutor
 
 if TYPE_CHECKING:
     from refcomp.driver.model import Model
@@ -71,7 +72,7 @@ class Factory(Partial):
 
     def get_graph_json(self) -> str:
         source = self._source
-        return source.plan.to_json() if isinstance(source, rc.Package) else source.graph
+        return to_graph_json(source.plan) if isinstance(source, rc.Package) else source.graph
 
     def get_lib(self) -> "Factory":
         return self

@@ -1,12 +1,10 @@
-"""From a model's tensor expressions to a program: fold, fuse, choose layouts, plan memory.
+"""From tensor expressions to a Plan. It knows no front end.
 
-pipeline.py     the list of graph passes, and the division into steps
-kernels.py      a kernel for each step
-program.py      running them
-plan_cache.py   keeping the whole for a later process
+trace.py       what a front end hands over: tensors, and the events between them
+pipeline.py    the list of graph passes, and the division into kernels
+planner.py     the steps of the Plan, in order
+arena.py       a place in memory for each tensor
+kernels.py     machine code for each call
+dispatch.py    which Plan serves a call, and when another is needed
+plan_cache.py  keeping Plans for a later process
 """
-
-from refcomp.compiler.pipeline import Blueprint, Step, plan_program
-from refcomp.compiler.program import Program, compile_program
-
-__all__ = ["Blueprint", "Program", "Step", "compile_program", "plan_program"]

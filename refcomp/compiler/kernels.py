@@ -1,27 +1,35 @@
-"""From a blueprint's workloads to loop functions and to native kernels."""
+"""From a plan's workloads to loop functions and to native kernels."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
-from refcomp.compiler.pipeline import Blueprint
+from refcomp.compiler.planner import PassWatch, plan_trace
+from refcomp.compiler.progress import Report, progress_bar, silent
 from refcomp.compiler.rewrite import operations
+from refcomp.compiler.trace import Trace
 from refcomp.compiler.workloads import Workload
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling import Choices, schedule_with
 from refcomp.kernels.scheduling.records import Picks, Records
 from refcomp.kernels.scheduling.scheduler import tuned_picks
 from refcomp.lowering import pipeline
+from refcomp.lowering.backends import build_function
 from refcomp.lowering.codegen.compile_queue import workers_ahead
-from refcomp.lowering.codegen.kernel_compiler import Progress, cache_key, compile_functions
+from refcomp.lowering.codegen.kernel_compiler import cache_key, compile_functions
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache as kernel_cache
 from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.executor import Executor
 from refcomp.runtime.host import thread_count
 from refcomp.runtime.kernel import Kernel
+from refcomp.runtime.loading import Library
+from refcomp.runtime.plans import Plan
 from refcomp.te import Tensor
 
 _OPERATIONS_FOR_A_WORKER = 64
@@ -30,7 +38,7 @@ _OPERATIONS_FOR_A_WORKER = 64
 @contextmanager
 def compiling(outputs: Sequence[Tensor], target: Target) -> Iterator[None]:
     """Stands around a whole compile, so that workers start while the graph passes run."""
-    worth = len(operations(outputs)) // _OPERATIONS_FOR_A_WORKER if target.kind == "numba" else 0
+    worth = len(operations(outputs)) // _OPERATIONS_FOR_A_WORKER if target.traits.uses_llvm else 0
     with workers_ahead(worth), collecting_seldom():
         yield
 
@@ -38,53 +46,88 @@ def compiling(outputs: Sequence[Tensor], target: Target) -> Iterator[None]:
 def lower_workload(
     workload: Workload, target: Target, strict: bool, picks: Picks | None = None
 ) -> Function:
-    """Its parameters are the inputs and then the outputs."""
-    inputs, outputs = workload.definition
-    schedule = schedule_with(Choices(picks), outputs, target, strict)
-    return pipeline.lower(schedule, [*inputs, *outputs], "kernel", strict)
+    """Its parameters are the inputs, the outputs, and then the open sizes."""
+    schedule = schedule_with(Choices(picks), workload.definition[1], target, strict)
+    return pipeline.lower(schedule, workload.arguments, "kernel", strict)
 
 
-def _picks(blueprint: Blueprint, records: Records | None) -> dict[str, Picks]:
+def workloads_of(plan: Plan) -> dict[str, Workload]:
+    """One for each key."""
+    return {call.source.workload.key: call.source.workload for call in plan.calls}
+
+
+def _picks(plan: Plan, target: Target, strict: bool, records: Records | None) -> dict[str, Picks]:
     """What the tuner chose, by the key of each workload."""
-    if records is None:
-        return {}
-    target, strict = blueprint.target, blueprint.strict
     return {
-        key: tuned_picks(key, workload.definition[1], target, strict, records)
-        for key, workload in blueprint.workloads.items()
+        key: tuned_picks(key, workload.definition[1], target, strict, records) if records else {}
+        for key, workload in workloads_of(plan).items()
     }
 
 
-def lower_steps(blueprint: Blueprint, records: Records | None = None) -> list[Function]:
-    """A function for each step. Equal workloads get the same object."""
-    picks = _picks(blueprint, records)
-    functions = {
-        key: lower_workload(workload, blueprint.target, blueprint.strict, picks.get(key))
-        for key, workload in blueprint.workloads.items()
-    }
-    return [functions[step.workload.key] for step in blueprint.steps]
+def lower_plan(
+    plan: Plan, target: Target, strict: bool, records: Records | None = None
+) -> dict[str, Function]:
+    """A function for the key of each workload."""
+    picks = _picks(plan, target, strict, records)
+    return {k: lower_workload(w, target, strict, picks[k]) for k, w in workloads_of(plan).items()}
 
 
-def compile_steps(
-    blueprint: Blueprint, records: Records | None = None, progress: Progress | None = None
-) -> list[Kernel]:
-    """A kernel for each step. One that the cache knows by its workload is not even lowered."""
-    target, strict, picks = blueprint.target, blueprint.strict, _picks(blueprint, records)
-    distinct = blueprint.workloads
+def compile_plan(
+    plan: Plan,
+    target: Target,
+    strict: bool,
+    records: Records | None = None,
+    report: Report = silent,
+) -> tuple[Plan, dict[str, Kernel]]:
+    """The plan with its real symbols, and their kernels. One in the cache is not even lowered."""
+    picks, distinct = _picks(plan, target, strict, records), workloads_of(plan)
     settings = f"{source_digest()} {thread_count()} {strict}"
-    entries = {
-        key: cache_key(target, settings, key, str(sorted(picks.get(key, {}).items())))
-        for key in distinct
-    }
+    entries = {k: cache_key(target, settings, k, str(sorted(picks[k].items()))) for k in distinct}
     kernels = {key: kernel for key in distinct if (kernel := kernel_cache.get(entries[key]))}
     missing = [key for key in distinct if key not in kernels]
-    functions = (lower_workload(distinct[key], target, strict, picks.get(key)) for key in missing)
-    report = progress and (lambda done: progress(done, len(missing)))
-    compiled = compile_functions(functions, target, strict, report)
+    functions = (lower_workload(distinct[key], target, strict, picks[key]) for key in missing)
+    report("Compiling kernels", 0, len(missing))
+    compiled = compile_functions(
+        functions, target, strict, lambda done: report("Compiling kernels", done, len(missing))
+    )
     for key, kernel in zip(missing, compiled, strict=True):
         kernels[key] = kernel
         kernel_cache.put(entries[key], kernel)
-    return [kernels[step.workload.key] for step in blueprint.steps]
+    return with_symbols(plan, kernels), {kernel.symbol: kernel for kernel in kernels.values()}
+
+
+def with_symbols(plan: Plan, kernels: Mapping[str, Any]) -> Plan:
+    """`kernels` has, by the key of each workload, what has its `symbol` and its `messages`."""
+    return plan.with_calls(
+        lambda c: replace(c, symbol=kernels[c.symbol].symbol, messages=kernels[c.symbol].messages)
+    )
+
+
+def compile_trace(
+    trace: Trace,
+    target: str | Target = "numba",
+    strict: bool = False,
+    records: Records | None = None,
+    watch: PassWatch | None = None,
+    keep: Callable[[Plan, Mapping[str, Kernel]], object] | None = None,
+) -> Executor:
+    """The whole way, for this process. `keep` is given the plan and its machine code."""
+    target = Target.parse(target)
+    is_native = target.traits.is_native
+    target = target.for_host() if is_native else target
+    with compiling(trace.outputs, target), progress_bar() as report:
+        plan = plan_trace(trace, target, strict, watch, report)
+        if not is_native:
+            functions = lower_plan(plan, target, strict, records)
+            return Executor(plan, lambda key: build_function(functions[key], target, strict))
+        plan, kernels = compile_plan(plan, target, strict, records, report)
+    if keep:
+        keep(plan, kernels)
+    return linked(plan, kernels)
+
+
+def linked(plan: Plan, kernels: Mapping[str, Kernel]) -> Executor:
+    return Executor(plan, Library([kernel.code for kernel in kernels.values()], kernels).address)
 
 
 @cache

@@ -1,13 +1,12 @@
-"""The whole way from a model's tensor expressions to a list of kernels and a plan for memory."""
+"""The graph passes, in order, and the division of their result into kernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from refcomp.compiler.arena import plan_arena
 from refcomp.compiler.passes.common_stages import share_equal_stages
 from refcomp.compiler.passes.constant_folding import fold_constants
-from refcomp.compiler.passes.fusion import align_epilogues, fuse, reshaped_source
+from refcomp.compiler.passes.fusion import align_epilogues, fuse
 from refcomp.compiler.passes.histories import shorten_histories
 from refcomp.compiler.passes.integer_pairs import pair_integers
 from refcomp.compiler.passes.layouts import choose_layouts
@@ -16,10 +15,9 @@ from refcomp.compiler.passes.winograd import use_winograd
 from refcomp.compiler.rewrite import nodes_of, operations, recurrent
 from refcomp.compiler.workloads import Workload
 from refcomp.kernels.scheduling.context import Machine
-from refcomp.kernels.scheduling.scheduler import machine_for, plan_groups
-from refcomp.lowering.target import Target
+from refcomp.kernels.scheduling.scheduler import plan_groups
 from refcomp.te import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
-from refcomp.te.tensor import ConstantOp, dependency_order
+from refcomp.te.tensor import dependency_order
 
 GraphPass = Callable[[Sequence[Tensor]], list[Tensor]]
 
@@ -39,7 +37,7 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
         "pack constants": partial(pack_constants, machine=machine, strict=strict),
     }
     left_out = ["use Winograd"] if strict else []
-    if machine.target.kind == "cuda":
+    if machine.target.traits.is_gpu:
         left_out = [
             "pair integers",
             "choose layouts",
@@ -50,8 +48,8 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """One call of a kernel, on `inputs` and then `outputs`. It does the work of `nodes`."""
+class Layer:
+    """The part of the graph that one kernel computes. It does the work of `nodes`."""
 
     workload: Workload
     inputs: tuple[Tensor, ...]
@@ -69,74 +67,18 @@ class Step:
         return ", ".join(self.nodes) or self.name
 
 
-@dataclass(frozen=True, eq=False)
-class Blueprint:
-    """A compiled model, but for the code.
-
-    A tensor that a step uses is one of `inputs`, a constant, one of `results`, or lies in the
-    arena at its offset. Output `n` is the memory of `results[n]` seen with `shapes[n]`. A result
-    may be listed twice, and may be an input or a constant.
-    """
-
-    target: Target
-    strict: bool
-    inputs: tuple[Tensor, ...]
-    results: tuple[Tensor, ...]
-    shapes: tuple[tuple[int, ...], ...]
-    steps: tuple[Step, ...]
-    offsets: dict[Tensor, int]
-    arena_bytes: int
-
-    @property
-    def workloads(self) -> dict[str, Workload]:
-        """One for each key."""
-        return {step.workload.key: step.workload for step in self.steps}
-
-    @property
-    def constants(self) -> list[Tensor]:
-        """In the order of first use. Each has its array in `op.value`."""
-        used = (*(tensor for step in self.steps for tensor in step.inputs), *self.results)
-        return [tensor for tensor in dict.fromkeys(used) if isinstance(tensor.op, ConstantOp)]
-
-
-def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(map(int, tensor.shape))
-
-
-def plan_program(
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    target: str | Target = "numba",
-    strict: bool = False,
-    watch: Callable[[str, Sequence[Tensor]], object] | None = None,
-) -> Blueprint:
-    """Plan `outputs`, whose shapes are constants. `watch` is shown the graph after each pass."""
-    machine, results = machine_for(target), list(outputs)
-    for name, graph_pass in graph_passes(machine, strict).items():
-        results = graph_pass(results)
-        if watch:
-            watch(name, results)
-    results = [reshaped_source(tensor.op) or tensor for tensor in results]
-    steps = _steps(results, machine)
-    offsets, size = plan_arena([(step.inputs, step.outputs) for step in steps], set(results))
-    shapes = tuple(map(shape_of, outputs))
-    return Blueprint(
-        machine.target, strict, tuple(inputs), tuple(results), shapes, steps, offsets, size
-    )
-
-
-def _steps(results: Sequence[Tensor], machine: Machine) -> tuple[Step, ...]:
-    """A step for each group of stages that share their loops, each extern, and each scan."""
+def layers_of(results: Sequence[Tensor], machine: Machine) -> dict[Operation, Layer]:
+    """A layer for each group of stages that share their loops, each extern, and each scan."""
     order = operations(results)
     bodies: dict[Operation, ComputeOp] = {op: op for op in order if isinstance(op, ComputeOp)}
     groups, _ = plan_groups(order, bodies, [tensor.op for tensor in results], machine)
     cells = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
     roots = {group.units[0].root for group in groups} - cells
     roots.update(op for op in order if isinstance(op, ExternOp | ScanOp))
-    return tuple(_step(op, roots) for op in order if op in roots)
+    return {op: _layer(op, roots) for op in order if op in roots}
 
 
-def _step(root: Operation, roots: set[Operation]) -> Step:
+def _layer(root: Operation, roots: set[Operation]) -> Layer:
     own = recurrent([root])
     states = root.state_placeholder if isinstance(root, ScanOp) else ()
 
@@ -147,4 +89,4 @@ def _step(root: Operation, roots: set[Operation]) -> Step:
     read = dict.fromkeys(tensor for op in ops for tensor in op.input_tensors)
     inputs = tuple(tensor for tensor in read if is_given(tensor) and tensor not in states)
     nodes = tuple(dict.fromkeys(node for op in ops for node in nodes_of(op)))
-    return Step(Workload(inputs, ops, root.outputs), inputs, root.outputs, nodes)
+    return Layer(Workload(inputs, ops, root.outputs), inputs, root.outputs, nodes)

@@ -84,10 +84,12 @@ def dissolving(op: ComputeOp) -> ComputeOp:
 
 def simplified(op: ComputeOp, change: Callable[[Node], Node]) -> ComputeOp:
     """`op` with `change` applied, and its subscripts simplified within the ranges of its axes."""
-    if not all(isinstance(axis.extent, Const) for axis in op.reduce_axis):
-        return op.rewritten(change)  # an empty range would be taken for a fact
-    facts = facts_of(op)
-    return op.rewritten(lambda node: simplify(change(node), facts))
+    facts, terms = facts_of(op), set(op.values)
+    if all(isinstance(axis.extent, Const) for axis in op.reduce_axis):
+        terms.update(op.expressions)
+    else:  # that the range is not empty is a fact only for its terms
+        terms.difference_update(op.expressions[len(op.values) + 1 :])
+    return op.rewritten(lambda x: simplify(change(x), facts) if x in terms else change(x))
 
 
 def split_axis(op: ComputeOp, axis: IterVar, factor: int) -> tuple[ComputeOp, list[IterVar]]:

@@ -5,11 +5,15 @@ Layers that differ only in their weights have one key, so they are compiled and 
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from refcomp import te
 from refcomp.compiler.rewrite import reading
+from refcomp.ir.nodes import Var
+from refcomp.ir.traversal import walk
 from refcomp.kernels.scheduling.keys import structure_key
 from refcomp.te import ComputeOp, Operation, Tensor
+from refcomp.te.expr import ScalarVar
 
 
 class Workload:
@@ -24,6 +28,21 @@ class Workload:
     def key(self) -> str:
         """A digest of all that decides the kernel, the same in every process."""
         return structure_key(self._inputs, self.ops, self._outputs)
+
+    @cached_property
+    def sizes(self) -> tuple[Var, ...]:
+        """The open sizes, which the kernel takes last. Equal workloads have them in one order."""
+        tensors = (*self._inputs, *(tensor for op in self.ops for tensor in op.outputs))
+        roots = [extent for tensor in tensors for extent in tensor.extents]
+        roots += [node for op in self.ops for node in op.expressions]
+        nodes = walk(*roots, enter=lambda node: any(isinstance(v, ScalarVar) for v in node.vars))
+        return tuple(node for node in nodes if isinstance(node, ScalarVar))
+
+    @property
+    def arguments(self) -> list[Any]:
+        """Those of the kernel, as `lower` takes them."""
+        inputs, outputs = self.definition
+        return [*inputs, *outputs, *(size.handle for size in self.sizes)]  # type: ignore[attr-defined]
 
     @cached_property
     def definition(self) -> tuple[list[Tensor], list[Tensor]]:

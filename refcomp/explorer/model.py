@@ -6,16 +6,15 @@ Control flow divides a model into several programs. Those that one run reaches a
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from refcomp.compiler.arena import size_in_bytes
-from refcomp.compiler.kernels import compile_steps, lower_steps
-from refcomp.compiler.pipeline import Blueprint, graph_passes, plan_program
-from refcomp.compiler.program import NativeProgram
+from refcomp.compiler.kernels import compile_trace, lower_plan
+from refcomp.compiler.pipeline import graph_passes
+from refcomp.compiler.planner import plan_trace
+from refcomp.compiler.trace import Trace
 from refcomp.driver.model import Model
 from refcomp.explorer.graphs import (
     Describer,
@@ -28,18 +27,21 @@ from refcomp.explorer.graphs import (
 )
 from refcomp.explorer.timeline import Listing, clipped, summary_of
 from refcomp.graph.examples import example_inputs
-from refcomp.graph.execution import Executor
 from refcomp.graph.feeds import checked_feeds
 from refcomp.graph.ir import Graph, Node
 from refcomp.graph.offloading.partitioning import Partition, partition
-from refcomp.graph.offloading.running import RegionProgram, executor_for
-from refcomp.graph.session import progress_bar
+from refcomp.graph.session import Session
 from refcomp.graph.support import check_support
+from refcomp.graph.traces import request_for, trace_network
 from refcomp.graph.values import Value
+from refcomp.ir.statements import Function
+from refcomp.kernels.scheduling.accesses import likely
 from refcomp.kernels.scheduling.records import Records
 from refcomp.kernels.scheduling.scheduler import machine_for
 from refcomp.lowering.target import Target
+from refcomp.runtime.executor import Stopwatch
 from refcomp.runtime.host import thread_count
+from refcomp.runtime.plans import KernelCall, Plan, Size, as_node
 from refcomp.te import Tensor
 from refcomp.te.flops import count_flops
 
@@ -96,36 +98,38 @@ def model_views(
     graph, describer = network.graph, Describer(network.graph)
     feeds = checked_feeds(graph, example_inputs(graph, inputs, seed=0))
     stages: dict[str, list[Row]] = defaultdict(list)
-    blueprints: list[Blueprint] = []
+    plans: list[Plan] = []
 
     def watch(name: str, outputs: Sequence[Tensor]) -> None:
         stages[name] += describer.rows(outputs, len(stages[name]))
 
-    def compile_watched(placeholders: list[Tensor], outputs: list[Tensor]) -> NativeProgram | None:
-        describer.remember(outputs)
-        watch(_TRACED, outputs)
-        blueprints.append(blueprint := plan_program(placeholders, outputs, target, strict, watch))
+    def compile_watched(trace: Trace) -> Any:
+        describer.remember(trace.outputs)
+        watch(_TRACED, trace.outputs)
         if not measure:
-            return None
-        with progress_bar() as progress:
-            return NativeProgram(blueprint, compile_steps(blueprint, records, progress))
+            return plans.append(plan_trace(trace, target, strict, watch))
+        plans.append((executor := compile_trace(trace, target, strict, records, watch)).plan)
+        return executor
 
     parts = partition(network, feeds, model.backends) if model.backends else None
-    seconds = {}
+    seconds: dict[KernelCall, float] = {}
     if measure:
-        seconds = _timed(executor_for(network, model.backends, compile_watched), feeds)
+        session = Session(
+            network, ahead=False, backends=model.backends, compile_with=compile_watched
+        )
+        seconds = _timed(session, feeds)
     else:
         for part, blanks in _own_stages(parts) if parts else [(graph, feeds)]:
-            Executor(part, network.functions, compile_watched).prepare(blanks)
+            compile_watched(trace_network(replace(network, graph=part), request_for(blanks)))
 
     rows: list[Row] = []
     kernels: list[Kernel] = []
     blocks: list[Block] = []
     texts: dict[str, int] = {}
-    for blueprint in blueprints:
-        blocks += _blocks(blueprint, len(rows))
-        rows += _kernel_rows(blueprint, describer, len(rows))
-        kernels += _kernels(blueprint, records, seconds.get(blueprint), texts)
+    for plan in plans:
+        blocks += _blocks(plan, len(rows))
+        rows += _kernel_rows(plan, describer, len(rows))
+        kernels += _kernels(plan, lower_plan(plan, target, strict, records), seconds, texts)
     note = (
         "Stages that share their loops are one kernel, so what passes between them stays in cache."
     )
@@ -142,8 +146,8 @@ def model_views(
         kernels,
         list(map(Listing, texts)),
         blocks,
-        max((blueprint.arena_bytes for blueprint in blueprints), default=0),
-        sum(size_in_bytes(tensor) for b in blueprints for tensor in b.constants),
+        max((sum(map(_likely, plan.arenas.values())) for plan in plans), default=0),
+        sum(entry.size for plan in plans for entry in plan.params),
     )
 
 
@@ -165,21 +169,15 @@ def _placements(parts: Partition) -> dict[Node, tuple[str, str]]:
     return placed
 
 
-def _timed(executor: Any, feeds: Mapping[str, Value]) -> dict[Blueprint, NDArray[Any]]:
-    """The least time of each step over a few runs. A step in a loop counts with all its turns."""
-    runs: list[dict[Blueprint, Any]] = []
-
-    def launch(program: Any, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        if not isinstance(program, RegionProgram):
-            runs[-1][program.blueprint] += np.array(program.profile(arrays))
-        return program(arrays)
-
+def _timed(session: Session, feeds: Mapping[str, Value]) -> dict[KernelCall, float]:
+    """The least time of each call over a few runs. A call in a loop counts with all its turns."""
+    runs: list[Stopwatch] = []
     deadline = np.inf
     while len(runs) < _RUNS and time.perf_counter() < deadline:
-        runs.append(defaultdict(float))
-        executor.run(feeds, launch)
+        runs.append(Stopwatch())
+        session.runner.run(feeds, runs[-1])
         deadline = min(deadline, time.perf_counter() + _TIMED_SECONDS)
-    return {key: np.min([run[key] for run in runs if key in run], axis=0) for key in runs[0]}
+    return {call: min(run.seconds[call] for run in runs) for call in runs[-1].seconds}
 
 
 def _snapshots(stages: Mapping[str, list[Row]], target: Target, strict: bool) -> Iterator[Snapshot]:
@@ -192,44 +190,49 @@ def _snapshots(stages: Mapping[str, list[Row]], target: Target, strict: bool) ->
         before = rows
 
 
-def _kernel_rows(blueprint: Blueprint, describer: Describer, first: int) -> list[Row]:
-    makers = {t: n for n, step in enumerate(blueprint.steps, first) for t in step.outputs}
+def _kernel_rows(plan: Plan, describer: Describer, first: int) -> list[Row]:
+    layers = [call.source for call in plan.calls]
+    makers = {t: n for n, layer in enumerate(layers, first) for t in layer.outputs}
     return [
         Row(
-            step.name,
-            ", ".join(map(type_of, step.outputs)),
-            [makers[tensor] for tensor in step.inputs if tensor in makers],
-            describer.nodes(step.nodes),
-            layout=describer.layout(step.outputs[0].op),
-            weights=constants_in(step.inputs),
+            layer.name,
+            ", ".join(map(type_of, layer.outputs)),
+            [makers[tensor] for tensor in layer.inputs if tensor in makers],
+            describer.nodes(layer.nodes),
+            layout=describer.layout(layer.outputs[0].op),
+            weights=constants_in(layer.inputs),
         )
-        for step in blueprint.steps
+        for layer in layers
     ]
 
 
+def _likely(size: Size | None) -> int:
+    return likely(as_node(size or 0))
+
+
 def _kernels(
-    blueprint: Blueprint,
-    records: Records | None,
-    seconds: NDArray[Any] | None,
+    plan: Plan,
+    functions: Mapping[str, Function],
+    seconds: Mapping[KernelCall, float],
     texts: dict[str, int],
 ) -> Iterator[Kernel]:
-    functions = lower_steps(blueprint, records)
-    printed = {key: clipped(str(f)) for key, f in {id(f): f for f in functions}.items()}
-    for number, (step, function) in enumerate(zip(blueprint.steps, functions, strict=True)):
+    printed = {key: clipped(str(function)) for key, function in functions.items()}
+    for call in plan.calls:
+        workload = call.source.workload
         yield Kernel(
-            sum(map(count_flops, step.workload.ops)),
-            sum(map(size_in_bytes, (*step.inputs, *step.outputs))),
-            None if seconds is None else float(seconds[number]),
-            texts.setdefault(printed[id(function)], len(texts)),
+            sum(count_flops(op) for op in workload.ops if not op.variables),
+            sum(_likely(entry.size) for entry in (*call.inputs, *call.outputs)),
+            seconds.get(call, 0.0) if seconds else None,
+            texts.setdefault(printed[workload.key], len(texts)),
         )
 
 
-def _blocks(blueprint: Blueprint, first: int) -> list[Block]:
-    steps = list(enumerate(blueprint.steps, first))
-    last_use = {tensor: number for number, step in steps for tensor in step.inputs}
+def _blocks(plan: Plan, first: int) -> list[Block]:
+    calls = list(enumerate(plan.calls, first))
+    last_use = {entry: number for number, call in calls for entry in call.inputs}
     return [
-        Block(type_of(t), blueprint.offsets[t], size_in_bytes(t), number, last_use.get(t, number))
-        for number, step in steps
-        for t in step.outputs
-        if t in blueprint.offsets
+        Block(type_of(t), _likely(e.offset), _likely(e.size), number, last_use.get(e, number))
+        for number, call in calls
+        for t, e in zip(call.source.outputs, call.outputs, strict=True)
+        if e.offset is not None
     ]

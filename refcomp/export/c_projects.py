@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from refcomp.checking.outputs import allowed_errors
-from refcomp.compiler.kernels import lower_steps
+from refcomp.compiler.kernels import lower_plan, with_symbols
 from refcomp.errors import ArgumentError
 from refcomp.export.machine_code import Request
 from refcomp.export.plans import calling_python
@@ -17,15 +17,15 @@ from refcomp.lowering.codegen.exports.routines import joined, model_routine
 
 def write_project(request: Request) -> None:
     request = replace(request, target=replace(request.target, kind="c"))
-    model, name, network = request.fixed(), request.module_name, request.network
+    plan, name, network = request.fixed(), request.module_name, request.network
     kernels = project.Kernels(name, request.target, request.strict)
-    steps, written = model.blueprint.steps, []
-    for step, function in zip(steps, lower_steps(model.blueprint, request.records), strict=True):
-        written.append(kernels.add(function, step.name))
-        if written[-1].calls_python:
-            raise calling_python(step.label)
-    plan, params = model.plan([k.symbol for k in written], [k.messages for k in written])
-    routine, weights = model_routine(plan, name), joined(params.values())
+    functions, written = lower_plan(plan, request.target, request.strict, request.records), {}
+    for call in plan.calls:
+        written[call.symbol] = kernels.add(functions[call.symbol], call.source.name)
+        if written[call.symbol].calls_python:
+            raise calling_python(call.label)
+    plan = with_symbols(plan, written)
+    routine, weights = model_routine(plan, name), joined(plan.weights.values())
 
     oracle = Session(network, "numpy", ahead=False)
     inputs = example_inputs(network.graph, {}, seed=0)

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from refcomp.compiler.kernels import compile_steps, lower_steps
-from refcomp.compiler.pipeline import Blueprint
+from refcomp.compiler.kernels import compile_plan, lower_plan
+from refcomp.compiler.progress import progress_bar
 from refcomp.errors import ArgumentError, UnsupportedError
-from refcomp.export.plans import FixedModel, calling_python, fix_model
+from refcomp.export.plans import calling_python, plan_model
 from refcomp.graph.ir import Network
-from refcomp.graph.session import progress_bar
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.codegen.c.headers import header
@@ -17,10 +16,11 @@ from refcomp.lowering.codegen.exports.routines import joined, model_routine
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime import exports, host, package, pool
-from refcomp.runtime.executor import Array
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
+from refcomp.runtime.formats.graph_json import to_graph_json
 from refcomp.runtime.formats.params import save_param_dict_to_file
+from refcomp.runtime.graph_executor import Array
 from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.overwrites import MARK
 from refcomp.runtime.params_identity import ParamsIdentity, digest_of, stamped
@@ -48,16 +48,16 @@ class Request:
     cross_options: Options
     dump_code: tuple[str, ...]
 
-    def fixed(self) -> FixedModel:
+    def fixed(self) -> Plan:
         """The model as planned. This also writes the listings that were asked for."""
         if self.target.kind not in ("numba", "c"):
             raise UnsupportedError(
                 f"the target {self.target.kind} runs only in process; compile for numba or c"
             )
-        model = fix_model(self.network, self.target, self.strict, self.params == "omitted")
+        plan = plan_model(self.network, self.target, self.strict, self.params == "omitted")
         for form in self.dump_code:
-            _dump(model.blueprint, self.records, form, Path(f"{self.path}.{form}"))
-        return model
+            _dump(plan, self, form, Path(f"{self.path}.{form}"))
+        return plan
 
 
 def dump_forms(wanted: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -100,7 +100,7 @@ def write_library(request: Request) -> None:
     if sum(entry.size for entry in plan.params) > _MOST_WEIGHT_BYTES:
         raise UnsupportedError("a shared library holds under 2 GB of weights; make a package")
     routine = model_routine(plan, name)
-    files = {"entry.o": assemble(routine, target, graph=plan.to_json())}
+    files = {"entry.o": assemble(routine, target, graph=to_graph_json(plan))}
     files |= {f"{symbol}.o": code for symbol, code in kernels.items()}
     with workspace() as folder:
         (folder / "weights").write_bytes(joined(params.values()))
@@ -119,26 +119,25 @@ def _including(symbol: str, path: Path) -> bytes:
 def _compiled(request: Request) -> tuple[Plan, dict[str, Array], dict[str, bytes]]:
     """The plan, its params, and the object code of each kernel."""
     pool.check_standalone(request.target.triple)
-    model = request.fixed()
-    with progress_bar() as progress:
-        kernels = compile_steps(model.blueprint, request.records, progress)
-    for step, kernel in zip(model.blueprint.steps, kernels, strict=True):
-        if kernel.calls_python:
-            raise calling_python(step.label)
-    plan, params = model.plan([k.symbol for k in kernels], [k.messages for k in kernels])
-    return plan, params, {kernel.symbol: kernel.code for kernel in kernels}
+    with progress_bar() as report:
+        settings = request.target, request.strict, request.records, report
+        plan, kernels = compile_plan(request.fixed(), *settings)
+    for call in plan.calls:
+        if kernels[call.symbol].calls_python:
+            raise calling_python(call.label)
+    return plan, dict(plan.weights), {symbol: kernel.code for symbol, kernel in kernels.items()}
 
 
-def _dump(blueprint: Blueprint, records: Records | None, form: str, path: Path) -> None:
+def _dump(plan: Plan, request: Request, form: str, path: Path) -> None:
     """A listing of each distinct kernel, under the name of its first call."""
-    firsts: dict[int, Function] = {}
-    for number, function in enumerate(lower_steps(blueprint, records)):
-        name = f"step{number}_{blueprint.steps[number].name}"
-        firsts.setdefault(id(function), replace(function, name=name))
+    functions = lower_plan(plan, request.target, request.strict, request.records)
+    firsts: dict[str, Function] = {}
+    for call in plan.calls:
+        firsts.setdefault(call.symbol, replace(functions[call.symbol], name=f"step{call.name}"))
     with atomic_write(path) as file:
         file.write(f"{_DUMP_FORMS[form]} {MARK}\n".encode())
         for function in firsts.values():
-            file.write(_listing(function, form, blueprint.target, blueprint.strict) + b"\n")
+            file.write(_listing(function, form, request.target, request.strict) + b"\n")
 
 
 def _listing(function: Function, form: str, target: Target, strict: bool) -> bytes:

@@ -1,87 +1,118 @@
-"""A network made ready to run on one target: inputs checked, programs compiled and kept."""
+"""A network made ready to run on one target: inputs checked, plans compiled and kept."""
 
-import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from refcomp import compiler
-from refcomp.compiler.plan_cache import remembered
+from refcomp.compiler.dispatch import Dispatcher
+from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.plan_cache import PlanCache, names_of
+from refcomp.compiler.trace import Trace
+from refcomp.graph import storing
 from refcomp.graph.declarations import contradictions, warn_of
-from refcomp.graph.execution import Launch, launch_plainly
 from refcomp.graph.feeds import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import Backend
-from refcomp.graph.offloading.running import executor_for
-from refcomp.graph.support import check_support
+from refcomp.graph.offloading.running import MixedRunner
+from refcomp.graph.support import are_built_in, check_support, reachable_graphs
+from refcomp.graph.traces import evaluate_network, nested, request_for, trace_network
 from refcomp.graph.values import Value
+from refcomp.kernels.scheduling.keys import digest
 from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.target import Target
-from refcomp.te.tensor import Tensor
+from refcomp.runtime.executor import Executor, Watch
 
-_SECONDS_BEFORE_PROGRESS = 1.0
+FEWEST_CACHED_NODES = 24  # a smaller graph is planned about as soon as it is read back
+
+Compile = Callable[[Trace], Executor]
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """A callback that shows a bar once a compile has become long, if there is a terminal."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+class Runner:
+    """Runs a network on inputs that are already checked. `compile_trace` makes each plan."""
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task, start = bar.add_task("Compiling kernels"), time.monotonic()
-    with ExitStack() as shown:
+    def __init__(
+        self,
+        network: Network,
+        compile_trace: Callable[..., Executor],
+        cache: PlanCache | None = None,
+    ) -> None:
+        def compiled(trace: Trace, signature: Hashable) -> Executor:
+            if cache is None or trace.is_probe:
+                return compile_trace(trace)
+            return compile_trace(trace, keep=partial(cache.save, signature))
 
-        def report(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total)
-            if not bar.live.is_started and time.monotonic() - start > _SECONDS_BEFORE_PROGRESS:
-                shown.enter_context(bar)
+        stored = cache.load if cache else lambda signature: ()
+        self._dispatch = Dispatcher(partial(trace_network, network), compiled, stored)
 
-        yield report
+    def prepare(self, blanks: Mapping[str, Value]) -> None:
+        self._dispatch.prepare(request_for(blanks))
+
+    def run(self, feeds: Mapping[str, Value], watch: Watch | None = None) -> list[Value]:
+        executor, outputs = self._dispatch(request_for(feeds), watch)
+        return nested(executor.plan.nesting, outputs)
+
+
+class _OracleRunner:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    def prepare(self, blanks: Mapping[str, Value]) -> None:
+        """Nothing is compiled, but a model that does not fit its own shapes is refused now."""
+        trace_network(self._network, request_for(blanks, are_blank=True))
+
+    def run(self, feeds: Mapping[str, Value], watch: Watch | None = None) -> list[Value]:
+        return evaluate_network(self._network, feeds)
 
 
 class Session:
     """Runs a network. It compiles on first use, or `ahead` if the inputs' shapes are fixed.
 
-    One that only ever runs its programs may `remember` them whole, in the cache.
+    One that only ever runs its plans may `remember` them in the cache. One that wants to see
+    inside them gives its own `compile_with`.
     """
 
     def __init__(
         self,
         network: Network,
-        target: str = "numba",
+        target: str | Target = "numba",
         strict: bool = False,
         ahead: bool = True,
         records: Records | None = None,
         backends: Sequence[Backend] = (),
         remember: bool = False,
+        compile_with: Compile | None = None,
     ) -> None:
-        def compile_afresh(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
-            with progress_bar() as progress:
-                return compiler.compile_program(inputs, outputs, target, strict, progress, records)
-
-        def compile_program(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
-            afresh = partial(compile_afresh, inputs, outputs)
-            is_kept = remember and not any(records or ())
-            return remembered(inputs, outputs, parsed, strict, afresh) if is_kept else afresh()
-
         parsed = Target.parse(target)  # a wrong one should not wait for the first run
         check_support(network)
-        self.graph = network.graph
-        self._warned: set[str] = set()
-        self._executor = executor_for(network, backends, compile_program)
-        if ahead and (blanks := blank_inputs(self.graph)) is not None:
-            self._executor.prepare(blanks)
+        compiler = compile_with or partial(
+            compile_trace, target=parsed, strict=strict, records=records
+        )
+        is_kept = remember and parsed.traits.uses_llvm and not any(records or ())
 
-    def run(self, inputs: Any, launch: Launch = launch_plainly) -> list[Value]:
+        def runner(part: Network) -> Any:
+            if parsed.traits.runs_definitions:
+                return _OracleRunner(part)
+            return Runner(part, compiler, _cache_for(part, parsed, strict) if is_kept else None)
+
+        self.graph, self._warned = network.graph, set[str]()
+        self.runner = MixedRunner(network, backends, runner) if backends else runner(network)
+        if ahead and (blanks := blank_inputs(self.graph)) is not None:
+            self.runner.prepare(blanks)
+
+    def run(self, inputs: Any, watch: Watch | None = None) -> list[Value]:
         """The outputs, which share memory with nothing: not the inputs, the model or each other."""
         feeds = checked_feeds(self.graph, inputs)
-        outputs = self._executor.run(feeds, launch, fresh=True)
+        outputs: list[Value] = self.runner.run(feeds, watch)
         warn_of(contradictions(self.graph, feeds, outputs), self._warned)
         return outputs
+
+
+def _cache_for(network: Network, target: Target, strict: bool) -> PlanCache | None:
+    """No key can describe a user's own definition of an operator."""
+    nodes = [node for graph in reachable_graphs(network) for node in graph.nodes]
+    if len(nodes) < FEWEST_CACHED_NODES or not are_built_in(nodes):
+        return None
+    text, arrays = storing.encode(network)
+    names = names_of([*arrays.values()])
+    own = dict(zip(names, arrays.values(), strict=True))
+    return PlanCache(digest([text, names]), own, target.for_host(), strict)

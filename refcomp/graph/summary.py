@@ -2,21 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
+from refcomp.compiler.trace import Loop, Read
 from refcomp.errors import RefcompError, UnsupportedError
 from refcomp.graph import tracing
 from refcomp.graph.examples import assumed_shapes, example_inputs
-from refcomp.graph.execution import start
 from refcomp.graph.feeds import blank_inputs, with_shapes
 from refcomp.graph.ir import Graph, Network, Port
 from refcomp.graph.offloading.backends import Backend
 from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.support import check_support, reachable_graphs
 from refcomp.graph.tables import table
-from refcomp.graph.values import tensors_in
+from refcomp.graph.traces import request_for, trace_network
 from refcomp.te import ComputeOp, Tensor
 from refcomp.te.flops import count_flops
 from refcomp.te.tensor import dependency_order
@@ -94,23 +95,21 @@ def _arithmetic(network: Network) -> tuple[Counter[str], str]:
     try:
         if (blanks := blank_inputs(graph)) is None:
             return Counter(), "FLOPs: unknown, since the shapes of the inputs are"
-        stop = tracing.trace(start(tracing.Frame.entering(graph, {}), blanks), network.functions)
+        trace = trace_network(replace(network, graph=graph), request_for(blanks, are_blank=True))
     except RefcompError as error:
         return Counter(), f"FLOPs: unknown{assuming}; {error}"
-    match stop:
-        case tracing.Finish(outputs):
-            flops = _flops_by_operator(graph, tensors_in(outputs))
-            return flops, f"FLOPs: {flops.total():,}{assuming}"
-        case tracing.Cut(computed, _, rest):
-            flops, label = _flops_by_operator(graph, computed), rest.frames[-1].label
-            return flops, f"FLOPs: {flops.total():,}{assuming}, until data decides at {label}"
-    return Counter(), "FLOPs: unknown, since data decides from the first node on"
+    flops = _flops_by_operator(graph, trace.outputs)
+    reads = (event.key.rpartition(" #")[0] for event in trace.events if isinstance(event, Read))
+    label = next(reads, None)
+    rest = f", and more that data decides, from {label} on" if label else ""
+    loops = ", with one turn of each loop" * any(isinstance(e, Loop) for e in trace.events)
+    return flops, f"FLOPs: {flops.total():,}{assuming}{loops}{rest}"
 
 
 def _flops_by_operator(graph: Graph, outputs: Iterable[Tensor]) -> Counter[str]:
     operators = {node.label: node.operator for node in graph.nodes}
     flops: Counter[str] = Counter()
     for op in dependency_order(tensor.op for tensor in outputs):
-        if isinstance(op, ComputeOp):
-            flops[operators.get(tracing.outermost(op.attrs["node"]), "")] += count_flops(op)
+        if isinstance(op, ComputeOp) and not op.variables:
+            flops[operators.get(tracing.outermost(op.attrs.get("node", "")), "")] += count_flops(op)
     return flops

@@ -35,6 +35,11 @@ def definition_of(node: Node) -> registry.Definition | None:
     return registry.find(node.op_type, node.opset, node.domain)
 
 
+def are_built_in(nodes: Sequence[Node]) -> bool:
+    """Whether no node has a definition of a user's."""
+    return all(map(registry.is_built_in, filter(None, map(definition_of, nodes))))
+
+
 @cache
 def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str]]:
     """How many inputs a definition must be given, and the keywords that it takes."""

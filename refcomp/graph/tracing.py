@@ -1,135 +1,53 @@
 """Tracing: from a graph and the shapes of its inputs to one graph of tensor expressions.
 
-Each node calls its operator's definition. A function, or the branch that an If takes, is traced
-in place. Most models are traced to their end in one go. Tracing stops early only at a node that
-needs what is not known until the model runs: a value that decides a shape or a branch, or the
-results of a loop. It can go on from that `Point` any number of times, once for each answer.
+Each node calls its operator's definition, and a function is traced in place. A size that is open
+is a variable, and what the definitions assume of it becomes a guard: see `refcomp.te.sizes`.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from numpy.typing import NDArray
 
 from refcomp import oracle, te
 from refcomp.errors import ExprError, FormatError, RefcompError, UnsupportedError
-from refcomp.graph import functions, schemas, support
+from refcomp.graph import control_flow, functions, schemas, support
 from refcomp.graph.ir import Function, Graph, Node
 from refcomp.graph.values import Value, map_tensors, tensors_in, traced_type
-from refcomp.kernels import static
-from refcomp.runtime.collector import collecting_seldom
-from refcomp.te.sizes import OpenSizes
-from refcomp.te.tensor import Operation, PlaceholderOp, Tensor, dependency_order
+from refcomp.ir.constants import exact
+from refcomp.ir.nodes import Const
+from refcomp.kernels.size_lists import elements_of, size_list
+from refcomp.te.sizes import NoExample, OpenSizes
+from refcomp.te.tensor import ConstantOp, Operation, PlaceholderOp, Tensor, dependency_order
 
 # A constant result of up to this many elements is computed at once, so that shape arithmetic
 # never builds a chain. A larger one, such as a transposed weight, is left to the compiler.
 _FOLDED_SIZE = 256
-# The name of an extra input of a loop's body, which tells the random numbers of its turns apart.
-DRAW = "<draw>"
+
+Arrays = dict[Tensor, NDArray[Any]]
+Evaluate = Callable[[list[Tensor], dict[Any, Any]], list[NDArray[Any]]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Frame:
-    """A graph that is being traced: the values so far, and the position of its next node.
+    """A graph that is being traced, with the values so far.
 
-    `path` leads up to the labels of its nodes, through the nodes that called it.
+    `callers` are the nodes that led to it. In a loop, `draw` tells the turns' random numbers apart.
     """
 
-    graph: Graph
     values: dict[str, Value]
-    position: int = 0
-    path: str = ""
+    callers: tuple[Node, ...] = ()
+    draw: Tensor | None = None
 
-    @classmethod
-    def entering(cls, graph: Graph, given: Mapping[str, Value], path: str = "") -> Frame:
-        """The start of a graph, given its inputs and what it captures."""
-        constants = {name: te.constant(array, name) for name, array in graph.initializers.items()}
-        return cls(graph, {**constants, **given}, 0, path)
-
-    @property
-    def node(self) -> Node:
-        return self.graph.nodes[self.position]
-
-    @property
-    def label(self) -> str:
-        return self.path + self.node.label
-
-    def operands(self) -> list[Value]:
-        """The inputs of the next node."""
-        return [self.values[name] if name else None for name in self.node.inputs]
-
-    def advance(self, results: Sequence[Value]) -> None:
-        """Take the results of the next node, and move past it."""
-        names = self.node.outputs
-        if len(results) < len(names):
-            raise FormatError(f"{self.label} lists {len(names)} outputs, but has {len(results)}")
-        self.values.update(zip(names, results, strict=False))
-        self.position += 1
-
-    def live(self) -> Frame:
-        """A copy, without the values that nothing will read again."""
-        last_use = self.graph.last_use | {DRAW: self.position}
-        values = {k: v for k, v in self.values.items() if last_use.get(k, -1) >= self.position}
-        return replace(self, values=values)
-
-
-@dataclass(frozen=True)
-class Point:
-    """A place from which to trace: the graphs entered so far, outermost first.
-
-    Each tensor in the frames is constant, or one of the placeholders `inputs`. `known` has the
-    values found for some of those, and `answers` those for the next node's own tensors, in the
-    order in which it asks.
-    """
-
-    frames: tuple[Frame, ...]
-    inputs: tuple[Tensor, ...]
-    known: Mapping[Tensor, NDArray[Any]] = field(default_factory=dict)
-    answers: tuple[NDArray[Any], ...] = ()
-
-
-@dataclass(frozen=True)
-class Finish:
-    """The graph is traced to its end."""
-
-    outputs: list[Value]
-
-
-@dataclass(frozen=True)
-class Cut:
-    """The next node must wait until `computed` is. At `rest`, `standins` hold their values."""
-
-    computed: list[Tensor]
-    standins: list[Tensor]
-    rest: Point
-
-
-@dataclass(frozen=True)
-class Question:
-    """The first node at the point needs the value of `tensor`."""
-
-    tensor: Tensor
-
-
-@dataclass(frozen=True)
-class Repetition:
-    """The first node at the point runs a subgraph many times: Loop, Scan or SequenceMap."""
-
-
-Stop = Finish | Cut | Question | Repetition
-
-
-class _Suspended(BaseException):
-    """Unwinds a definition that cannot go on. No handler for errors may catch it."""
-
-    def __init__(self, stop: Question | Repetition) -> None:
-        self.stop = stop
+    def label(self, node: Node) -> str:
+        return " > ".join(part.label for part in (*self.callers, node))
 
 
 def outermost(label: str) -> str:
@@ -139,122 +57,174 @@ def outermost(label: str) -> str:
 
 @contextmanager
 def blaming(label: str) -> Iterator[None]:
-    """Name a node in any error that is raised within."""
+    """Name a node in any error that is raised within, unless one that it leads to is named."""
     try:
         yield
     except RefcompError as error:
+        if str(error).startswith(label):
+            raise
         raise type(error)(f"{label}: {error}") from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ExprError(f"{label}: its inputs or attributes do not fit it ({error!r})") from error
 
 
-@collecting_seldom()
-def trace(point: Point, local_functions: Mapping[str, Function]) -> Stop:
-    """Trace from `point` for as long as that is possible."""
-    tracer = _Tracer(point, local_functions)
-    with OpenSizes(tracer.value_of, is_eager=True).active():
-        return tracer.run()
+class Tracer:
+    """One trace. `known` has the example's value of each input that has one.
 
+    Control flow that leads to one of the labels `doubted` is followed for the example alone.
+    """
 
-class _Tracer:
-    def __init__(self, point: Point, local_functions: Mapping[str, Function]) -> None:
-        self._point, self._functions = point, local_functions
-        self._frames = [replace(frame, values=dict(frame.values)) for frame in point.frames]
-        self._varies: dict[Operation, bool] = {tensor.op: True for tensor in point.inputs}
-        self._known, self._answers = dict(point.known), list(point.answers)
+    def __init__(
+        self,
+        local_functions: Mapping[str, Function],
+        sizes: OpenSizes,
+        known: Arrays,
+        doubted: Collection[str] = (),
+        evaluate: Evaluate = oracle.evaluate,
+    ) -> None:
+        self._functions, self.sizes, self.known = local_functions, sizes, WeakKeyDictionary(known)
+        self.doubted, self._evaluate = doubted, evaluate
+        # What each operation depends on: 0 for constants alone, 1 for sizes and 2 for data.
+        self._sources: WeakKeyDictionary[Operation, int] = WeakKeyDictionary()
+        self._frames: list[Frame] = []
+        sizes.evaluate = lambda tensor: self.values_of([tensor])[0]
 
-    def run(self) -> Stop:
-        frames, moved = self._frames, False
-        while True:
-            frame = frames[-1]
-            if frame.position < len(frame.graph.nodes):
-                try:
-                    with blaming(frame.label):
-                        self._trace_node(frame)
-                except _Suspended as suspended:
-                    return self._cut() if moved else suspended.stop
-            else:
-                results = [frame.values[port.name] for port in frames.pop().graph.outputs]
-                if not frames:
-                    return Finish(results)
-                frames[-1].advance(results)
-            moved = True
+    def graph(self, graph: Graph, frame: Frame) -> list[Value]:
+        """The outputs of a graph. `frame` has its inputs, and what it captures."""
+        constants = {name: te.constant(array, name) for name, array in graph.initializers.items()}
+        frame = replace(frame, values=constants | frame.values)
+        values, last_use = frame.values, graph.last_use
+        self._frames.append(frame)
+        try:
+            for position, node in enumerate(graph.nodes):
+                with blaming(label := frame.label(node)):
+                    self.sizes.label = label
+                    results = self._node(node, frame)
+                if len(results) < len(node.outputs):
+                    raise FormatError(
+                        f"{label} lists {len(node.outputs)} outputs, but has {len(results)}"
+                    )
+                values.update(zip(node.outputs, results, strict=False))
+                for name in (name for name in node.reads if last_use[name] == position):
+                    del values[name]
+        finally:
+            self._frames.pop()
+        return [values[port.name] for port in graph.outputs]
 
-    def value_of(self, tensor: Tensor) -> NDArray[Any]:
-        if tensor not in self._known:
-            self._adopt([tensor])
-            if not self._varies[tensor.op]:
-                self._known[tensor] = oracle.evaluate(tensor, {})
-            elif self._answers and not isinstance(tensor.op, PlaceholderOp):
-                self._known[tensor] = self._answers.pop(0)
-            else:
-                raise _Suspended(Question(tensor))
-        return self._known[tensor]
-
-    def _trace_node(self, frame: Frame) -> None:
-        node, operands = frame.node, frame.operands()
-        if function := self._functions.get(node.operator):
-            return self._enter(functions.body_for(function, node), operands)
-        schemas.check_kinds(node, [_kind(operand) for operand in operands])
-        if node.operator == "If":
-            taken = static.value_of(operands[0]).item()
-            return self._enter(node.attributes["then_branch" if taken else "else_branch"], [])
-        if node.operator in support.CONTROL_FLOW:
-            raise _Suspended(Repetition())
-        definition = support.definition_of(node)
-        if definition is None:
-            function = functions.standard_function(node, list(map(traced_type, operands)))
-            return self._enter(functions.body_for(function, node), operands)
-        callers, draw = [f.node for f in self._frames[:-1]], self._frames[0].values.get(DRAW)
-        made = support.apply_definition(definition, node, operands, callers, draw)
-        results = list(made[: len(node.outputs)])
-        if len(results) < len(node.outputs):
-            raise UnsupportedError(f"only its first {len(results)} outputs are implemented")
-        self._adopt(list(tensors_in(results)))
-        frame.advance(map_tensors(self._folded, results))
-
-    def _enter(self, graph: Graph, operands: Sequence[Value]) -> None:
-        caller = self._frames[-1]
-        given = {name: caller.values[name] for name in graph.captures}
+    def subgraph(
+        self, graph: Graph, node: Node, frame: Frame, operands: Sequence[Value]
+    ) -> list[Value]:
+        """The outputs of a graph that `node`, which stands in `frame`, calls on `operands`."""
+        given = {name: frame.values[name] for name in graph.captures}
         given |= {port.name: None for port in graph.required_inputs}
         given |= {port.name: value for port, value in zip(graph.inputs, operands, strict=False)}
-        self._frames.append(Frame.entering(graph, given, f"{caller.label} > "))
+        results = self.graph(graph, Frame(given, (*frame.callers, node), frame.draw))
+        self.sizes.label = frame.label(node)
+        return results
 
-    def _adopt(self, tensors: Sequence[Tensor]) -> None:
-        """Label the new operations behind `tensors`, and note which of them depend on an input."""
-        varies, label = self._varies, self._frames[-1].label
-        roots = [tensor.op for tensor in tensors if tensor.op not in varies]
+    def values_of(self, tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
+        """Their values in the example. What later nodes will read is kept on the way."""
+        known = self.known
+
+        def missing(candidates: Sequence[Tensor]) -> list[Tensor]:
+            return [tensor for tensor in candidates if tensor not in known]
+
+        order = dependency_order(
+            [t.op for t in missing(tensors)], lambda o: missing(o.input_tensors)
+        )
+        states = {s.op for op in order for s in getattr(op, "state_placeholder", ())}
+        if any(type(op) is PlaceholderOp and op not in states for op in order):
+            raise NoExample
+        feeds: dict[Any, Any] = {
+            t: known[t] for op in order for t in op.input_tensors if t in known
+        }
+        for var in {var for op in order for var in op.variables}:
+            feeds[var.handle] = self.sizes.example(var, insist=True)  # type: ignore[attr-defined]
+        made = {op for op in order if not isinstance(op, ConstantOp)}
+        live = tensors_in(value for frame in self._frames for value in frame.values.values())
+        wanted = list(dict.fromkeys([*missing(tensors), *(t for t in live if t.op in made)]))
+        try:
+            known.update(zip(wanted, self._evaluate(wanted, feeds), strict=True))
+        except UnsupportedError:  # an extern with no reference, which only a run can evaluate
+            if self.sizes.is_eager:
+                raise
+            raise NoExample from None
+        return [known[tensor] for tensor in tensors]
+
+    def given(self, array: NDArray[Any], name: str) -> Tensor:
+        """A placeholder whose value is known."""
+        self.known[tensor := te.placeholder(array.shape, array.dtype, name)] = array
+        return tensor
+
+    def settled(self, values: Value) -> Value:
+        """Values as placeholders for their arrays, so that the tensors behind them can go."""
+        arrays = iter(self.values_of(list(tensors_in([values]))))
+        return map_tensors(lambda tensor: self.given(next(arrays), tensor.name), values)
+
+    def varies_with_data(self, tensor: Tensor) -> bool:
+        self.adopted(tensor)
+        return self._sources[tensor.op] == 2
+
+    def adopted(self, results: Value) -> Value:
+        """New tensors, labelled with their node, and worked out now if they are short and known."""
+        sources, label = self._sources, self.sizes.label
+        roots = [tensor.op for tensor in tensors_in([results]) if tensor.op not in sources]
         for op in dependency_order(
-            roots, lambda op: [tensor for tensor in op.input_tensors if tensor.op not in varies]
+            roots, lambda op: [tensor for tensor in op.input_tensors if tensor.op not in sources]
         ):
-            varies[op] = any(varies[tensor.op] for tensor in op.input_tensors)
-            op.attrs.setdefault("node", label)
+            source = max((sources[tensor.op] for tensor in op.input_tensors), default=0)
+            sources[op] = 2 if type(op) is PlaceholderOp else source or int(bool(op.variables))
+            if type(op) is not PlaceholderOp:
+                op.attrs.setdefault("node", label)
+        return map_tensors(self._folded, results)
+
+    def _node(self, node: Node, frame: Frame) -> list[Value]:
+        operands = [frame.values[name] if name else None for name in node.inputs]
+        if not (function := self._functions.get(node.operator)):
+            schemas.check_kinds(node, [_kind(operand) for operand in operands])
+            if trace := control_flow.OPERATORS.get(node.operator):
+                return self.adopted(trace(control_flow.Site(self, node, frame), operands))
+            if definition := support.definition_of(node):
+                return self.adopted(self._defined(definition, node, frame, operands))
+            function = functions.standard_function(node, list(map(traced_type, operands)))
+        return self.subgraph(functions.body_for(function, node), node, frame, operands)
+
+    def _defined(self, definition: Any, node: Node, frame: Frame, operands: list[Value]) -> Value:
+        try:
+            results = support.apply_definition(
+                definition, node, operands, frame.callers, frame.draw
+            )
+        except Exception:
+            # With fixed sizes, the next trace either succeeds or gives a message with numbers.
+            for tensor in tensors_in(operands) if not self.sizes.has_learnt else ():
+                is_list = self._sources.get(tensor.op) == 1
+                for var in tensor.op.variables if is_list else _variables(tensor):
+                    self.sizes.fix(var)
+            raise
+        if len(results) < len(node.outputs):
+            raise UnsupportedError(f"only its first {len(results)} outputs are implemented")
+        return list(results[: len(node.outputs)])
 
     def _folded(self, tensor: Tensor) -> Tensor:
-        if self._varies[tensor.op] or isinstance(tensor.op, PlaceholderOp):
+        source = self._sources[tensor.op]
+        if source == 2 or isinstance(tensor.op, PlaceholderOp) or _variables(tensor):
             return tensor
-        small = math.prod(static.shape_of(tensor)) <= _FOLDED_SIZE
-        return te.constant(self.value_of(tensor), tensor.name) if small else tensor
-
-    def _cut(self) -> Cut:
-        standins: dict[Tensor, Tensor] = {}
-        inputs: dict[Tensor, None] = {}
-
-        def stand_in(tensor: Tensor) -> Tensor:
-            if not self._varies.get(tensor.op):
-                return tensor
-            if not isinstance(tensor.op, PlaceholderOp):
-                if tensor not in standins:
-                    standins[tensor] = te.placeholder(tensor.shape, tensor.dtype, tensor.name)
-                tensor = standins[tensor]
-            inputs[tensor] = None
+        shape = [extent.value for extent in tensor.extents if isinstance(extent, Const)]
+        if source == 0:
+            is_short = math.prod(shape) <= _FOLDED_SIZE
+            return te.constant(oracle.evaluate(tensor), tensor.name) if is_short else tensor
+        elements = [exact(element) for element in elements_of(tensor) or ()]
+        if not elements or not all(elements):
             return tensor
+        known = [self.sizes.normal(element) for element in elements if element]
+        folded = size_list(known, shape, tensor.dtype, tensor.name)
+        folded.op.attrs["node"] = self.sizes.label
+        self._sources[folded.op] = int(not isinstance(folded.op, ConstantOp))
+        return folded
 
-        frames = tuple(frame.live() for frame in self._frames)
-        for frame in frames:
-            frame.values = {k: map_tensors(stand_in, v) for k, v in frame.values.items()}
-        known = {tensor: array for tensor, array in self._known.items() if tensor in inputs}
-        return Cut(list(standins), list(standins.values()), Point(frames, tuple(inputs), known))
+
+def _variables(tensor: Tensor) -> list[Any]:
+    return sorted({var for extent in tensor.extents for var in extent.vars}, key=lambda v: v.serial)
 
 
 def _kind(operand: Value) -> str | None:

@@ -22,6 +22,7 @@ _EXACT: dict[str, Callable[..., int]] = {
     "truncdiv": _truncdiv,
     "truncmod": lambda a, b: a - b * _truncdiv(a, b) if b else 0,
 }
+ARITIES = {op: 1 if op in ("neg", "abs", "not") else 2 for op in _EXACT}
 
 
 def fits(value: int, dtype: str) -> bool:

@@ -1,278 +1,233 @@
-"""The graph executor: memory for one compiled model, and the calls of its kernels."""
+"""The executor of a Plan: it starts the machine of `bytecode`, and serves it where it stops."""
 
-import operator
-import os
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+import ctypes
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refcomp.errors import ArgumentError
-from refcomp.ir.dtypes import is_float, to_numpy
-from refcomp.runtime.dlpack import as_array
-from refcomp.runtime.formats import params as params_files
-from refcomp.runtime.formats.archives import FilePath, opening
-from refcomp.runtime.kernel import Kernel
-from refcomp.runtime.loading import Addresses
-from refcomp.runtime.memory import aligned_empty
-from refcomp.runtime.overwrites import protect_inputs
-from refcomp.runtime.params_identity import ParamsIdentity, is_stamp
-from refcomp.runtime.plans import Entry, KernelCall, Plan
-from refcomp.runtime.steps import Steps
-from refcomp.runtime.timing import Timing, measure
+from refcomp.ir.constants import value_at
+from refcomp.ir.dtypes import to_numpy
+from refcomp.ir.guards import Guard
+from refcomp.ir.nodes import Node
+from refcomp.runtime import pool
+from refcomp.runtime.bytecode import Bytecode, Misfit
+from refcomp.runtime.kernel import raise_failure
+from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.plans import Entry, Home, KernelCall, Plan, Read, Reserve, Size, as_node
 
 Array = NDArray[Any]
+# Where a kernel's code starts, or a Python function of its arrays and sizes.
+Code = Callable[[str], int | Callable[..., object]]
+# Stands around each kernel call of a run, and must make it by calling its last argument.
+Watch = Callable[[KernelCall, "Run", Callable[[], None]], object]
+
+_ALWAYS_KEPT = 16 << 20  # bytes of a block
+_RECENT_RUNS = 16
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
-class KernelTime(NamedTuple):
-    """How long one call of a kernel took. `nodes` are those of the model that it computes."""
+class BrokenGuard(ArgumentError):
+    """This plan does not serve these inputs. `observed` has the values that it read from data."""
 
-    name: str
-    nodes: str
-    seconds: float
+    label = ""  # of the node that made the assumption
+    observed: Mapping[str, int] = {}
 
 
-class GraphExecutor:
-    """Runs a compiled model. Get one from `Package.executor`, and give each thread its own.
+class Stopwatch:
+    """A `Watch` that adds up the seconds of each call, over all its turns."""
 
-    It owns its inputs, outputs and intermediate tensors. Params are never written to, so any
-    number of executors hold one copy of them.
-    """
+    def __init__(self) -> None:
+        self.seconds: dict[KernelCall, float] = defaultdict(float)
 
-    def __init__(
-        self,
-        plan: Plan,
-        address: Addresses,
-        params: Mapping[str, Array],
-        file: Path,
-        identity: ParamsIdentity | None = None,
-    ) -> None:
-        self.plan, self._address = plan, address
-        self.files = {file}  # that it was loaded from, which nothing that it saves may replace
-        self._own_params, self._identity = params, identity or ParamsIdentity()
-        self._arena = aligned_empty((plan.arena_bytes,), np.uint8)
-        self._arrays = {entry: self._memory_for(entry) for entry in plan.made}
-        self._hold({entry: params[entry.name] for entry in plan.params if entry.name in params})
-        self._has_outputs = False
+    def __call__(self, call: KernelCall, run: "Run", launch: Callable[[], None]) -> None:
+        start = time.perf_counter()
+        launch()
+        self.seconds[call] += time.perf_counter() - start
 
-    def set_input(self, key: Any = None, value: Any = None, /, **named: Any) -> None:
-        """Copy in an input, given by name or position, or several as keywords or in a dict."""
-        given = {} if key is None else key if isinstance(key, Mapping) else {key: value}
-        entries = (*self.plan.inputs, *self.plan.params)
-        given = {**given, **named}
-        if any(map(is_stamp, given)):  # a whole params file, as classic scripts pass it
-            self._identity.check(given, self._own_params, stored=False)
-        for name, array in given.items():
-            if is_stamp(name):
-                continue
-            entry = entries[_position(name, entries, "input", self.plan.inputs)]
-            if entry in self._arrays and entry in self.plan.inputs:
-                self._arrays[entry][...] = _checked(entry, array, "input")
-            else:
-                self._hold({entry: private_copy(_checked(entry, array, "input"))})
 
-    def get_input(self, key: str | int) -> Array:
-        """A copy of an input that has been set."""
-        entry = self.plan.inputs[_position(key, self.plan.inputs, "input")]
-        self._require([entry], "input")
-        return self._arrays[entry].copy()
+class Executor:
+    """Runs a plan, from any number of threads. Each that is in it has memory of its own."""
 
-    def load_params(self, params: Any) -> None:
-        """Take params from a dict, from the bytes of a params file, or from its path.
+    def __init__(self, plan: Plan, code: Code, weights: Mapping[str, Array] | None = None) -> None:
+        self.plan, self.bytecode, self._owner = plan, Bytecode(plan), code
+        self.code = {symbol: code(symbol) for symbol in self.bytecode.kernels}
+        self.instructions = np.array(self.bytecode.instructions, np.int32)
+        weights = plan.weights if weights is None else weights
+        self.params = {e: np.require(weights[e.name], None, ["C", "A"]) for e in plan.params}
+        self._idle = [Run(self)]
 
-        Other executors keep theirs. If any tensor does not fit, none is taken. Another package's
-        separate params are refused, and a name that the package does not take gets a warning.
-        """
-        if params is None:
-            return
-        if isinstance(params, str | os.PathLike):
-            with opening(path := params):
-                params = params_files.load_param_dict_from_file(path)
-                self._identity.check(params, self._own_params, stored=True)
-            self.files.add(Path(path).absolute())
-        else:
-            stored = not isinstance(params, Mapping)
-            params = params_files.view_params(params, "the data") if stored else params
-            self._identity.check(params, self._own_params, stored)
-        wanted = {e: params[e.name] for e in self.plan.params if e.name in params}
-        if not wanted and not all(map(is_stamp, params)):
-            raise ArgumentError(
-                f"none of these params, such as {next(iter(params))!r}, is one of this package's "
-                f"({_listed(self.plan.params)}). Compiling folds and renames a model's weights; "
-                'to supply them under their own names, compile with params="omitted"'
-            )
-        self._hold({e: private_copy(_checked(e, array, "param")) for e, array in wanted.items()})
-        self._identity.warn_of_unused(params, {entry.name for entry in self.plan.params})
-
-    def share_params(self, other: "GraphExecutor") -> None:
-        """Use the params that `other` holds now, with no copy."""
-        theirs = {e.name: other._arrays[e] for e in other.plan.params if e in other._arrays}
-        shapes = [[(e.name, str(e)) for e in each.plan.params] for each in (self, other)]
-        digests = {self._identity.separate, other._identity.separate} - {""}
-        if shapes[0] != shapes[1] or len(digests) > 1:
-            raise ArgumentError("params can be shared only between executors of one compiled model")
-        self._hold({e: theirs[e.name] for e in self.plan.params if e.name in theirs})
-
-    def run(self, /, **inputs: Any) -> None:
-        """Set any `inputs`, and run the model. Other Python threads go on meanwhile."""
-        self.set_input(inputs)
-        self._ready().run()
-        self._has_outputs = True
-
-    def get_num_inputs(self) -> int:
-        """How many inputs the model takes, params aside."""
-        return len(self.plan.inputs)
-
-    def get_num_outputs(self) -> int:
-        """How many outputs the model gives."""
-        return len(self.plan.outputs)
-
-    def get_output(self, key: str | int, out: Any = None) -> Any:
-        """A copy of an output of the last run, by name or position: a new array, or `out`."""
-        entries = [output.entry for output in self.plan.outputs]
-        entry, source = self.plan.outputs[_position(key, entries, "output")]
-        if not self._has_outputs:
-            raise ArgumentError("there is no output until a run has succeeded")
-        array = self._arrays[source].reshape(entry.shape)
-        if out is None:
-            return array.copy()
-        _checked(entry, as_array(out, "out", written=True), "output")[...] = array
-        return out
-
-    def get_outputs(self) -> dict[str, Array]:
-        """A copy of every output, under the model's names."""
-        return {entry.name: self.get_output(n) for n, (entry, _) in enumerate(self.plan.outputs)}
-
-    def benchmark(
-        self,
-        dev: object = None,
-        *,
-        repeat: int = 5,
-        number: int = 5,
-        min_repeat_ms: float = 0,
-        end_to_end: bool = False,
-    ) -> Timing:
-        """Time runs on the inputs that are set. `dev` is accepted for classic scripts.
-
-        `end_to_end` includes copying the inputs in and the outputs out.
-        """
-        self.run()
-        inputs = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
-
-        def whole() -> None:
-            self.run(**inputs)
-            self.get_outputs()
-
-        return measure(whole if end_to_end else self.run, number, repeat, min_repeat_ms or 0)
-
-    def profile(self, repeat: int = 5) -> list[KernelTime]:
-        """The median time of each call, in running order."""
-        medians = np.median([self._ready().profile() for _ in range(max(repeat, 1))], axis=0)
-        self._has_outputs = True
-        pairs = zip(self.plan.calls, medians.tolist(), strict=True)
-        return [KernelTime(call.name, call.label, seconds) for call, seconds in pairs]
-
-    def debug_run(self, path: FilePath | None = None) -> dict[str, Array]:
-        """Run, and return the inputs, what each kernel wrote, and the outputs.
-
-        With `path` they also go to a params file, or to the .npz or .safetensors file that it
-        names, even if a kernel fails on the way.
-        """
-        from refcomp.runtime.formats.tensor_files import save_tensors
-
-        protect_inputs(path, self.files)
-        self._ready()
-        tensors = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
+    def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
+        """The outputs, which share memory with nothing. Inputs must be contiguous."""
         try:
-            for call in self.plan.calls:
-                self._steps_for([call]).run()
-                tensors |= {entry.name: self._arrays[entry].copy() for entry in call.outputs}
-            self._has_outputs = True
-            tensors |= self.get_outputs()
+            run = self._idle.pop()
+        except IndexError:
+            run = Run(self)
+        try:
+            return run.outputs_for(arrays, watch)
         finally:
-            if path is not None:
-                save_tensors(tensors, Path(path), usual=".params")
-        return tensors
-
-    def _memory_for(self, entry: Entry) -> Array:
-        if entry.offset is None:
-            return aligned_empty(entry.shape, entry.dtype)
-        return np.ndarray(entry.shape, entry.dtype, self._arena, entry.offset)
-
-    def _hold(self, arrays: Mapping[Entry, Array]) -> None:
-        self._arrays |= arrays
-        self._steps: Steps | None = None
-
-    def _require(self, entries: Sequence[Entry], role: str) -> None:
-        if missing := [entry for entry in entries if entry not in self._arrays]:
-            remedy = "; supply params with load_params or --params" if role == "param" else ""
-            raise ArgumentError(f"the model also needs the {role} {_listed(missing)}{remedy}")
-
-    def _ready(self) -> Steps:
-        self._has_outputs = False
-        if self._steps is None:
-            self._require(self.plan.params, "param")
-            self._require(self.plan.inputs, "input")
-            self._steps = self._steps_for(self.plan.calls)
-        return self._steps
-
-    def _steps_for(self, calls: Sequence[KernelCall]) -> Steps:
-        steps = []
-        for call in calls:
-            entries = (*call.inputs, *call.outputs)
-            kernel = Kernel(b"", call.symbol, tuple(f"{e.dtype}*" for e in entries), call.messages)
-            steps.append((kernel, [self._arrays[entry].ctypes.data for entry in entries]))
-        return Steps(steps, [call.label for call in calls], self._address)
+            run.release()
+            self._idle.append(run)
 
 
-def private_copy(array: Array) -> Array:
-    """A copy that starts on a cache line, in this machine's byte order."""
-    copy = aligned_empty(array.shape, array.dtype.newbyteorder("="))
-    copy[...] = array
-    return copy
+class Run:
+    """The registers and the memory of one thread. They serve one call after another."""
 
+    def __init__(self, executor: Executor) -> None:
+        self._plan, self._bytecode, self._code = executor.plan, executor.bytecode, executor.code
+        self._registers = np.array(self._bytecode.registers, np.int64)
+        self._cells = self._registers.data  # a view that takes single numbers faster
+        self._places = executor.instructions.ctypes.data, self._registers.ctypes.data
+        self._execute = pool.machine()
+        self._memory: dict[Home, tuple[Array, int]] = {}  # an array, and where in it a block starts
+        self._demands: dict[Home, deque[int]] = {}  # of the latest runs, on each large block
+        self._passing = [*{*self._plan.inputs, *(s for _, s in self._plan.outputs)}]
+        self._passing = [home for home in self._passing if home not in executor.params]
+        for entry, array in executor.params.items():
+            self._give(entry, array)
+        self._link(native=True)
 
-def _listed(entries: Collection[Entry], most: int = 8) -> str:
-    shown = [f"{entry.name!r} ({entry})" for entry in list(entries)[:most]]
-    return ", ".join(shown) + f" and {len(entries) - most} more" * (len(entries) > most) or "none"
+    def outputs_for(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
+        bytecode, cells = self._bytecode, self._cells
+        given = zip(self._plan.inputs, arrays, bytecode.dimensions, strict=True)
+        for entry, array, dimensions in given:
+            self._give(entry, array)
+            for register, size in zip(dimensions, array.shape, strict=True):
+                cells[register] = size
+        if watch:
+            self._link(native=False)
+        try:
+            self._follow(watch)
+        finally:
+            if watch:
+                self._link(native=True)
+        taken, outputs = {*self._plan.inputs, *self._plan.params}, []
+        for (entry, source), shape in zip(self._plan.outputs, bytecode.shapes, strict=True):
+            array = self._view(source, [cells[register] for register in shape], entry.dtype)
+            outputs.append(array.copy() if source in taken else array)
+            taken.add(source)
+        return outputs
 
+    def value(self, size: Size) -> int:
+        """What a size comes to at this point of the run."""
+        node, registers = as_node(size), self._bytecode.variables
+        return value_at(node, {var: self._cells[registers[var]] for var in node.vars})
 
-def _position(
-    key: Any, entries: Sequence[Entry], role: str, numbered: Sequence[Entry] | None = None
-) -> int:
-    """`numbered` are those of the first `entries` that a position may stand for."""
-    numbered = entries if numbered is None else numbered
-    if hasattr(key, "__index__") and 0 <= operator.index(key) < len(numbered):
-        return operator.index(key)
-    for position, entry in enumerate(entries):
-        if entry.name == key:
-            return position
-    raise ArgumentError(f"the model has no {role} {key!r}; it has {_listed(numbered)}")
+    def array(self, entry: Entry) -> Array:
+        """A tensor where it lies, at this point of the run."""
+        return self._view(entry, [max(self.value(size), 0) for size in entry.shape], entry.dtype)
 
+    def release(self) -> None:
+        """Let go of inputs and outputs, and of a large block unless such runs are usual."""
+        dropped: list[Home] = [*self._passing]
+        for home, demands in self._demands.items():
+            block = self._bytecode.blocks[home]
+            demands.append(self._cells[block.needed])
+            self._cells[block.needed] = 0
+            if self._cells[block.capacity] > max(_ALWAYS_KEPT, 3 * sorted([0, *demands])[-2]):
+                dropped.append(home)
+        for home in dropped:
+            self._memory.pop(home, None)
+            self._cells[self._bytecode.blocks[home].capacity] = -1
 
-def _checked(entry: Entry, value: Any, role: str) -> Array:
-    what, dtype = f"the {role} {entry.name!r}", to_numpy(entry.dtype)
-    if isinstance(value, list | tuple | int | float):
-        array = _from_python(value, entry.dtype, what)
-    else:
-        array = as_array(value, what)
-    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
-        raise ArgumentError(
-            f"{what} must be {dtype}, but is {array.dtype}; "
-            f"convert it with .astype({entry.dtype!r})"
+    def _link(self, native: bool) -> None:
+        for symbol, register in self._bytecode.kernels.items():
+            code = self._code[symbol]
+            self._cells[register] = code if native and isinstance(code, int) else 0
+
+    def _give(self, entry: Entry, array: Array) -> None:
+        self._memory[entry] = array, 0
+        self._cells[self._bytecode.blocks[entry].address] = array.ctypes.data
+
+    def _view(self, entry: Entry, shape: Sequence[int], dtype: str) -> Array:
+        array, start = self._memory[entry.home]
+        if array.dtype == to_numpy(dtype) and not start and array.shape == tuple(shape):
+            return array
+        start += self.value(entry.offset) if entry.offset else 0
+        return np.ndarray(shape, to_numpy(dtype), array.reshape(-1).view(np.uint8), start)
+
+    def _follow(self, watch: Watch | None) -> None:
+        cells, runtime = self._cells, pool.runtime()
+        cells[0] = 0
+        while True:
+            status = self._execute(*self._places, runtime)
+            match step := self._bytecode.stops[cells[0]]:
+                case None:
+                    return
+                case Reserve():
+                    self._reserve(step)
+                case KernelCall() if status:
+                    _fail(step, status)
+                case KernelCall() if watch:
+                    watch(step, self, partial(self._call, step, runtime))
+                case KernelCall():
+                    self._call(step, runtime)
+                case _:
+                    raise self._refusal(step)
+            cells[0] += 1
+
+    def _call(self, call: KernelCall, runtime: int) -> None:
+        code = self._code[call.symbol]
+        if not isinstance(code, int):
+            code(*map(self.array, (*call.inputs, *call.outputs)), *map(self.value, call.sizes))
+            return
+        slots = self._places[1] + 8 * self._bytecode.instructions[self._cells[0]][2]
+        if status := _KERNEL(code)(slots, runtime):
+            _fail(call, status)
+
+    def _reserve(self, step: Reserve) -> None:
+        cells = self._cells
+        for home, _ in step.blocks:
+            address, capacity, needed = self._bytecode.blocks[home]
+            held, size = cells[capacity], cells[needed]
+            if held >= size:
+                continue
+            old = self._memory.get(home) if step.grows else None
+            self._memory.pop(home, None)  # so that the two are not held at once
+            cells[capacity], size = -1, max(size, 2 * held) if step.grows else size
+            try:
+                array = np.empty(size + ALIGNMENT, np.uint8)
+            except (MemoryError, OverflowError, ValueError):
+                raise MemoryError(f"these sizes need {size:,} bytes for the tensors") from None
+            start = -(first := array.ctypes.data) % ALIGNMENT
+            if old:
+                array[start : start + held] = old[0][old[1] : old[1] + held]
+            self._memory[home], cells[address], cells[capacity] = (
+                (array, start),
+                first + start,
+                size,
+            )
+            if size > _ALWAYS_KEPT:
+                self._demands.setdefault(home, deque(maxlen=_RECENT_RUNS))
+
+    def _refusal(self, step: Guard | Misfit) -> BrokenGuard:
+        if isinstance(step, Misfit):
+            entry, size = step.entry, step.entry.shape[step.axis]
+            return BrokenGuard(
+                f"the input {entry.name!r} must be {entry}{self._where(as_node(size))}, "
+                f"but has the shape {self._memory[entry][0].shape}"
+            )
+        reason = f" ({step.reason})" if step.reason else ""
+        error = BrokenGuard(
+            f"{step.label or 'the model'} was compiled for {step.condition}{reason}, "
+            f"which does not hold{self._where(step.condition)}"
         )
-    if array.shape != entry.shape:
-        raise ArgumentError(f"{what} must have the shape {entry.shape}, but has {array.shape}")
-    return array
+        error.label, error.observed = step.label, {}
+        for earlier in self._plan.steps:
+            if isinstance(earlier, Read) and self._bytecode.reads[earlier] < self._cells[0]:
+                error.observed[earlier.key] = self.value(earlier.var)
+        return error
+
+    def _where(self, node: Node) -> str:
+        ordered = sorted(node.vars, key=lambda var: var.serial)
+        values = " and ".join(f"{var.name} is {self.value(var)}" for var in ordered)
+        return f", where {values}" if values else ""
 
 
-def _from_python(value: Any, dtype: str, what: str) -> Array:
-    """Python's numbers have no width, so they take the model's if they fit it."""
-    try:
-        array = np.asarray(value)
-        converted = array.astype(dtype, casting="unsafe" if array.dtype.kind in "biuf" else "no")
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"{what} is not an array of numbers: {error}") from error
-    return converted if is_float(dtype) or (converted == array).all() else array
+def _fail(call: KernelCall, status: int) -> None:
+    raise_failure(status, [f"{call.label}: {message}" for message in call.messages])

@@ -17,16 +17,16 @@ from refcomp.ir.nodes import Var
 from refcomp.runtime import toolchain
 from refcomp.runtime.arguments import Bound
 from refcomp.runtime.callbacks import array_at
-from refcomp.runtime.executor import GraphExecutor
 from refcomp.runtime.formats import elf
 from refcomp.runtime.formats.archives import FilePath, is_archive, opening, read_archive
 from refcomp.runtime.formats.descriptions import Description, descriptions_in, entry_parameters
+from refcomp.runtime.formats.graph_json import from_graph_json
 from refcomp.runtime.formats.seals import verify_seal
+from refcomp.runtime.graph_executor import GraphExecutor
 from refcomp.runtime.kernel import OUT_OF_MEMORY, raise_failure
 from refcomp.runtime.loading import Addresses, resident, target_machine
 from refcomp.runtime.memory import pack
 from refcomp.runtime.module import Module
-from refcomp.runtime.plans import Plan
 
 _FLOAT_TYPES = {"float32": ctypes.c_float, "float64": ctypes.c_double}
 _files_opened: dict[Path, list[tuple[int, int]]] = {}  # the files that each path has stood for
@@ -63,7 +63,7 @@ class LoadedModule:
         """As `Package.executor`, for a library that a model was compiled to."""
         if not self.graph:
             raise ArgumentError(f"this library holds no model, only {', '.join(self)}")
-        plan, start = Plan.from_json(self.graph), self._address(f"{self.entry_name}_weights")
+        plan, start = from_graph_json(self.graph), self._address(f"{self.entry_name}_weights")
         offsets, _ = pack(entry.size for entry in plan.params)
         weights = {
             entry.name: array_at(start + at, entry.dtype, math.prod(entry.shape))

@@ -10,14 +10,15 @@ import numpy as np
 
 from refcomp.errors import FormatError
 from refcomp.runtime import pool
-from refcomp.runtime.executor import Array, GraphExecutor, private_copy
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats import params_format
 from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
 from refcomp.runtime.formats.documents import reading
+from refcomp.runtime.formats.graph_json import from_graph_json, to_graph_json
 from refcomp.runtime.formats.params import save_param_dict, view_params
 from refcomp.runtime.formats.suffixes import warn_if_misnamed
-from refcomp.runtime.loading import Library, resident
+from refcomp.runtime.graph_executor import Array, GraphExecutor, private_copy
+from refcomp.runtime.loading import Library
 from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.params_identity import ParamsIdentity
 from refcomp.runtime.plans import Plan
@@ -38,7 +39,7 @@ def write_package(
 ) -> None:
     """`kernels` has the object code of each symbol. `params` may be only some of the plan's."""
     members = {
-        _GRAPH: plan.to_json().encode(),
+        _GRAPH: to_graph_json(plan).encode(),
         _PARAMS: save_param_dict(_padded(params)),
         _RUNTIME: pool.object_code(requirements.triple, standalone=True),
         **{_kernel_member(symbol): code for symbol, code in kernels.items()},
@@ -70,10 +71,9 @@ class Package:
                 stated = archive.manifest.get("params")  # which release 0.1 did not write
                 self.identity = ParamsIdentity.from_document(stated) if stated else ParamsIdentity()
             self._manifest = archive.manifest
-            self.plan = Plan.from_json(bytes(archive[_GRAPH]))
+            self.plan = from_graph_json(bytes(archive[_GRAPH]))
             symbols = dict.fromkeys(call.symbol for call in self.plan.calls)
             self._kernels = {symbol: bytes(archive[_kernel_member(symbol)]) for symbol in symbols}
-            self._runtime = bytes(archive[_RUNTIME])
             self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan, copy)
         self.inputs = {entry.name: entry for entry in self.plan.inputs}
         self.outputs = {entry.name: entry for entry, _ in self.plan.outputs}
@@ -83,16 +83,10 @@ class Package:
         """A new executor, which shares the package's params, and is given any other `params`."""
         self.requirements.check(str(self.path))
         with opening(self.path):
-            # Packages from one release have equal runtimes, and so share one pool of threads.
-            runtime = resident((self._runtime,), (pool.STANDALONE_ENTRY,))
             library = self._library = self._library or Library(
                 self._kernels.values(), self._kernels
             )
-
-        def address(symbol: str) -> int:
-            return (runtime if symbol == pool.STANDALONE_ENTRY else library).address(symbol)
-
-        executor = GraphExecutor(self.plan, address, self.params, self.path, self.identity)
+        executor = GraphExecutor(self.plan, library.address, self.params, self.path, self.identity)
         executor.load_params(params)
         return executor
 

@@ -1,52 +1,138 @@
-"""A compiled model's graph: its tensors, its calls of kernels, and their text as `mod.json`.
+"""The Plan: a compiled model, as the steps that one run takes.
 
-The JSON is that of TVM's graph executor. Each output is a `__nop` node, which gives a tensor its
-name and its shape. Three things are added: `storage_offset` places each tensor in the arena, or is
--1, and each call has a `label` and the `messages` of its kernel.
+Shapes, offsets and conditions are expressions in variables. A variable gets its value from a
+dimension of an input, from data that a step reads, or from an assignment:
+
+    inputs   x: float32[n]
+    Reserve  arena 0: 64 bytes
+    Call     count(x) -> total
+    Read     m = total[0]
+    Reserve  y: 8 * m bytes
+    Call     positions(x, n, m) -> y
 """
 
-import json
-import math
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, NamedTuple, Self
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from refcomp.ir import dtypes
-from refcomp.runtime.formats.documents import listed, reading, to_json, typed
-from refcomp.runtime.memory import ALIGNMENT, pack
+from refcomp.ir.guards import Guard
+from refcomp.ir.nodes import Call, Const, Node, Var
 
-_ALIAS = "__nop"
-_MOST_DIMENSIONS, _MOST_BYTES = 64, 2**56
+Size = int | Node
+
+
+def as_node(size: Size) -> Node:
+    return Const(size) if isinstance(size, int) else size
+
+
+def as_size(node: Node) -> Size:
+    return node.value if isinstance(node, Const) else node  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A tensor. With an `offset` it lies in the arena; otherwise it has memory of its own."""
+    """A tensor. With an `offset` it lies in an arena; otherwise it has memory of its own."""
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
-    offset: int | None = None
+    shape: tuple[Any, ...]  # of `Size`s
+    offset: Size | None = None
+    arena: int = 0
 
     @property
-    def size(self) -> int:
-        """In bytes."""
-        return math.prod(self.shape) * dtypes.itemsize(self.dtype)
+    def home(self) -> Home:
+        """The block of memory that it is in."""
+        return self if self.offset is None else self.arena
+
+    @property
+    def size(self) -> Any:
+        """In bytes: an int if the shape is fixed."""
+        size: Any = dtypes.itemsize(self.dtype)
+        for extent in sorted(self.shape, key=lambda extent: isinstance(extent, Node)):
+            size = size * extent if isinstance(extent, int) else Call("mul", as_node(size), extent)
+        return size
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
 
+Home = Entry | int  # a tensor with memory of its own, or the number of an arena
+
+
 @dataclass(frozen=True, eq=False)
 class KernelCall:
-    """One call of the kernel `symbol`. `label` names the nodes of the model that it computes."""
+    """One call of the kernel `symbol`, on its inputs, its outputs, and then `sizes`.
+
+    `label` names the nodes of the model that it computes. `source` is what the compiler made it
+    from, which a stored plan no longer has.
+    """
 
     name: str
     symbol: str
     inputs: tuple[Entry, ...]
     outputs: tuple[Entry, ...]
     label: str
-    messages: tuple[str, ...]
+    messages: tuple[str, ...] = ()
+    sizes: tuple[Var, ...] = ()
+    source: Any = None
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Make each block at least so many bytes long. One that `grows` keeps what it held."""
+
+    blocks: tuple[tuple[Home, Size], ...]
+    grows: bool = False
+
+
+@dataclass(frozen=True)
+class Read:
+    """Give `var` the value of an element of an int64 tensor. `key` names it across plans."""
+
+    var: Var
+    entry: Entry
+    position: int
+    key: str
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Give each variable its value, all at once."""
+
+    values: tuple[tuple[Var, Node], ...]
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Put the bytes of `source` into `target`, from the byte `start` on."""
+
+    source: Entry
+    target: Entry
+    start: Size = 0
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Node
+    body: Steps
+    orelse: Steps
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Take the steps of `body` for as long as `condition` holds."""
+
+    condition: Node
+    body: Steps
+
+
+Step = KernelCall | Reserve | Guard | Read | Assign | Copy | Branch | Loop
+Steps = tuple[Step, ...]
 
 
 class Output(NamedTuple):
@@ -58,12 +144,23 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What a graph executor follows."""
+    """`weights` has the values of the params, by name, where the plan brings them along.
+
+    `nesting` has, for each result of the model, its number among `outputs`, a list of those for a
+    sequence, or None for no value. Without it the results are the outputs.
+    """
 
     inputs: tuple[Entry, ...]
     params: tuple[Entry, ...]
-    calls: tuple[KernelCall, ...]
+    steps: Steps
     outputs: tuple[Output, ...]
+    weights: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    nesting: list[Any] | None = None
+
+    @property
+    def calls(self) -> list[KernelCall]:
+        """Every call, in the order in which they are written."""
+        return [step for step in walk_steps(self.steps) if isinstance(step, KernelCall)]
 
     @property
     def made(self) -> list[Entry]:
@@ -71,110 +168,52 @@ class Plan:
         return [entry for call in self.calls for entry in call.outputs]
 
     @property
-    def arena_bytes(self) -> int:
-        ends = (entry.offset + entry.size for entry in self.made if entry.offset is not None)
-        return pack([max(ends, default=0)])[1]
+    def arenas(self) -> dict[int, Size]:
+        """The bytes of each."""
+        reserves = (step for step in walk_steps(self.steps) if isinstance(step, Reserve))
+        return {home: size for r in reserves for home, size in r.blocks if isinstance(home, int)}
 
-    def to_json(self) -> str:
-        given = [*self.inputs, *self.params]
-        groups = [
-            *((entry,) for entry in given),
-            *(call.outputs for call in self.calls),
-            *((output.entry,) for output in self.outputs),
-        ]
-        where = {e: [node, n, 0] for node, group in enumerate(groups) for n, e in enumerate(group)}
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every run makes the same calls, on the same shapes."""
+        shapes = (size for entry in self.inputs for size in entry.shape)
+        is_straight = all(isinstance(step, KernelCall | Reserve) for step in self.steps)
+        return is_straight and self.nesting is None and all(isinstance(n, int) for n in shapes)
 
-        def operator(name: str, symbol: str, inputs: tuple[Entry, ...], count: int) -> Any:
-            sizes = {"num_inputs": str(len(inputs)), "num_outputs": str(count)}
-            attrs = {"func_name": symbol, **sizes, "flatten_data": "0"}
-            return {
-                "op": "tvm_op",
-                "name": name,
-                "attrs": attrs,
-                "inputs": [*map(where.get, inputs)],
-            }
+    def with_calls(self, change: Callable[[KernelCall], KernelCall]) -> Plan:
+        def changed(step: Step) -> Step:
+            match step:
+                case KernelCall():
+                    return change(step)
+                case Branch(condition, body, orelse):
+                    return Branch(condition, (*map(changed, body),), (*map(changed, orelse),))
+                case Loop(condition, body):
+                    return Loop(condition, (*map(changed, body),))
+            return step
 
-        nodes = [{"op": "null", "name": entry.name, "inputs": []} for entry in given]
-        for call in self.calls:
-            node = operator(call.name, call.symbol, call.inputs, len(call.outputs))
-            nodes.append({**node, "label": call.label, "messages": call.messages})
-        nodes += [operator(entry.name, _ALIAS, (source,), 1) for entry, source in self.outputs]
-
-        # Tensors at one offset are never alive together, so they may share a storage id.
-        sources = dict(self.outputs)
-        homes = [sources.get(entry, entry) for entry in where]
-        keys = [home if home.offset is None or not home.size else home.offset for home in homes]
-        ids = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        attrs = {
-            "dltype": ["list_str", [entry.dtype for entry in where]],
-            "shape": ["list_shape", [entry.shape for entry in where]],
-            "storage_id": ["list_int", [ids[key] for key in keys]],
-            "storage_offset": ["list_int", [-1 if e.offset is None else e.offset for e in homes]],
-        }
-        document = {
-            "nodes": nodes,
-            "arg_nodes": list(range(len(given))),
-            "heads": [where[output.entry] for output in self.outputs],
-            "node_row_ptr": list(accumulate(map(len, groups), initial=0)),
-            "attrs": attrs,
-            "metadata": {"inputs": len(self.inputs)},
-        }
-        return to_json(document).decode()
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        """The inverse of `to_json`."""
-        with reading("the graph JSON"):
-            document = json.loads(text)
-            columns = (document["attrs"][key][1] for key in ("dltype", "shape", "storage_offset"))
-            rows = zip(*columns, strict=True)
-            given: list[Entry] = []
-            calls: list[KernelCall] = []
-            aliases: dict[Entry, Entry] = {}
-            entries: dict[tuple[int, int], Entry] = {}
-            for number, node in enumerate(typed(document["nodes"], list)):
-                name, is_given = typed(node["name"], str), node["op"] == "null"
-                inputs = tuple(entries[at, output] for at, output, _ in node["inputs"])
-                count = 1 if is_given else int(node["attrs"]["num_outputs"])
-                made = tuple(_entry(n, next(rows, None)) for n in output_names(name, count))
-                entries |= {(number, n): entry for n, entry in enumerate(made)}
-                if any(entry in aliases for entry in inputs):
-                    raise ValueError(f"{name!r} reads an output")
-                if is_given:
-                    given += made
-                elif (symbol := typed(node["attrs"]["func_name"], str)) == _ALIAS:
-                    aliases[made[0]] = _same_memory(made[0], *inputs)
-                else:
-                    texts = typed(node["label"], str), listed(node["messages"], str)
-                    calls.append(KernelCall(name, symbol, inputs, made, *texts))
-            heads = [entries[at, output] for at, output, _ in document["heads"]]
-            fed = typed(document["metadata"]["inputs"], int)
-            outputs = tuple(Output(head, aliases[head]) for head in heads)
-            return cls(tuple(given[:fed]), tuple(given[fed:]), tuple(calls), outputs)
+        return replace(self, steps=(*map(changed, self.steps),))
 
 
-def output_names(name: str, count: int) -> Any:
+def walk_steps(steps: Steps) -> Iterator[Step]:
+    """Each step, and then those within it."""
+    for step in steps:
+        yield step
+        if isinstance(step, Branch | Loop):
+            yield from walk_steps((*step.body, *getattr(step, "orelse", ())))
+
+
+def output_names(name: str, count: int) -> list[str]:
     """What the tensors that a call writes are named."""
-    return [name] if count == 1 else (f"{name}:{number}" for number in range(count))
+    return [name] if count == 1 else [f"{name}:{number}" for number in range(count)]
 
 
-def _entry(name: str, row: Any) -> Entry:
-    if row is None:
-        raise ValueError(f"it has no dtype and shape for {name!r}")
-    dtype, shape, offset = row[0], listed(row[1], int), typed(row[2], int)
-    if dtype not in dtypes.ALL:
-        raise ValueError(f"{name!r} has the unknown dtype {dtype!r:.40}")
-    if (
-        len(shape) > _MOST_DIMENSIONS
-        or min(shape, default=0) < 0
-        or offset + dtypes.itemsize(dtype) * math.prod(filter(None, shape)) > _MOST_BYTES
-        or (offset != -1 and (offset < 0 or offset % ALIGNMENT))
-    ):
-        raise ValueError(f"{name!r} has an impossible shape or offset")
-    return Entry(name, dtype, shape, None if offset == -1 else offset)
-
-
-def _same_memory(alias: Entry, source: Entry) -> Entry:
-    if (alias.dtype, alias.size, source.offset) != (source.dtype, source.size, None):
-        raise ValueError(f"the output {alias.name!r} does not fit {source.name!r}")
-    return source
+def assigned_in(steps: Steps) -> set[Var]:
+    """The variables that may get a value in these steps."""
+    found: set[Var] = set()
+    for step in walk_steps(steps):
+        match step:
+            case Read(var):
+                found.add(var)
+            case Assign(values):
+                found.update(var for var, _ in values)
+    return found

@@ -11,10 +11,10 @@ import llvmlite.binding as llvm
 
 from refcomp.errors import UnsupportedError
 from refcomp.runtime import callbacks, host
-from refcomp.runtime.loading import Addresses, Library, resident, target_machine
+from refcomp.runtime.loading import Library, resident, target_machine
 
 STANDALONE_ENTRY = "refcomp_run_v1"
-_SYMBOLS = ("refcomp_runtime", "refcomp_after_fork", "refcomp_run_steps")
+_SYMBOLS = ("refcomp_runtime", "refcomp_after_fork", "refcomp_run_steps", "refcomp_execute")
 _RELAX = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
@@ -34,6 +34,7 @@ def assembly(triple: str, standalone: bool = False) -> str:
     """The pool as LLVM IR. A standalone one shows only `STANDALONE_ENTRY`, and needs no Python."""
     relax = _RELAX.get(host.architecture(triple), "")
     text = files(__package__).joinpath("pool.ll").read_text()
+    text += files(__package__).joinpath("executor.ll").read_text()
     text += f"define internal void @relax() nounwind {{\n  {relax}\n  ret void\n}}\n"
     if standalone:
         text = re.sub(r"^define (?!internal)", "define internal ", text, flags=re.MULTILINE)
@@ -64,13 +65,15 @@ def runtime() -> int:
     return int(configure(host.thread_count(), ctypes.cast(callbacks.call_python, pointer)))
 
 
-def step_runner(standalone: Addresses | None = None) -> Callable[..., int]:
-    """`refcomp_run_steps` of the process's pool, or its like in loaded code that has its own."""
+@cache
+def machine() -> Callable[..., int]:
+    """`refcomp_execute`, which runs the bytecode of a Plan."""
+    return library().function("refcomp_execute", ctypes.c_int32, *[ctypes.c_void_p] * 3)
+
+
+def step_runner() -> Callable[..., int]:
+    """`refcomp_run_steps` of the process's pool."""
     pointer, int32, int64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
     parameters = pointer, int64, pointer, pointer, int32
-    if standalone is None:
-        runtime()
-        return library().function("refcomp_run_steps", int32, *parameters)
-    entry = ctypes.CFUNCTYPE(int32, *parameters, int64)(standalone(STANDALONE_ENTRY))
-    threads = host.thread_count()
-    return lambda *arguments: entry(*arguments, threads)
+    runtime()
+    return library().function("refcomp_run_steps", int32, *parameters)

@@ -10,10 +10,10 @@ from typing import Any
 
 from refcomp.errors import ArgumentError
 from refcomp.runtime import coreml
-from refcomp.runtime.executor import Array, GraphExecutor, KernelTime
 from refcomp.runtime.formats.archives import FilePath, opening
 from refcomp.runtime.formats.elf import is_elf
 from refcomp.runtime.formats.suffixes import suffix_of
+from refcomp.runtime.graph_executor import Array, GraphExecutor, KernelTime
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.package import Package
 from refcomp.runtime.samples import FILL_MODES

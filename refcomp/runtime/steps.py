@@ -1,4 +1,4 @@
-"""A fixed sequence of kernel calls, run in native code from the first to the last."""
+"""Kernel calls on raw addresses, each timed in native code: what the tuner measures with."""
 
 import ctypes
 import time
@@ -9,13 +9,11 @@ import numpy as np
 from refcomp.errors import ArgumentError
 from refcomp.runtime import pool
 from refcomp.runtime.kernel import Kernel, raise_failure
-from refcomp.runtime.loading import Addresses, Library
+from refcomp.runtime.loading import Library
 
 
 class Steps:
     """Kernels, each with the contents of its slots. `names` label the steps in errors.
-
-    With `address`, the code is loaded already, with a standalone pool: that finds its symbols.
 
     Nothing is checked: the owner keeps the memory alive, lets no output overlap another buffer of
     its step, and runs one `Steps` in one thread at a time.
@@ -25,14 +23,13 @@ class Steps:
         self,
         steps: Sequence[tuple[Kernel, Sequence[int]]],
         names: Sequence[str] = (),
-        address: Addresses | None = None,
     ) -> None:
         self.kernels = [kernel for kernel, _ in steps]
         self.names = list(names) or [f"step {number}" for number in range(len(steps))]
         self.failed: int | None = None  # the step at which the last run stopped
-        self._run_steps = pool.step_runner(address)
+        self._run_steps = pool.step_runner()
         objects = {kernel.symbol: kernel.code for kernel in self.kernels}
-        self._address = address or Library(objects.values(), objects).address
+        self._address = Library(objects.values(), objects).address
         self._slots = [np.array(slots, np.int64) for _, slots in steps]
         rows = []
         for kernel, slots in zip(self.kernels, self._slots, strict=True):
@@ -49,22 +46,18 @@ class Steps:
         """Run every step, without the GIL."""
         self._run(None)
 
-    def run_step(self, number: int) -> None:
-        """Run one step alone."""
-        self._run(None, range(number, number + 1))
-
     def profile(self) -> list[float]:
         """Run every step, and return the seconds that each took."""
         readings = np.zeros((len(self.kernels) + 1, 2), np.int64)
         self._run(readings.ctypes.data)
         return [seconds + 1e-9 * nanos for seconds, nanos in np.diff(readings, axis=0).tolist()]
 
-    def _run(self, times: int | None, part: range | None = None) -> None:
-        first, count = (part.start, len(part)) if part else (0, len(self.kernels))
-        rows = ctypes.byref(self._table, first * 2 * ctypes.sizeof(ctypes.c_void_p))
-        reached = ctypes.c_int64()
-        status = self._run_steps(rows, count, ctypes.byref(reached), times, time.CLOCK_MONOTONIC)
-        self.failed = first + reached.value if status else None
+    def _run(self, times: int | None) -> None:
+        reached, clock = ctypes.c_int64(), time.CLOCK_MONOTONIC
+        status = self._run_steps(
+            self._table, len(self.kernels), ctypes.byref(reached), times, clock
+        )
+        self.failed = reached.value if status else None
         if self.failed is not None:
             name, kernel = self.names[self.failed], self.kernels[self.failed]
             raise_failure(status, [f"{name}: {message}" for message in kernel.messages])

@@ -38,6 +38,7 @@ class ExternOp(Operation):
 
     @property
     def expressions(self) -> tuple[Node, ...]:
+        """Every node that the statements evaluate."""
         statements = list(walk_statements(self.statements))
         extents = (e for s in statements if isinstance(s, Allocate) for e in s.buffer.extents)
         return (*extents, *(node for statement in statements for node in expressions(statement)))

@@ -12,7 +12,7 @@ breaks a guard needs another trace.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,21 +24,13 @@ from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.algebra.facts import opposite
 from refcomp.ir.constants import exact, value_at
 from refcomp.ir.dtypes import INDEX, MAX_SIZE, integer_range
+from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import FALSE, TRUE, Call, Const, Node, Var, conjuncts
 from refcomp.ir.traversal import substitute
 from refcomp.te.expr import Variable, tracing
 from refcomp.te.tensor import Tensor
 
 _LIKELY_COUNT = 128  # of a size that data decides
-
-
-@dataclass(frozen=True)
-class Guard:
-    """What was traced after this point is right only if `condition` holds."""
-
-    condition: Node
-    label: str  # who asked
-    reason: str = ""  # what a caller did wrong, if no other trace could serve
 
 
 @dataclass(frozen=True)
@@ -82,7 +74,8 @@ class OpenSizes:
         """Forget all but the variables, so that the next trace starts from those found equal."""
         self.events: list[Any] = []  # guards and reads, and a front end's own, in order
         self.label, self.facts, self.has_learnt = "", Facts(), False
-        self._own: set[Var] = set()  # those of the innermost block
+        self.live: frozenset[Var] = frozenset()  # the variables that have a value here
+        self._own: set[Var] = set()  # those of the innermost block that may be solved for
         self._reads: dict[Var, Read] = {}
         self._counts: Counter[str] = Counter()
 
@@ -96,29 +89,37 @@ class OpenSizes:
             tracing.reset(token)
 
     @contextmanager
-    def block(self) -> Iterator[list[Any]]:
-        """The events of a part that may not run. What it assumes holds only within it."""
-        outer = self.events, self.facts, self._own, self.evaluate, self._observed, self.label
-        self.events, self._own, self.evaluate, self._observed = [], set(), _unknown, {}
+    def block(self, condition: Node) -> Iterator[list[Any]]:
+        """The events of a part that runs only if `condition` holds. Its data has no example."""
+        state, evaluate = (self.events, self.facts, self.live, self._own), self.evaluate
+        self.facts = self.facts.assuming(self.normal(condition))
+        self.events, self._own = [], set()
+        self.evaluate = evaluate if self.is_eager else _unknown
         try:
             yield self.events
         finally:
-            self.events, self.facts, self._own, self.evaluate, self._observed, self.label = outer
+            (self.events, self.facts, self.live, self._own), self.evaluate = state, evaluate
 
     def new(self, key: str, name: str, likely: int, example: int | None = None) -> Var:
-        """The variable known by `key`. Use `value` of it in shapes."""
+        """The variable known by `key`, which is the same in every trace."""
         if key not in self.variables:
             self.variables[key] = Variable(name, "int32", likely).symbol
-            self.variables[key].bounds = 0, MAX_SIZE
+        var = self.variables[key]
+        var.bounds, self.live = (0, MAX_SIZE), self.live | {var}
         if example is not None:
-            self.examples[self.variables[key]] = example
-        self._own.add(self.variables[key])
-        return self.variables[key]
+            self.examples[var] = example
+        self._own.add(var)
+        return var
 
-    def value(self, var: Var) -> Node:
-        """What stands for a variable that has just got its value."""
-        if var in self.equal:
-            self.events.append(Guard(Call("eq", var, self.equal[var]), self.label))
+    def new_changing(self, name: str, likely: int) -> Var:
+        """A variable that control flow assigns, so that it is equal to no other."""
+        var = self.new(self.next_key(), name, likely)
+        self._own.remove(var)
+        self.equal.pop(var, None)
+        return var
+
+    def given(self, var: Var) -> Node:
+        """What stands for a dimension of an input."""
         return self.equal.get(var, var)
 
     def next_key(self) -> str:
@@ -132,12 +133,21 @@ class OpenSizes:
             return Const(self.evaluate(tensor).flat[position])
         key = self.next_key()
         var = self.new(key, "count", _LIKELY_COUNT, self._observed.get(key))
+        if self._observed.get(key, 0) > MAX_SIZE and is_size:
+            raise ExprError(f"a size can be at most {MAX_SIZE}, but is {self._observed[key]}")
         self._reads[var] = Read(var, tensor, position, key)
         self.events.append(self._reads[var])
         if not is_size:
             var.bounds = integer_range("int64")
             self._own.remove(var)
-        return self.value(var)
+        if var not in self.equal:
+            return var
+        if var not in self._own or not self.equal[var].vars <= self.live:  # it has a new role
+            self._own.discard(var)
+            del self.equal[var]
+            return var
+        self.events.append(Guard(Call("eq", var, self.equal[var]), self.label))
+        return self.equal[var]
 
     def owns(self, node: Node) -> bool:
         """Whether an expression is made of nothing but open sizes and numbers."""
@@ -187,6 +197,32 @@ class OpenSizes:
             return False
         self._assume(condition, reason)
         return True
+
+    def limit(self, extents: Iterable[Node]) -> None:
+        """Bound each size, under a guard, so that the extents that are sums of it fit an int32.
+
+        Axes are int32 in a definition, and only then can conditions on them be reasoned about.
+        """
+        weights: dict[Var, int] = {}
+        for extent in extents:
+            linear = {m[0]: c for m, c in polynomial(extent).terms.items() if len(m) == 1}
+            for var in (var for atom in linear for var in atom.vars):
+                weights[var] = max(weights.get(var, 1), sum(map(abs, linear.values())))
+        places = {e.var: n + 1 for n, e in enumerate(self.events) if isinstance(e, Read)}
+        for var in sorted(weights, key=lambda var: (-places.get(var, 0), var.serial)):
+            most = 2**30 >> weights[var].bit_length()
+            is_given = var in self._own and var not in self._reads
+            if (
+                weights[var] > 1
+                and (is_given or var in places)
+                and self.examples.get(var, 0) <= most
+            ):
+                var.bounds = 0, most
+                self.events.insert(places.get(var, 0), Guard(Call("le", var, Const(most)), ""))
+        for read in (read for read in self._reads.values() if read.var in places):
+            if read.var.bounds == (0, MAX_SIZE):
+                fits = Guard(Call("le", read.var, Const(MAX_SIZE)), "", "no size may be larger")
+                self.events.insert(self.events.index(read) + 1, fits)
 
     def _exact(self, node: Node) -> Node:
         if (index := exact(node)) is None:

@@ -8,20 +8,22 @@ from typing import Any
 
 import onnx
 
-from refcomp.compiler import Blueprint, Step, compile_program, plan_program
-from refcomp.compiler.arena import size_in_bytes
+from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.pipeline import Layer
+from refcomp.compiler.planner import plan_trace
+from refcomp.compiler.trace import Trace
 from refcomp.driver.model import Model, load
 from refcomp.driver.scripts import Scheduled
 from refcomp.errors import ArgumentError
 from refcomp.graph.examples import example_inputs
-from refcomp.graph.execution import Executor
-from refcomp.graph.feeds import checked_feeds
 from refcomp.graph.ir import Network
-from refcomp.graph.support import check_support
+from refcomp.graph.session import Session
 from refcomp.ir.nodes import Const
 from refcomp.kernels.scheduling import Choices, schedule_with
 from refcomp.kernels.scheduling.keys import definition_key
 from refcomp.lowering.target import Target
+from refcomp.runtime.executor import Executor, Run
+from refcomp.runtime.plans import KernelCall, Plan
 from refcomp.te import PlaceholderOp, Schedule, Tensor, create_schedule
 from refcomp.te.tensor import ConstantOp, dependency_order
 from refcomp.tuning.knobs import Template, instantiate, template_key
@@ -102,42 +104,32 @@ def _automatic(
 def _model_tasks(
     network: Network, target: Target, strict: bool, inputs: Mapping[str, Any]
 ) -> list[Task]:
-    launches = _launches(network, target, strict, inputs)
-    footprint = sum(size_in_bytes(tensor) for plan in launches for tensor in plan.constants)
+    """Data can decide which kernels a run calls, so the model is really run."""
+    plans: list[Plan] = []
+    counts: Counter[str] = Counter()  # by the names of the calls
+
+    def compile_here(trace: Trace) -> Executor:
+        executor = compile_trace(trace, target if target.runs_here else "numba", strict)
+        plans.append(executor.plan if target.runs_here else plan_trace(trace, target, strict))
+        return executor
+
+    def count(call: KernelCall, run: Run, launch: Callable[[], None]) -> None:
+        counts[call.name] += 1
+        launch()
+
+    feeds = example_inputs(network.graph, inputs, seed=0)
+    Session(network, ahead=False, compile_with=compile_here).run(feeds, count)
+    footprint = sum(entry.size for entry in plans[-1].params)
     calls: Counter[str] = Counter()
-    steps: dict[str, Step] = {}
-    for blueprint, count in launches.items():
-        for step in blueprint.steps:
-            calls[step.workload.key] += count
-            steps.setdefault(step.workload.key, step)
+    layers: dict[str, Layer] = {}
+    for call in plans[-1].calls:
+        calls[call.source.workload.key] += counts[call.name] if target.runs_here else 1
+        layers.setdefault(call.source.workload.key, call.source)
     tasks = []
-    for key, step in steps.items():
-        given, outputs = step.workload.definition
-        program = _automatic(outputs, [*given, *outputs], target, strict)
-        weights = tuple(n for n, t in enumerate(step.inputs) if isinstance(t.op, ConstantOp))
-        name = step.nodes[0] if step.nodes else step.name
+    for key, layer in ((key, layer) for key, layer in layers.items() if calls[key]):
+        workload = layer.workload
+        program = _automatic(workload.definition[1], _fixed(workload.arguments), target, strict)
+        weights = tuple(n for n, t in enumerate(layer.inputs) if isinstance(t.op, ConstantOp))
+        name = layer.nodes[0] if layer.nodes else layer.name
         tasks.append(Task(name, key, program, calls[key], weights, footprint))
     return tasks
-
-
-def _launches(
-    network: Network, target: Target, strict: bool, inputs: Mapping[str, Any]
-) -> Counter[Blueprint]:
-    """The programs of one run. Data can decide which they are, so the model is really run."""
-    launches: Counter[Blueprint] = Counter()
-    runs_here = target.runs_here
-
-    def compile_here(given: list[Tensor], outputs: list[Tensor]) -> Any:
-        program: Any = compile_program(given, outputs, target if runs_here else "numba", strict)
-        plan = program.blueprint if runs_here else plan_program(given, outputs, target, strict)
-        return program, plan
-
-    def launch(compiled: Any, arrays: Any) -> Any:
-        program, blueprint = compiled
-        launches[blueprint] += 1
-        return program(arrays)
-
-    check_support(network)
-    feeds = checked_feeds(network.graph, example_inputs(network.graph, inputs, seed=0))
-    Executor(network.graph, network.functions, compile_here).run(feeds, launch)
-    return launches

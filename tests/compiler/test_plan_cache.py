@@ -1,4 +1,4 @@
-"""Whole programs in the cache."""
+"""Whole plans in the cache."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 import refcomp as rc
 from refcomp import backend
-from refcomp.compiler import plan_cache
+from refcomp.graph import session
 from refcomp.runtime import store
 from tests.graph.text import parse
 
@@ -15,7 +15,7 @@ X, AT = np.arange(64, dtype="float32").reshape(4, 16), np.int64([2, 0])
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan_cache, "FEWEST_OPERATIONS", 0)
+    monkeypatch.setattr(session, "FEWEST_CACHED_NODES", 0)
     monkeypatch.setattr(store, "_path", lambda name: tmp_path / "models" / name)
     return tmp_path / "models"
 
@@ -40,21 +40,21 @@ def assert_right(scale=2, slope=0.5, x=X, **options):
     assert (rows.tolist(), rows.dtype) == ([[5, 6], [1, 2]], np.int8)
 
 
-def test_a_model_is_planned_once(compiled):
-    for _ in range(3):
-        assert_right()
+def test_a_model_is_planned_once_for_all_shapes(compiled):
+    for rows in (4, 1, 3):
+        assert_right(x=X[:rows])
     assert len(compiled) == 1
 
 
-@pytest.mark.parametrize("change", [{"scale": 3}, {"slope": 0.25}, {"x": X[:3]}, {"strict": True}])
-def test_another_weight_attribute_shape_or_option_is_planned_anew(compiled, change):
+@pytest.mark.parametrize("change", [{"scale": 3}, {"slope": 0.25}, {"strict": True}])
+def test_another_weight_attribute_or_option_is_planned_anew(compiled, change):
     assert_right()
     assert_right(**change)
     assert_right(**change)
     assert len(compiled) == 2
 
 
-def test_a_remembered_program_still_names_the_node_that_fails():
+def test_a_remembered_plan_still_names_the_node_that_fails():
     messages = []
     for _ in range(2):
         with pytest.raises(rc.ArgumentError, match="Gather") as caught:

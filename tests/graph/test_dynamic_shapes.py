@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import refcomp as rc
 from refcomp import backend
-from refcomp.graph.execution import KEPT_PATHS
+from refcomp.compiler import dispatch
 from tests.graph.text import parse, run
 from tests.onnx_cases.single_node import run_node
 
@@ -23,16 +23,16 @@ def ones(rows):
     return np.ones((rows, 2), "float32")
 
 
-def test_each_batch_size_is_compiled_once_on_first_use(compiled):
+def test_one_plan_serves_every_batch_size_from_first_use(compiled):
     prepared = backend.prepare(ADD)
     assert not compiled
     for rows in (3, 0, 3, 1, 0):
         np.testing.assert_array_equal(prepared.run([ones(rows)] * 2)[0], 2 * ones(rows))
-    assert len(compiled) == 3
+    assert len(compiled) == 1
 
 
 def test_a_shape_dict_compiles_ahead_and_fixes_each_use_of_a_name(compiled):
-    prepared = backend.prepare(ADD, target="numpy", shape_dict={"a": (3, 2)})
+    prepared = backend.prepare(ADD, shape_dict={"a": (3, 2)})
     assert len(compiled) == 1
     prepared.run([ones(3), ones(3)])
     assert len(compiled) == 1
@@ -54,25 +54,27 @@ def test_a_shape_dict_must_fit_the_model(shapes, message):
         rc.load(ADD, shapes)
 
 
-def test_only_the_latest_specialisations_are_kept(compiled):
-    prepared = backend.prepare(ADD, target="numpy")
-    for rows in range(2 * KEPT_PATHS):
-        prepared.run([ones(rows), ones(rows)])
-    programs = list(map(weakref.ref, compiled))
+def test_only_the_latest_plans_are_kept(compiled, monkeypatch):
+    monkeypatch.setattr(dispatch, "KEPT_PLANS", 2)
+    text = "g (float[1, 1, 1, 1] x, int64[1] axes) => (y) { y = Squeeze(x, axes) }"
+    prepared = backend.prepare(parse(text))
+    for axis in range(4):
+        prepared.run([np.ones((1, 1, 1, 1), "float32"), np.int64([axis])])
+    plans = list(map(weakref.ref, compiled))
     compiled.clear()
     gc.collect()
-    assert [bool(program()) for program in programs] == [False] * KEPT_PATHS + [True] * KEPT_PATHS
+    assert [bool(plan()) for plan in plans] == [False, False, True, True]
 
 
 @on_both
-def test_a_shape_computed_from_shapes_needs_no_second_program(target, compiled):
+def test_a_shape_computed_from_shapes_needs_no_kernel(target, compiled):
     text = """g (int64[N, M] x) => (y) <int64[1] rest = {-1}> {
         last = Shape <start = 1> (x)
         shape = Concat <axis = 0> (last, rest)
         y = Reshape(x, shape)
     }"""
     assert run(text, [[0, 1, 2], [3, 4, 5]], target=target) == [[[0, 1], [2, 3], [4, 5]]]
-    assert len(compiled) == 1
+    assert not any(plan.calls for plan in compiled)
 
 
 @on_both

@@ -53,15 +53,15 @@ def test_layers_that_differ_only_in_weights_share_a_kernel(compiled):
         weight = np.eye(16, dtype="float32") * (n + 1)
         model.graph.initializer.append(numpy_helper.from_array(weight, f"w{n}"))
     assert (backend.run_model(model, [np.ones((8, 16), "float32")])[0] == 720).all()
-    [program] = compiled
-    assert len({kernel.symbol for kernel in program.kernels}) == 1
+    [plan] = compiled
+    assert len({call.symbol for call in plan.calls}) == 1
 
 
-def test_programs_for_different_shapes_share_their_packed_weights(compiled):
-    model = parse("g (float[N, 64] x) => (y) { y = MatMul(x, w) }")
+def test_plans_for_different_ranks_share_their_packed_weights(compiled):
+    model = parse("g (float[] x) => (y) { y = MatMul(x, w) }")
     model.graph.initializer.append(numpy_helper.from_array(np.eye(64, dtype="float32"), "w"))
     prepared = backend.prepare(model)
-    for rows in (48, 96):
-        prepared.run([np.ones((rows, 64), "float32")])
-    first, second = (program.blueprint.constants for program in compiled)
-    assert first[0].op.value is second[0].op.value
+    for rows in ((48,), (2, 48)):
+        prepared.run([np.ones((*rows, 64), "float32")])
+    first, second = (plan.weights for plan in compiled)
+    assert first["p0"] is second["p0"]

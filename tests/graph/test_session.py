@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from refcomp import backend
-from refcomp.graph import session
+from refcomp.compiler import progress
 from tests.graph.text import parse
 
 
@@ -15,9 +15,9 @@ def test_a_long_compile_shows_progress_only_on_a_terminal(is_terminal, monkeypat
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(session, "_SECONDS_BEFORE_PROGRESS", -1)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_PROGRESS", -1)
     monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("TTY_INTERACTIVE", "1")
     backend.prepare(parse("g (float[2] x) => (y) { y = Neg(x) }"))
-    assert ("Compiling kernels" in screen.getvalue()) == is_terminal
+    assert ("Compiling" in screen.getvalue()) == is_terminal

@@ -21,7 +21,7 @@ _FOLDED = "te.constant(values[tensor], tensor.name)"
 _BY_COLUMNS = "values[tensor].ravel('F').reshape(values[tensor].shape)"
 _PACKED = "derived(load.source, elements, in_panels"
 _KRONECKER = "np.kron(transform, transform)"
-_BLOCK = "(start, start + size, last_use[tensor])"
+_BLOCK = "last_use.get(entry, position) + 1"
 
 GRAPH_FAULTS = (
     Fault(
@@ -52,7 +52,12 @@ GRAPH_FAULTS = (
         "'floormod', load.indices[time],",
         "'floormod', Call('sub', load.indices[time], Const(1)),",
     ),
-    Fault("align epilogues", "a stride is doubled", "Const(stride)", "Const(2 * stride)"),
+    Fault(
+        "align epilogues",
+        "a stride is doubled",
+        "place.node(), stride)",
+        "place.node(), Call('add', stride, stride))",
+    ),
     Fault(
         "choose layouts",
         "the rows and columns of a square are swapped",
@@ -88,18 +93,21 @@ GRAPH_FAULTS = (
             "np.append(elements.flat[:-1], elements.dtype.type(0)).reshape(elements.shape)",
         ),
     ),
-    Fault("memory", "an output may lie on an input", "block[2] >= number", "block[2] > number"),
+    Fault(
+        "memory", "an output may lie on an input", ".stop > span.start", ".stop > span.start + 1"
+    ),
     Fault(
         "memory",
         "a tensor is freed after the next step",
         _BLOCK,
-        _BLOCK.replace("last_use[tensor]", "min(last_use[tensor], number + 1)"),
+        f"min({_BLOCK}, position + 2)",
     ),
     Fault(
         "memory",
         "neighbours overlap by a cache line",
-        _BLOCK,
-        _BLOCK.replace("+ size", "+ size - ALIGNMENT"),
+        "polynomial(sizes[entry]) + offsets[entry]",
+        "polynomial(sizes[entry]) + offsets[entry] - ALIGNMENT * any(other not in ends for other in"
+        " neighbours[entry]) * (likely(sizes[entry]) > ALIGNMENT)",
     ),
 )
 

@@ -100,7 +100,9 @@ def model_routine(plan: Plan, name: str) -> Routine:
     offsets, _ = pack(entry.size for entry in plan.params)
     places = dict(zip(plan.inputs, map(Place, inputs), strict=True))
     places |= {entry: Place(WEIGHTS, at) for entry, at in zip(plan.params, offsets, strict=True)}
-    places |= {entry: Place(ARENA, entry.offset) for entry in plan.made if entry.offset is not None}
+    places |= {
+        entry: Place(ARENA, at) for entry in plan.made if isinstance(at := entry.offset, int)
+    }
     copies = []
     for (entry, source), given in zip(plan.outputs, outputs, strict=True):
         if places.setdefault(source, Place(given)).region is not given:
@@ -115,7 +117,12 @@ def model_routine(plan: Plan, name: str) -> Routine:
         for call in plan.calls
     )
     function = Function(name, (*inputs, *outputs), tuple(outputs), ())
-    return Routine(function, launches, tuple(copies), plan.arena_bytes)
+    return Routine(
+        function,
+        launches,
+        tuple(copies),
+        sum(n for n in plan.arenas.values() if isinstance(n, int)),
+    )
 
 
 def joined(arrays: Iterable[NDArray[Any]]) -> bytes:

@@ -26,6 +26,8 @@ def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[T
             behind[op] = op.value.size
         is_defined = isinstance(op, ComputeOp | ScatterOp) or getattr(op, "reference", None)
         if is_defined and op not in steps and all(t.op in behind for t in op.input_tensors):
+            if op.variables:
+                continue
             behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
 
     needed = {tensor.op for tensor in outputs}

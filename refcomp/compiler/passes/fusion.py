@@ -12,9 +12,9 @@ from refcomp.compiler.rewrite import (
     view_of,
 )
 from refcomp.ir.algebra import Polynomial, polynomial, simplify
-from refcomp.ir.nodes import ZERO, Call, Const, Load, Node
+from refcomp.ir.nodes import ONE, ZERO, Call, Load, Node
 from refcomp.ir.traversal import loads, substitute
-from refcomp.kernels.scheduling.accesses import facts_of, offset_of, slope, volume
+from refcomp.kernels.scheduling.accesses import element_count, facts_of, offset_of, slope
 from refcomp.kernels.scheduling.groups import same_elements
 from refcomp.kernels.scheduling.inlining import choose_inlined, is_view
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
@@ -77,22 +77,22 @@ def _in_shape_of(load: Load, op: ComputeOp) -> ComputeOp | None:
     for axis in axes:
         place = place * axis.extent + axis.symbol
     digits = {axis.symbol: ZERO for axis in op.axis} | {
-        axis.symbol: Call("floormod", Call("floordiv", place.node(), Const(stride)), axis.extent)
+        axis.symbol: Call("floormod", Call("floordiv", place.node(), stride), axis.extent)
         for axis, stride in strides.items()
     }
     moved = op.rewritten(lambda node: substitute(node, digits), axis=axes)  # type: ignore[arg-type]
     return view_of(simplified(moved, lambda node: node), op, load.indices)
 
 
-def _mixed_radix(load: Load, op: ComputeOp) -> dict[IterVar, int] | None:
+def _mixed_radix(load: Load, op: ComputeOp) -> dict[IterVar, Node] | None:
     """The place value of each axis, if the axes are the digits of the element's offset."""
     offset = offset_of(load, facts_of(op))
-    strides = {a: slope(offset, a.symbol) or 0 for a in op.axis if volume([a.extent]) != 1}
-    size, rebuilt = 1, Polynomial()
-    for axis in sorted(strides, key=strides.__getitem__):
-        rebuilt += polynomial(axis.symbol) * size
-        size *= volume([axis.extent])
-    is_whole = size and size == volume(load.source.extents)
+    slopes = {a: slope(offset, a.symbol) or 0 for a in op.axis if a.extent is not ONE}
+    size, rebuilt, strides = polynomial(1), Polynomial(), {}
+    for axis in sorted(slopes, key=slopes.__getitem__):
+        strides[axis], rebuilt = size.node(), rebuilt + size * axis.symbol
+        size *= axis.extent
+    is_whole = size.terms and size.node() is element_count(load.source.extents)
     return strides if is_whole and rebuilt.node() is offset else None
 
 
@@ -104,7 +104,9 @@ def reshaped_source(op: Operation, load: Node | None = None) -> Tensor | None:
     if not isinstance(op, ComputeOp) or op.reduction or len(op.values) > 1:
         return None
     load, facts, result = load or op.values[0], facts_of(op), op.output(0)
-    if not isinstance(load, Load) or volume(load.source.extents) != volume(result.extents):
+    if not isinstance(load, Load) or element_count(load.source.extents) is not element_count(
+        result.extents
+    ):
         return None
     own = offset_of(Load(result, [axis.symbol for axis in op.axis]), facts)
     is_same = simplify(Call("sub", offset_of(load, facts), own), facts) is ZERO

@@ -28,12 +28,12 @@ def pair_integers(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     @cache
     def pairs(tensor: Tensor, dimension: int) -> Tensor:
-        extents = [volume([extent]) for extent in tensor.extents]
-        extents[dimension] //= 2
+        extents = list(tensor.extents)
+        extents[dimension] = Const(volume([extents[dimension]]) // 2)
 
         def element(*at: Node) -> Node:
             later = list(at)
-            later[dimension] = Call("add", at[dimension], Const(extents[dimension]))
+            later[dimension] = Call("add", at[dimension], extents[dimension])
             low = Call("and", Load(tensor, at), Const(2 * _HALF - 1, "int32"))
             return Call("or", low, Call("shl", Load(tensor, later), Const(16, "int32")))
 

@@ -25,7 +25,7 @@ from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
 
 _MOST_GROWTH = 4
-# Layers that share weights share the copy too, and so do a model's programs for different shapes.
+# Layers that share weights share the copy too, and so do a model's several plans.
 _packed: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
 
@@ -39,11 +39,15 @@ def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDAr
     low, high = accesses.facts.interval(offset)
     if not is_linear or low < 0 or high >= value.size or accesses.is_ragged:
         return None
-    if any(axis.start is not ZERO for axis in axes):
+    if not _are_fixed(axes):
         return None
     raw = value.reshape(-1).view(f"u{value.itemsize}")[offset.constant :]
     shape, strides = [accesses.sizes[axis] for axis in axes], [s * value.itemsize for s in steps]
     return as_strided(raw, shape, strides, writeable=False).view(value.dtype)
+
+
+def _are_fixed(axes: Sequence[IterVar]) -> bool:
+    return all(axis.start is ZERO and isinstance(axis.extent, Const) for axis in axes)
 
 
 def derived(
@@ -103,7 +107,11 @@ def _gathered(load: Load, accesses: Accesses) -> Load:
     is_always_read = isinstance(accesses.terms[0], Call) and load in accesses.terms[0].args
     if not (is_fixed and is_always_read) or accesses.terms[1] is not TRUE:
         return load
-    if elements_of(load, accesses, axes) is not None or any(a.start is not ZERO for a in axes):
+    if (
+        elements_of(load, accesses, axes) is not None
+        or not _are_fixed(axes)
+        or load.vars - {a.symbol for a in axes}
+    ):
         return load
     if accesses.elements(load) > _MOST_GROWTH * load.source.op.value.size:
         return load

@@ -23,12 +23,13 @@ from refcomp import te
 from refcomp.compiler.passes.fusion import fuse_if_changed
 from refcomp.compiler.passes.packing import derived, elements_of
 from refcomp.compiler.rewrite import define, operations, rebuild, recurrent, view_of
-from refcomp.ir.algebra import polynomial
+from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select, conjunction
 from refcomp.ir.traversal import substitute
-from refcomp.kernels.scheduling.accesses import Accesses
-from refcomp.kernels.scheduling.context import Machine, ceildiv
+from refcomp.kernels.scheduling.accesses import Accesses, likely
+from refcomp.kernels.scheduling.context import Machine
 from refcomp.te import ComputeOp, Expr, IterVar, Operation, Tensor
+from refcomp.te.expr import from_index
 
 # For each m, the points besides infinity. Those near 1 in size lose the fewest digits.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -48,17 +49,17 @@ class _Convolution:
     batch: list[IterVar]
     windows: list[tuple[IterVar, IterVar]]
     channel: IterVar
-    sizes: dict[IterVar, int]
 
-    def tiles(self, m: int) -> list[int]:
+    def tiles(self, m: int) -> list[Node]:
         """How many tiles lie along each axis but the last."""
-        along = [ceildiv(self.sizes[place], m) for place, _ in self.windows]
-        return [*(self.sizes[axis] for axis in self.batch), *along]
+        ends = [(polynomial(place.extent) + m - 1).node() for place, _ in self.windows]
+        along = [simplify(Call("floordiv", end, Const(m)), Facts()) for end in ends]
+        return [*(axis.extent for axis in self.batch), *along]
 
     def cost(self, m: int) -> float:
         """With m = 1, of the direct form."""
         channels, filters = self.weights.shape[2:]
-        tiles = math.prod(self.tiles(m))
+        tiles = math.prod(map(likely, self.tiles(m)))
         each = channels * filters * (max(tiles, _FROM_MEMORY) + _FROM_MEMORY / 4)
         return (m + 2) ** 2 * (each + (m > 1) * _TRANSFORM * tiles * (channels + filters))
 
@@ -95,7 +96,7 @@ def _recognised(op: ComputeOp) -> _Convolution | None:
         (place, tap)
         for place in places
         for tap in op.reduce_axis
-        if accesses.sizes[tap] == 3 and _slides(data, place, tap)
+        if tap.extent is Const(3) and _slides(data, place, tap)
     ]
     channels = [r for r in op.reduce_axis if all(r is not tap for _, tap in windows)]
     if len(windows) != 2 or len(channels) != 1 or column.symbol in data.vars:
@@ -104,9 +105,7 @@ def _recognised(op: ComputeOp) -> _Convolution | None:
     if weights is None or not np.isfinite(weight.source.op.value).all():
         return None
     batch = [axis for axis in places if all(axis is not place for place, _ in windows)]
-    return _Convolution(
-        op, data, weight.source, weights, batch, windows, channels[0], accesses.sizes
-    )
+    return _Convolution(op, data, weight.source, weights, batch, windows, channels[0])
 
 
 def _slides(data: Load, place: IterVar, tap: IterVar) -> bool:
@@ -164,8 +163,8 @@ def _transformed(found: _Convolution, m: int) -> ComputeOp:
         for (place, tap), number, offset in zip(found.windows, tile[-2:], within, strict=True):
             at = (polynomial(number) * m + offset).node()
             values |= {place.symbol: at, tap.symbol: ZERO}
-            if found.sizes[place] % m:
-                inside.append(Call("lt", at, Const(found.sizes[place] + 2)))
+            if any(coefficient % m for coefficient in polynomial(place.extent).terms.values()):
+                inside.append(Call("lt", at, (polynomial(place.extent) + 2).node()))
         element = substitute(found.data, values)
         return Select(conjunction(*inside), element, Const(0, "float32")) if inside else element
 
@@ -187,7 +186,9 @@ def _transformed(found: _Convolution, m: int) -> ComputeOp:
         *tile, o = at
         return te.sum(values(a, b, *tile, c) * weights[a, b, o, c], axis=c)
 
-    products = te.compute((side, side, *tiles, filters), product, "products", attrs=op.attrs)
+    products = te.compute(
+        (side, side, *map(from_index, tiles), filters), product, "products", attrs=op.attrs
+    )
 
     def result_rows(*at: Node) -> Node:
         *tile, b, y, o = at

@@ -2,20 +2,21 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from refcomp.compiler.dispatch import KEPT_PLANS
 from refcomp.errors import MismatchError
-from refcomp.graph.execution import KEPT_PATHS, Compile, Executor, Launch
 from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import Backend
 from refcomp.graph.offloading.partitioning import Partition, partition
 from refcomp.graph.offloading.regions import Region
 from refcomp.graph.values import Value, map_tensors, signature
+from refcomp.runtime.executor import Watch
 
 
 class RegionProgram:
@@ -45,14 +46,17 @@ class RegionProgram:
 @dataclass(frozen=True)
 class _Prepared:
     partition: Partition
-    runners: list[RegionProgram | Executor]
+    runners: list[Any]
 
 
-class MixedExecutor:
-    """As `Executor`, with a partition for each signature of the inputs."""
+class MixedRunner:
+    """As `Runner`, with a partition for each signature of the inputs."""
 
-    def __init__(self, network: Network, backends: Sequence[Backend], compile: Compile) -> None:
-        self._network, self._backends, self._compile = network, backends, compile
+    def __init__(
+        self, network: Network, backends: Sequence[Backend], runner: Callable[[Network], Any]
+    ) -> None:
+        self._network, self._backends, self._runner = network, backends, runner
+        self.launch = RegionProgram.__call__
         self._prepared: OrderedDict[Hashable, _Prepared] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -62,7 +66,7 @@ class MixedExecutor:
             if key not in self._prepared:
                 self._prepared[key] = self._compiled(inputs)
             self._prepared.move_to_end(key)
-            if len(self._prepared) > KEPT_PATHS:
+            if len(self._prepared) > KEPT_PLANS:
                 self._prepared.popitem(last=False)
             return self._prepared[key]
 
@@ -72,12 +76,12 @@ class MixedExecutor:
         runners = [
             RegionProgram(stage, backends[stage.backend])
             if isinstance(stage, Region)
-            else Executor(stage, self._network.functions, self._compile)
+            else self._runner(Network(stage, self._network.functions))
             for stage in found.stages
         ]
         return _Prepared(found, runners)
 
-    def run(self, inputs: Mapping[str, Value], launch: Launch, fresh: bool = False) -> list[Value]:
+    def run(self, inputs: Mapping[str, Value], watch: Watch | None = None) -> list[Value]:
         prepared = self.prepare(inputs)
         graph, stages = prepared.partition.graph, prepared.partition.stages
         values = {**graph.initializers, **inputs}
@@ -85,20 +89,12 @@ class MixedExecutor:
         last_use |= {port.name: graph for port in graph.outputs}
         for stage, runner in zip(stages, prepared.runners, strict=True):
             given = {x.name: values[x.name] for x in stage.inputs}
-            if isinstance(runner, Executor):
-                results = runner.run(given, launch)
+            if isinstance(runner, RegionProgram):
+                results = self.launch(runner, list(given.values()))
             else:
-                results = list(launch(runner, list(given.values())))
+                results = runner.run(given, watch)
             values.update(zip((x.name for x in stage.outputs), results, strict=True))
             for name in (name for name in given if last_use[name] is stage):
                 del values[name]
         outputs = [values[port.name] for port in graph.outputs]
-        return map_tensors(np.copy, outputs) if fresh else outputs
-
-
-def executor_for(
-    network: Network, backends: Sequence[Backend], compile: Compile
-) -> Executor | MixedExecutor:
-    if backends:
-        return MixedExecutor(network, backends, compile)
-    return Executor(network.graph, network.functions, compile)
+        return map_tensors(np.copy, outputs)

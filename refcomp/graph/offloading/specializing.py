@@ -1,18 +1,20 @@
 """A graph for one signature of inputs: the type of each tensor, and constants in place of nodes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from refcomp import oracle, te
 from refcomp.errors import UnsupportedError
 from refcomp.graph import tracing
-from refcomp.graph.execution import placeholders_for
 from refcomp.graph.ir import Graph, Network, Node, Port
 from refcomp.graph.offloading.patterns import Operand
-from refcomp.graph.values import Value, map_tensors, tensors_in
+from refcomp.graph.values import Value, map_tensors
 from refcomp.kernels.static import shape_of
 from refcomp.te import PlaceholderOp, Tensor
-from refcomp.te.tensor import ConstantOp, dependency_order
+from refcomp.te.sizes import NoExample, OpenSizes
+from refcomp.te.tensor import dependency_order
 
 
 def specialize(network: Network, inputs: Mapping[str, Value]) -> tuple[Graph, dict[str, Operand]]:
@@ -22,7 +24,8 @@ def specialize(network: Network, inputs: Mapping[str, Value]) -> tuple[Graph, di
     """
     graph = network.graph
     values = {name: te.constant(array, name) for name, array in graph.initializers.items()}
-    values |= {name: placeholders_for(value, name) for name, value in inputs.items()}
+    for name, value in inputs.items():
+        values[name] = map_tensors(partial(_placeholder, name), value)
     for node in graph.nodes:
         if all(name in values for name in node.reads):
             values |= _results(node, {name: values[name] for name in node.reads}, network)
@@ -43,15 +46,20 @@ def specialize(network: Network, inputs: Mapping[str, Value]) -> tuple[Graph, di
     return replace(graph, nodes=tuple(kept[::-1]), initializers=initializers), operands
 
 
+def _placeholder(name: str, array: Value) -> Tensor:
+    return te.placeholder(array.shape, array.dtype, name)
+
+
 def _results(node: Node, operands: dict[str, Value], network: Network) -> dict[str, Value]:
     """Each result as a constant or a new placeholder; none if they depend on what is fed."""
     names = [name for name in node.outputs if name]
-    frame = tracing.Frame(Graph((), tuple(map(Port, names)), (node,)), operands)
-    fed = tuple(x for x in tensors_in(operands.values()) if not isinstance(x.op, ConstantOp))
-    stop = tracing.trace(tracing.Point((frame,), fed), network.functions)
-    if not isinstance(stop, tracing.Finish):
-        return {}
-    return dict(zip(names, map_tensors(_settled, stop.outputs), strict=True))
+    sizes = OpenSizes()
+    tracer = tracing.Tracer(network.functions, sizes, {})
+    with suppress(NoExample), sizes.active():
+        results = tracer.graph(Graph((), tuple(map(Port, names)), (node,)), tracing.Frame(operands))
+        if not sizes.events:
+            return dict(zip(names, map_tensors(_settled, results), strict=True))
+    return {}
 
 
 def _settled(tensor: Tensor) -> Tensor:

@@ -4,7 +4,8 @@ import pytest
 
 import refcomp as rc
 from refcomp import te
-from refcomp.compiler.pipeline import plan_program
+from refcomp.compiler.planner import plan_trace
+from refcomp.compiler.trace import Trace
 from refcomp.ir.statements import For
 from tests.running import allocations, statements
 from tests.te.test_recurrence import decaying_sum
@@ -87,7 +88,7 @@ def test_a_selective_scan_holds_two_states_in_native_code():
 
 def test_the_compiler_keeps_a_follower_in_the_kernel_of_its_scan():
     inputs, _, y = selective_scan(8192)
-    assert plan_program(inputs, [y]).arena_bytes < 2 * 4 * (2 * 8192 * 24)
+    assert plan_trace(Trace(inputs, [y])).arenas[0] < 2 * 4 * (2 * 8192 * 24)
 
 
 def test_the_whole_history_can_still_be_an_argument():

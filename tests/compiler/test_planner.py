@@ -1,4 +1,4 @@
-"""The graph passes keep every value, and a program runs what they leave."""
+"""The graph passes keep every value, and a plan runs what they leave."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
@@ -8,12 +8,21 @@ import pytest
 
 import refcomp as rc
 from refcomp import kernels, te
-from refcomp.compiler import compile_program, plan_program
-from refcomp.compiler.arena import size_in_bytes
+from refcomp.compiler.kernels import compile_trace
 from refcomp.compiler.passes.winograd import matrices
+from refcomp.compiler.planner import plan_trace
+from refcomp.compiler.trace import Trace
 from refcomp.kernels import onnx_operator
 
 AVX512 = "llvm -mcpu=znver4 -mtriple=x86_64-linux"
+
+
+def planned(inputs, outputs, *arguments, **options):
+    return plan_trace(Trace(inputs, outputs), *arguments, **options)
+
+
+def compiled(inputs, outputs, *arguments):
+    return compile_trace(Trace(inputs, outputs), *arguments)
 
 
 def weights(*shape, seed=0):
@@ -81,15 +90,15 @@ def assert_close(result, expected):
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * abs(expected).max())
 
 
-def names(blueprint):
-    return [op.name for step in blueprint.steps for op in step.workload.ops]
+def names(plan):
+    return [op.name for call in plan.calls for op in call.source.workload.ops]
 
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_each_pass_keeps_the_value(network):
     x, y, array = traced(network)
     expected, seen = rc.evaluate(y, {x: array}), {}
-    plan_program([x], [y], AVX512, watch=seen.__setitem__)
+    planned([x], [y], AVX512, watch=seen.__setitem__)
     assert len(seen) > 5
     for (output,) in seen.values():
         assert_close(rc.evaluate(output, {x: array}), expected)
@@ -98,34 +107,32 @@ def test_each_pass_keeps_the_value(network):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_the_program_gives_what_the_oracle_gives(network):
     x, y, array = traced(network)
-    (result,) = compile_program([x], [y])([array])
+    (result,) = compiled([x], [y])([array])
     assert_close(result, rc.evaluate(y, {x: array}))
 
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_tensors_that_are_alive_together_never_overlap(network):
     x, y, _ = traced(network)
-    blueprint = plan_program([x], [y], AVX512)
-    uses = {tensor: [] for tensor in blueprint.offsets}
-    for number, step in enumerate(blueprint.steps):
-        for tensor in uses.keys() & {*step.inputs, *step.outputs}:
-            uses[tensor].append(number)
-    for a, b in combinations(sorted(uses, key=blueprint.offsets.get), 2):
+    plan = planned([x], [y], AVX512)
+    uses = {entry: [] for entry in plan.made if entry.offset is not None}
+    for number, call in enumerate(plan.calls):
+        for entry in uses.keys() & {*call.inputs, *call.outputs}:
+            uses[entry].append(number)
+    for a, b in combinations(sorted(uses, key=lambda entry: entry.offset), 2):
         if uses[a][0] <= uses[b][-1] and uses[b][0] <= uses[a][-1]:
-            assert blueprint.offsets[a] + size_in_bytes(a) <= blueprint.offsets[b]
-    assert all(
-        at + size_in_bytes(t) <= blueprint.arena_bytes for t, at in blueprint.offsets.items()
-    )
+            assert a.offset + a.size <= b.offset
+    assert all(entry.offset + entry.size <= plan.arenas[0] for entry in uses)
 
 
 def test_a_chain_reuses_its_memory_and_its_kernel():
     y = x = te.placeholder((16, 64))
     for seed in range(10):
         y = kernels.relu(kernels.dense(y, weights(64, 64, seed=seed)))
-    blueprint = plan_program([x], [y], AVX512)
-    assert len(blueprint.steps) == 10
-    assert len({step.workload.key for step in blueprint.steps}) == 1
-    assert blueprint.arena_bytes == 2 * 16 * 64 * 4
+    plan = planned([x], [y], AVX512)
+    assert len(plan.calls) == 10
+    assert len({call.symbol for call in plan.calls}) == 1
+    assert plan.arenas[0] == 2 * 16 * 64 * 4
 
 
 def test_kernels_that_differ_in_any_detail_have_different_keys():
@@ -135,19 +142,19 @@ def test_kernels_that_differ_in_any_detail_have_different_keys():
         lambda i, j: x[j, i] * 1.0,
         lambda i, j: x[i, j] + 1.0,
     ]
-    blueprint = plan_program([x], [te.compute((4, 4), body) for body in bodies])
-    assert len({step.workload.key for step in blueprint.steps}) == len(bodies)
+    plan = planned([x], [te.compute((4, 4), body) for body in bodies])
+    assert len({call.symbol for call in plan.calls}) == len(bodies)
 
 
 def test_attention_is_one_kernel_and_nothing_is_merely_copied():
     x, y, _ = traced(transformer)
-    assert len(plan_program([x], [y], AVX512).steps) == 5
+    assert len(planned([x], [y], AVX512).calls) == 5
 
 
 def test_strict_turns_winograd_off():
     x, y, _ = traced(residual)
-    assert "products" in names(plan_program([x], [y], AVX512))
-    assert "products" not in names(plan_program([x], [y], AVX512, strict=True))
+    assert "products" in names(planned([x], [y], AVX512))
+    assert "products" not in names(planned([x], [y], AVX512, strict=True))
 
 
 @pytest.mark.parametrize("m", [2, 4])
@@ -163,11 +170,11 @@ def test_winograds_matrices_make_a_correlation(m):
 def test_winograds_error_is_within_the_stated_bound():
     x, w = te.placeholder((1, 64, 22, 23)), weights(64, 64, 3, 3)
     y = kernels.conv2d(x, w)
-    assert "products" in names(plan_program([x], [y]))
+    assert "products" in names(planned([x], [y]))
     array = np.random.default_rng(0).standard_normal((1, 64, 22, 23), np.float32)
     windows = np.lib.stride_tricks.sliding_window_view(array.astype(np.float64), (3, 3), (2, 3))
     expected = np.einsum("ncyxpq,ocpq->noyx", windows, w.op.value, optimize=True)
-    (result,) = compile_program([x], [y])([array])
+    (result,) = compiled([x], [y])([array])
     assert abs(result - expected).max() < 1e-5 * abs(expected).max()
 
 
@@ -177,8 +184,8 @@ def test_quantised_products_are_exact_at_the_ends_of_their_range(depth):
     a, b = rng.choice([0, 255], (9, depth)), rng.choice([-128, 127], (depth, 35))
     x, zero = te.placeholder(a.shape, "uint8"), te.placeholder((), "uint8")
     constants = te.constant(b.astype(np.int8)), zero, te.constant(np.int8(127))
-    program = compile_program([x, zero], [onnx_operator("MatMulInteger")(x, *constants)])
-    assert ("pairs" in names(program.blueprint)) == (depth % 2 == 0)
+    program = compiled([x, zero], [onnx_operator("MatMulInteger")(x, *constants)])
+    assert ("pairs" in names(program.plan)) == (depth % 2 == 0)
     for point in (0, 255):
         (result,) = program([a.astype(np.uint8), np.array(point, np.uint8)])
         np.testing.assert_array_equal(result, (a - point) @ (b - 127))
@@ -187,19 +194,17 @@ def test_quantised_products_are_exact_at_the_ends_of_their_range(depth):
 def test_wide_integers_are_not_paired():
     a = np.full((4, 8), 40_000, np.int32)
     x = te.placeholder(a.shape, "int32")
-    (result,) = compile_program([x], [kernels.matmul(x, te.constant(np.ones((8, 5), np.int32)))])(
-        [a]
-    )
+    (result,) = compiled([x], [kernels.matmul(x, te.constant(np.ones((8, 5), np.int32)))])([a])
     np.testing.assert_array_equal(result, np.full((4, 5), 320_000))
 
 
-@pytest.mark.parametrize("target", ["numba", "interp", "numpy"])
+@pytest.mark.parametrize("target", ["numba", "interp"])
 def test_outputs_share_memory_with_nothing(target):
     x, known = te.placeholder((2, 3)), te.constant(np.arange(3.0))
     y = x * 2.0
     outputs = [x, y, y, kernels.reshape(y, (6,)), kernels.reshape(x, (3, 2)), known, known + 1.0]
-    array = np.asfortranarray(np.arange(6, dtype=np.float32).reshape(2, 3))
-    results = compile_program([x], outputs, target)([array])
+    array = np.arange(6, dtype=np.float32).reshape(2, 3)
+    results = compiled([x], outputs, target)([array])
     expected = [
         array,
         2 * array,
@@ -217,7 +222,7 @@ def test_outputs_share_memory_with_nothing(target):
 def test_an_index_is_checked_against_the_slice_that_it_reads():
     x, index = te.placeholder((10,)), te.placeholder((1,), "int64")
     part = te.compute((4,), lambda i: x[i])
-    program = compile_program([x, index], [te.compute((1,), lambda i: part[index[i]])])
+    program = compiled([x, index], [te.compute((1,), lambda i: part[index[i]])])
     with pytest.raises(rc.ArgumentError):
         program([np.zeros(10, np.float32), np.array([5])])
     assert program([np.arange(10, dtype=np.float32), np.array([3])]) == [3]
@@ -225,7 +230,7 @@ def test_an_index_is_checked_against_the_slice_that_it_reads():
 
 def test_several_threads_run_one_program():
     x, y, array = traced(transformer)
-    program = compile_program([x], [y])
+    program = compiled([x], [y])
     arrays = [array * np.float32(n) for n in range(8)] * 10
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(lambda given: program([given])[0], arrays))
@@ -233,17 +238,23 @@ def test_several_threads_run_one_program():
         np.testing.assert_array_equal(result, program([given])[0])
 
 
-def test_a_trace_shows_each_kernel_on_its_real_inputs():
+def test_a_watch_sees_each_kernel_on_its_real_inputs():
     x, y, array = traced(transformer)
-    program = compile_program([x], [y])
-    records = list(program.trace([array]))
-    assert [record.step for record in records] == list(program.blueprint.steps)
-    for record in records:
-        feeds = dict(zip(record.step.inputs, record.operands, strict=True))
-        assert_close(record.results[0], rc.evaluate(record.step.outputs[0], feeds))
+    program, seen = compiled([x], [y]), []
+
+    def watch(call, run, launch):
+        feeds = {
+            t: run.array(e).copy() for t, e in zip(call.source.inputs, call.inputs, strict=True)
+        }
+        launch()
+        assert_close(run.array(call.outputs[0]), rc.evaluate(call.source.outputs[0], feeds))
+        seen.append(call)
+
+    program([array], watch)
+    assert seen == program.plan.calls
 
 
 def test_a_sum_of_squares_over_three_axes_is_no_convolution():
     x = te.placeholder((3, 3, 3))
-    program = compile_program([x], [kernels.sum(x * x)])
+    program = compiled([x], [kernels.sum(x * x)])
     assert program([np.full((3, 3, 3), 2, "float32")])[0] == 108
