@@ -330,13 +330,19 @@ def _first_lanes(count: Number, lanes: Number) -> Typed:
     return Number("bool", lanes.known), emit
 
 
+def lanes_outside(builder: Builder, at: Number, value: Value, limit: Value, *masks: Value) -> Value:
+    """The lanes in which `value` leaves `[0, limit)`, of those that `masks` let through."""
+    below = _compare(builder, at, "<", value, 0)
+    bad = builder.or_(below, _compare(builder, at, ">=", value, builder.splat(limit, at.lanes)))
+    for mask in masks:
+        bad = builder.and_(bad, builder.splat(mask, at.lanes))
+    return bad
+
+
 @primitive("outside")
 def _outside(at: Number, extent: Number, *mask: Number) -> Typed:
-    def emit(builder: Builder, value: Value, limit: Value, *active: Value) -> Value:
-        below = _compare(builder, at, "<", value, 0)
-        bad = builder.or_(below, _compare(builder, at, ">=", value, builder.splat(limit, at.lanes)))
-        for lanes in active:
-            bad = builder.and_(bad, builder.splat(lanes, at.lanes))
+    def emit(builder: Builder, *values: Value) -> Value:
+        bad = lanes_outside(builder, at, *values)
         return bad if at.lanes == 1 else builder.intrinsic("vector.reduce.or", bad, result=I1)
 
     return Number("bool"), emit

@@ -11,7 +11,9 @@ from llvmlite import ir as ll
 from numba.core.types.containers import Pair
 
 from refcomp.ir.dtypes import INDEX
+from refcomp.lowering.codegen.arithmetic import lanes_outside
 from refcomp.lowering.codegen.primitives import (
+    I1,
     I8,
     I32,
     I64,
@@ -151,6 +153,24 @@ def _call_packed(runtime: Pointer, description: Word, *arguments: Type) -> Typed
         text.linkage, text.global_constant = "private", True
         text.initializer = ll.Constant(text.value_type, data)
         return _service(builder, table, _CALL_PYTHON, text, slots)
+
+    return STATUS, emit
+
+
+@primitive("bad_index")
+def _bad_index(runtime: Pointer, status: Number, text: Word, mask: Number, *parts: Number) -> Typed:
+    tell, at = _call_packed(runtime, text)[1], parts[0]
+
+    def emit(
+        builder: Builder, table: Value, own: Value, _: Value, on: Value, *values: Value
+    ) -> Value:
+        if at.lanes > 1:
+            bad = lanes_outside(builder, at, values[0], values[1], on)
+            lane = builder.cttz(builder.bitcast(bad, ll.IntType(at.lanes)), I1(0))
+            pairs = zip(parts, values, strict=True)
+            values = tuple(builder.extract_element(x, lane) if n.lanes > 1 else x for n, x in pairs)
+        told = tell(builder, table, None, *values)
+        return builder.select(builder.icmp_signed("==", told, I64(0)), own, told)
 
     return STATUS, emit
 

@@ -174,5 +174,15 @@ def parallel(runtime: Any, function: Callable[..., int], start: int, stop: int, 
     return call(function, start, stop, *rest)
 
 
+def bad_index(runtime: Any, status: int, description: str, mask: Any, *values: Any) -> int:
+    """Tell Python `values`, the index and its extent first, in the first lane that is `outside`.
+
+    Exported code has no Python, and gives `status`.
+    """
+    is_bad = ((values[0] < 0) | (values[0] >= values[1])) & mask
+    columns = np.broadcast_arrays(is_bad, *values)[1:]
+    return call_packed(runtime, description, *(x.flat[np.argmax(is_bad)] for x in columns))
+
+
 def call_packed(runtime: Any, description: str, *arguments: Any) -> int:
     return callbacks.invoke(description, _flatten(arguments))

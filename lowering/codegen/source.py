@@ -17,12 +17,13 @@ from typing import Any
 
 from refcomp.ir import statements as ir
 from refcomp.ir.dtypes import itemsize
-from refcomp.ir.nodes import TRUE, ZERO, Const, Node, Var
+from refcomp.ir.nodes import TRUE, ZERO, Checked, Const, Node, Var
 from refcomp.lowering.codegen import numpy_intrinsics
 from refcomp.lowering.codegen.expressions import Speller, Text, uniform
 from refcomp.lowering.codegen.outlining import outline, uses
 from refcomp.lowering.codegen.statements import FunctionText, StatementWriter
 from refcomp.lowering.codegen.unrolling import limit_unrolling
+from refcomp.runtime import bad_indices, callbacks
 from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
 
 _RESERVED = frozenset(
@@ -140,6 +141,20 @@ class Writer(StatementWriter):
 
     def outside(self, at: Node, extent: Node, mask: Node) -> Text:
         return self.speller.outside(at, extent, mask)
+
+    def check(self, check: Checked, at: Node) -> None:
+        values, source = [at, check.extent], ""
+        if load := bad_indices.origin_of(check):
+            source, inner = load.source.name, load.source.extents[1:]
+            # A part of a function is not given the sizes that its statements do not mention.
+            is_known = all(extent.vars <= load.vars for extent in inner)
+            source += "" if is_known else ".flat"
+            values += [*load.indices, *(inner if is_known else ())] if load.source.extents else []
+        status = self.status_of(check.message)
+        description = callbacks.describe_bad_index(status, check.message, source, len(values))
+        arguments = status, ascii(description), self.speller.mask(check.mask), *values
+        with self.block(f"if {self.outside(at, check.extent, check.mask)}:"):
+            self.line(f"return {self.speller.call('bad_index', 'runtime', *arguments)}")
 
     def apart(self, first: str, second: str) -> Text:
         return self.speller.call("apart", first, second)

@@ -69,7 +69,7 @@ class StatementWriter(ABC):
             if isinstance(node, Checked):
                 at = node.index
                 at = Broadcast(at, node.lanes) if at.lanes < node.lanes else at
-                self.fail_if(self.outside(at, node.extent, node.mask), node.message)
+                self.check(node, at)
                 self.texts[node] = self.text_of(at)
             elif isinstance(node, Ramp | Broadcast):
                 # These may be spelt in other ways, so it is their operands that are shared.
@@ -86,8 +86,15 @@ class StatementWriter(ABC):
             self.texts[node] = Text(name := self.temporary())
             self.assign(name, node, text)
 
+    def check(self, check: Checked, at: Node) -> None:
+        """`at` is the index, in every lane."""
+        self.fail_if(self.outside(at, check.extent, check.mask), check.message)
+
+    def status_of(self, message: str) -> int:
+        return self.messages.setdefault(message, len(self.messages) + 1)
+
     def fail_if(self, test: object, message: str) -> None:
-        self.return_if(test, self.messages.setdefault(message, len(self.messages) + 1), message)
+        self.return_if(test, self.status_of(message), message)
 
     def statement(self, statement: ir.Statement) -> None:
         if pair := copied_pair(statement, self.updated):

@@ -29,6 +29,7 @@ from refcomp.ir.traversal import loads, walk
 from refcomp.lowering.interpreter import scalars
 from refcomp.lowering.interpreter.encoding import reinterpret
 from refcomp.lowering.interpreter.machine import Machine, Site
+from refcomp.runtime.bad_indices import details, origin_of
 
 Thunk = Callable[[], Any]
 
@@ -93,7 +94,7 @@ class Expressions:
 
         thunks: dict[Node, Thunk] = {}
         for node in nodes:
-            thunk = self._thunk(node, [thunks[arg] for arg in node.args])
+            thunk = self._thunk(node, [thunks[arg] for arg in (*node.args, *_position(node))])
             values = self._scalars if node.lanes == 1 else self._lane
             if node.args and (deep or uses[node] > 1 or (node.lanes < lanes and node in roots)):
                 thunk = _remembered(thunk, node, values)
@@ -145,7 +146,7 @@ class Expressions:
                 condition, if_true, if_false = args
                 return lambda: if_true() if condition() else if_false()
             case Checked():
-                return partial(_checked, node.message, *args)
+                return partial(_checked, node, *args)
             case Ramp():
                 base, stride = args
                 return lambda: base() + stride() * machine.lane
@@ -179,8 +180,17 @@ def _applied(operation: scalars.Operation, operands: Sequence[Node], args: list[
     return lambda: operation(*[arg() for arg in args])
 
 
-def _checked(message: str, index: Thunk, extent: Thunk, mask: Thunk) -> int:
+def _position(node: Node) -> tuple[Node, ...]:
+    """For a check, the subscripts of the data that its index comes from."""
+    load = origin_of(node) if isinstance(node, Checked) else None
+    return load.indices if load else ()
+
+
+def _checked(check: Checked, index: Thunk, extent: Thunk, mask: Thunk, *position: Thunk) -> int:
     value = index()
     if mask() and not 0 <= value < extent():
-        raise ArgumentError(message)
+        source = load.source.name if (load := origin_of(check)) else ""
+        raise ArgumentError(
+            check.message + details(value, extent(), source, [x() for x in position])
+        )
     return value

@@ -17,7 +17,7 @@ import numpy as np
 from refcomp.errors import ArgumentError, ExprError
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Call, Cast, Const, Load, Node, Reinterpret, Select, Var
-from refcomp.ir.traversal import walk
+from refcomp.ir.traversal import loads, walk
 from refcomp.oracle.arithmetic import Arithmetic, Value
 from refcomp.oracle.grid import Progression, advance, view
 from refcomp.oracle.scalars import Array
@@ -166,4 +166,14 @@ class Environment:
             reason = f"at this step of the scan only its rows {rows.start}:{rows.stop} exist"
         index = load.indices[wrong]
         error = ArgumentError if index.reads or index.vars & self.from_data else ExprError
+        reason += self.origin_of(index, point, mark.shape)
         raise error(f"{self.where} reads {source.name}{found}, out of range: {reason}")
+
+    def origin_of(self, index: Node, point: Sequence[Any], shape: Sequence[int]) -> str:
+        """A sentence that names the data from which `index` comes at `point`, if any."""
+        for load in loads(index)[-1:]:
+            values = self.run(Program(*load.indices), np.array(False))
+            arrays = (np.broadcast_to(self.arithmetic.nominal(x), shape) for x in values)
+            position = ", ".join(str(array[tuple(point)]) for array in arrays) or "()"
+            return f". It comes from {load.source.name}[{position}]"
+        return ""

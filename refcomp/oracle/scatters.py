@@ -92,11 +92,11 @@ def _batches(
         for dimension, (index, extent) in enumerate(zip(indices, shape, strict=True)):
             found = listed(arithmetic.nominal(index))
             if (wrong := np.flatnonzero((found < 0) | (found >= extent))).size:
-                offsets = np.unravel_index(taken[wrong[0]], frame.shape)
-                point = [r.start + int(offset) for r, offset in zip(box, offsets, strict=True)]
+                point = np.unravel_index(taken[wrong[0]], frame.shape)
+                origin = frame.origin_of(updates.indices[dimension], point, frame.shape)
                 raise ArgumentError(
-                    f"{walker.where}: update {point} has the index {found[wrong[0]]} in dimension "
-                    f"{dimension}, out of range: the shape is {shape}"
+                    f"{walker.where} writes at {found[wrong[0]]} in dimension {dimension}, out of "
+                    f"range: its shape is {shape}{origin}"
                 )
             places = places * extent + found
         deciding = [*indices, *([] if active is None else [active])]

@@ -9,12 +9,14 @@ import itertools
 import json
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from refcomp.ir.dtypes import itemsize, to_numpy
 from refcomp.ir.statements import Buffer, CallPacked
+from refcomp.runtime import bad_indices
 from refcomp.runtime.registry import get_global_func
 
 INTERRUPTED = -2  # the status of a call that a signal ended before it began: see pool.ll
@@ -32,6 +34,11 @@ def describe(call: CallPacked, original: CallPacked) -> str:
     return json.dumps([call.name, *arguments])
 
 
+def describe_bad_index(number: int, message: str, source: str, count: int) -> str:
+    """The same for a call of `bad_indices.refuse`, with `count` integers."""
+    return json.dumps([[number, message, source], *[("int64", "int64", None)] * count])
+
+
 def invoke(description: str, values: Iterator[Any]) -> int:
     """Make the call with the flat arrays and the scalars of unjitted source."""
     name, *described = json.loads(description)
@@ -43,7 +50,8 @@ def invoke(description: str, values: Iterator[Any]) -> int:
             arguments.append(value.view(to_numpy(dtype)).reshape(shape))
         else:
             arguments.append(value.item())
-    get_global_func(name)(*arguments)
+    callee = get_global_func(name) if isinstance(name, str) else partial(bad_indices.refuse, *name)
+    callee(*arguments)
     return 0
 
 

@@ -15,6 +15,7 @@ from refcomp.errors import ArgumentError, FormatError
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
 from refcomp.runtime import callbacks
+from refcomp.runtime.bad_indices import BadIndex
 
 OUT_OF_MEMORY = -1  # Statuses below this one stand for the exceptions of Python callees.
 _MAGIC = b"refcomp kernel 1\n"
@@ -32,7 +33,10 @@ def raise_failure(status: int, messages: Sequence[str]) -> NoReturn:
         raise ArgumentError(messages[status - 1])
     if status == OUT_OF_MEMORY:
         raise MemoryError("a kernel could not allocate an intermediate tensor")
-    raise callbacks.take_exception(status)
+    error = callbacks.take_exception(status)
+    if isinstance(error, BadIndex):
+        error = ArgumentError(messages[error.number - 1] + error.details)
+    raise error
 
 
 @dataclass(frozen=True)

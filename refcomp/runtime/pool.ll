@@ -58,9 +58,15 @@ define ptr @refcomp_runtime(i64 %threads, ptr %python) nounwind {
 ; A signal's exception is raised as soon as Python code starts, before any `try`, and then ctypes
 ; returns rubbish. So the status goes through a cell, which starts as callbacks.INTERRUPTED.
 define internal i32 @call_python(ptr %description, ptr %slots) nounwind {
+entry:
   %cell = alloca i32
   store i32 -2, ptr %cell
   %python = load ptr, ptr @python
+  %is_alone = icmp eq ptr %python, null
+  br i1 %is_alone, label %alone, label %call
+alone:
+  ret i32 0  ; exported code has no Python to tell of a bad index
+call:
   call void %python(ptr %description, ptr %slots, ptr %cell)
   %status = load i32, ptr %cell
   ret i32 %status

@@ -7,7 +7,7 @@ from refcomp.errors import ExprError
 from refcomp.ir.nodes import ONE, Call, Node
 from refcomp.te.computation import compute
 from refcomp.te.expr import AxisVar, Expr, from_index, tracing
-from refcomp.te.tensor import Tensor, as_extents, normal_form
+from refcomp.te.tensor import Tensor, as_extents, namesakes, normal_form
 
 
 def broadcast_shape(*shapes: Any) -> tuple[Expr, ...]:
@@ -18,7 +18,8 @@ def broadcast_shape(*shapes: Any) -> tuple[Expr, ...]:
         extent: Node | None = ONE
         for extents in (extents for extents in listed if len(extents) >= -position):
             if (extent := _common_extent(extent or ONE, extents[position])) is None:
-                raise ExprError(f"the shapes {' and '.join(map(str, listed))} do not broadcast")
+                named = " and ".join(map(str, listed))
+                raise ExprError(f"the shapes {named} do not broadcast{namesakes(*listed)}")
         result.append(extent or ONE)
     return tuple(map(from_index, result))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,16 @@ def as_extents(shape: Any) -> tuple[Node, ...]:
                 f"a shape is made of numbers and te.var sizes, but this one has {extent}"
             )
     return extents
+
+
+def namesakes(*shapes: Iterable[Node]) -> str:
+    """For a message about shapes that differ: a sentence, if two of their sizes have one name."""
+    names = Counter(var.name for var in {v for shape in shapes for e in shape for v in e.vars})
+    return "".join(
+        f". There are {count} different te.var named {name}; make one, and use it in every shape"
+        for name, count in sorted(names.items())
+        if count > 1
+    )
 
 
 def subscripts(source: Source, indices: Any) -> tuple[Node, ...]:

@@ -53,3 +53,10 @@ def test_a_small_power_is_a_product(exponent):
 
 def test_an_integer_has_small_powers():
     assert rc.evaluate(te.compute((4,), lambda i: (i - 1) ** 3)).tolist() == [-1, 0, 1, 8]
+
+
+def test_two_sizes_of_one_name_are_told_apart():
+    with pytest.raises(
+        rc.ExprError, match=r"do not broadcast\. There are 2 different te.var named n"
+    ):
+        X + te.placeholder((te.var("n"), 3))

@@ -18,7 +18,7 @@ from refcomp.lowering.codegen.cuda.expressions import LIBRARY, DeviceSpeller, ty
 from refcomp.lowering.codegen.cuda.operations import spell_out_operations
 from refcomp.lowering.codegen.outlining import uses
 from refcomp.lowering.codegen.source import Writer, annotation
-from refcomp.lowering.codegen.statements import FunctionText
+from refcomp.lowering.codegen.statements import FunctionText, StatementWriter
 from refcomp.lowering.passes.flatten import flatten_indices
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
@@ -96,6 +96,8 @@ class _CudaWriter(Writer):
         decorator = ["@cuda.jit"] if on_device else []
         self.functions.append("\n".join([*decorator, header, *(self.frame.lines or ["    pass"])]))
         self.frame, self.on_device = outer, False
+
+    check = StatementWriter.check  # a device cannot tell Python the index
 
     def return_if(self, test: object, status: object, remark: str) -> None:
         if not self.on_device:

@@ -7,7 +7,7 @@ from refcomp.errors import ExprError
 from refcomp.ir.nodes import Load
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
-from refcomp.te.tensor import Tensor
+from refcomp.te.tensor import Tensor, namesakes
 
 
 def listed(tensors: Any, what: str) -> list[Tensor]:
@@ -20,11 +20,12 @@ def listed(tensors: Any, what: str) -> list[Tensor]:
 
 
 def check_like(adjoint: Any, tensor: Tensor, what: str) -> None:
-    if (getattr(adjoint, "extents", None), getattr(adjoint, "dtype", None)) != (
-        tensor.extents,
-        tensor.dtype,
-    ):
-        raise ExprError(f"{what} must have the shape and dtype of {tensor}, but is {adjoint!r}")
+    extents = adjoint.extents if isinstance(adjoint, Tensor) else None
+    if extents != tensor.extents or adjoint.dtype != tensor.dtype:
+        raise ExprError(
+            f"{what} must have the shape and dtype of {tensor}, but is {adjoint!r}"
+            + namesakes(tensor.extents, extents or ())
+        )
 
 
 class CustomGradientOp(ComputeOp):

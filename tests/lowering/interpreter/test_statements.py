@@ -145,7 +145,7 @@ def test_bad_accesses_trap(body, message):
     [Assert(op("lt", at(A, 0), 0), "no"), put(B, Checked(at(A, 0), Const(8), "no"), 0)],
 )
 def test_run_time_checks_blame_the_arguments(statement):
-    with pytest.raises(ArgumentError, match=r"^no$"):
+    with pytest.raises(ArgumentError, match=r"^no(: it is 10, .* from A\[0\])?$"):
         run(statement)
 
 
