@@ -42,7 +42,7 @@ def describe_bad_index(number: int, message: str, source: str, count: int) -> st
 def invoke(description: str, values: Iterator[Any]) -> int:
     """Make the call with the flat arrays and the scalars of unjitted source."""
     name, *described = json.loads(description)
-    arguments = []
+    arguments: list[Any] = []
     for stored, dtype, rank in described:
         value = np.asarray(next(values), to_numpy(stored))
         if rank is not None:
