@@ -81,7 +81,7 @@ def _is_within(index: Node, extent: Node) -> bool:
 def _element(load: Load, depth: int) -> Node:
     op, at = load.source.op, load.indices
     if isinstance(op, ConstantOp) and not dtypes.is_float(load.dtype):
-        return Const(op.value[tuple(index.value for index in at)], load.dtype)  # type: ignore[attr-defined]
+        return Const(op.value.item(*(index.value for index in at)), load.dtype)  # type: ignore[attr-defined]
     if not isinstance(op, ComputeOp) or not depth or not _is_short(load.source):
         return load
     values = {axis.symbol: index for axis, index in zip(op.axis, at, strict=True)}

@@ -160,7 +160,7 @@ def entries_of(operand: Any) -> list[Size]:
     """
     if not isinstance(operand, Tensor) or isinstance(operand.op, ConstantOp):
         values = np.ravel(
-            operand.op.value if isinstance(operand, Tensor) else np.array(operand, "O")
+            value_of(operand) if isinstance(operand, Tensor) else np.array(operand, "O")
         )
         return [as_size(value) if isinstance(value, Expr) else int(value) for value in values]
     places = np.ndindex(*map(int, operand.shape))
@@ -235,7 +235,7 @@ def tabulated(table: Tensor) -> Tensor:
 
 def is_constant(tensor: Tensor) -> bool:
     """Whether it depends on no input and no open size."""
-    pending, seen = [tensor.op], set()
+    pending, seen = [tensor.op], {tensor.op}
     while pending:  # which stops at the first sign, long before it has seen a whole model
         op = pending.pop()
         if type(op) is PlaceholderOp or op.variables:

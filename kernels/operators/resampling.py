@@ -167,7 +167,7 @@ class Resampler:
 
         weights = heights = te.compute((axis.new, 2 * radius), height, "weights")
         if self.antialias or self.exclude_outside:  # otherwise they add up to 1 already
-            totals = reduce_sum(heights, [1], keepdims=False)
+            totals = reduce_sum(heights, [1], False)
             weights = te.compute(heights.shape, share, "weights")
         weights = tabulated(weights)
         return tabulated(te.compute(weights.shape, source, "sources")), weights
