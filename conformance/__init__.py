@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from refcomp.conformance.judging.verdicts import Outcome
     from refcomp.conformance.locating import locate
     from refcomp.conformance.reports.report import Report
+    from refcomp.conformance.support.probing import probe
     from refcomp.conformance.testing import as_test, check_programs, verdict
 
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "Outcome": "judging.verdicts",
     "Report": "reports.report",
     "locate": "locating",
+    "probe": "support.probing",
 }
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "locate",
     "node_cases",
     "operators",
+    "probe",
     "verdict",
 ]
 

@@ -40,6 +40,8 @@ class Adapter:
     name: str
     modules: tuple[str, ...]
     binding: str = ""
+    paths: tuple[str, ...] = ()  # the local folders and files that `binding` quotes
+    module: str = ""  # which it imports from such a folder
 
     def source(self, *more_modules: str) -> str:
         """One script, with its imports first. It holds the other files that these import."""
@@ -111,7 +113,13 @@ def _standard(address: str, folder: str | None, name: str = "") -> Adapter:
         'VERSION = getattr(backend, "__version__", "")',
         "prepare = preparer(backend)",
     ]
-    return Adapter(name or address.rstrip(":"), ("functions",), "\n".join(lines))
+    return Adapter(
+        name or address.rstrip(":"),
+        ("functions",),
+        "\n".join(lines),
+        (folder,) if folder else (),
+        module,
+    )
 
 
 def _program(name: str) -> Adapter:
@@ -124,7 +132,12 @@ def _program(name: str) -> Adapter:
     # A reproducer is run from another folder. A bare word may be an option, so it must look a file.
     command = [os.path.abspath(w) if os.path.isfile(w) and {*w} & {*"./"} else w for w in words]
     binding = f"prepare = lambda model: lambda inputs: run_program({command!r}, model, inputs)"
-    return Adapter(name, ("outside",), binding)
+    return Adapter(
+        name,
+        ("outside",),
+        binding,
+        tuple(w for w in command if os.path.isabs(w) and os.path.isfile(w)),
+    )
 
 
 def address_of(target: Any) -> tuple[str, str]:

@@ -3,9 +3,9 @@
 import math
 import os
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,15 +14,17 @@ from typing import Any
 import onnx
 
 from refcomp import __version__
-from refcomp.conformance.findings import Finding, investigate, merged, under_their_dtypes
+from refcomp.conformance.findings import Finding, by_kind, investigate, merged, ranked, unshrunk
 from refcomp.conformance.folders import save_case
 from refcomp.conformance.journal import Journal
+from refcomp.conformance.judging.precision import Precision
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import reference_for
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reports.saving import save_report
 from refcomp.conformance.results import Result, case_id, run_case
+from refcomp.conformance.shared_causes import across_operators
 from refcomp.conformance.shrinking import DEFAULT_SECONDS
 from refcomp.conformance.suite import Address, Suite
 from refcomp.conformance.trials import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, ONE_THREAD, Subject
@@ -51,6 +53,8 @@ def conform(
     timeout: float = DEFAULT_TIMEOUT,
     memory_gb: float = DEFAULT_MEMORY_GB,
     allowances: Mapping[str, float] | None = None,
+    precision: str = "float32",
+    supports: PathLike | None = None,
     shrink_seconds: float = DEFAULT_SECONDS,
     baseline: PathLike | None = None,
     resume: bool | None = None,
@@ -61,12 +65,13 @@ def conform(
     """Test a back end, and write reports and reproducers into the folder `out`.
 
     `backend` is a name, or a module or a class with ONNX's Backend interface. The keywords are
-    the options of `refcomp conform`. An interrupted campaign goes on from where it stopped.
+    the options of `refcomp conform`. An interrupted campaign reports what it has so far, and
+    goes on from there when it is run again.
     """
     if minutes is not None and (cases is not None or not 0 < minutes < math.inf):
         raise ArgumentError("give a number of cases, or a number of minutes above 0, but not both")
     suite = Suite.of(ops, opset, dtypes, sources, seed)
-    subject = Subject.of(backend, timeout, memory_gb, allowances)
+    subject = Subject.of(backend, timeout, memory_gb, allowances, precision, supports)
     known = Baseline.load(baseline)
     planned = suite.addresses() if minutes else suite.first(cases)
     total = len(planned) if isinstance(planned, list) else None
@@ -76,6 +81,7 @@ def conform(
             "backend_version": cluster.executor.submit(subject.version).result(),
             **asdict(suite),
             **{"allowances": subject.allowances, "onnx": onnx.__version__, "refcomp": __version__},
+            **{"precision": precision, "supports": asdict(subject.support)},
         }
         Path(out).mkdir(parents=True, exist_ok=True)
         journal = Journal(Path(out, "journal.jsonl"), settings, resume)
@@ -83,15 +89,35 @@ def conform(
         waiting = (address for address in planned if address not in done)
         deadline = time.monotonic() + 60 * (minutes or math.inf)
         task = partial(_run_batch, subject, suite, shrink_seconds)
-        for results in _run_all(cluster, task, waiting, deadline):
-            journal.add(results)
-            progress("Running cases", len(journal.results), total)
-        results = sorted(journal.results, key=lambda result: result.address)
-        task_of_kind = partial(investigate, subject, suite, shrink_seconds)
-        findings = _find_causes(cluster, task_of_kind, results, progress)
-        findings = cluster.executor.submit(under_their_dtypes, subject, findings).result()
-    report = Report(settings, results, findings, known.accepted(results))
-    save_report(Path(out), report, subject.adapter)
+        findings: list[Finding] = []
+
+        def results() -> list[Result]:
+            return known.with_losses(sorted(journal.results, key=lambda result: result.address))
+
+        def saved(findings: list[Finding], complete: bool) -> Report:
+            cases = results()
+            report = Report(settings, cases, ranked(findings), known.accepted(cases), complete)
+            save_report(Path(out), report, subject)
+            return report
+
+        try:
+            for batch in _run_all(cluster, task, waiting, deadline):
+                journal.add(batch)
+                progress("Running cases", len(journal.results), total)
+            kinds, task_of_kind = (
+                by_kind(results()),
+                partial(investigate, subject, suite, shrink_seconds),
+            )
+            for number, found in enumerate(cluster.completed(task_of_kind, kinds), 1):
+                findings += found
+                progress("Shrinking failures", number, len(kinds))
+            findings = merged(findings)
+            if shrink_seconds:  # or else no case shows what it needs
+                findings = cluster.executor.submit(across_operators, subject, findings).result()
+        except KeyboardInterrupt:
+            saved(findings + _unexplained(subject, suite, results(), findings), complete=False)
+            raise
+    report = saved(findings, complete=True)
     journal.finish()
     return report
 
@@ -125,18 +151,15 @@ def _run_all(
             yield results
 
 
-def _find_causes(
-    cluster: Cluster, task: Any, results: Iterable[Result], progress: Progress
+def _unexplained(
+    subject: Subject, suite: Suite, results: list[Result], findings: list[Finding]
 ) -> list[Finding]:
-    kinds = defaultdict(list)
-    for result in results:
-        if result.cause:
-            kinds[result.cause.kind].append(result)
-    findings: list[Finding] = []
-    for number, found in enumerate(cluster.completed(task, kinds.values()), 1):
-        findings += found
-        progress("Shrinking failures", number, len(kinds))
-    return merged(findings)
+    """A finding for each kind of failure that has none yet, with no time spent on shrinking."""
+    explained = {case for finding in findings for case in finding.cases}
+    kinds = by_kind(result for result in results if result.id not in explained)
+    return [
+        replace(unshrunk(subject, suite, kind[0]), cases=[r.id for r in kind]) for kind in kinds
+    ]
 
 
 def export(
@@ -144,13 +167,15 @@ def export(
     *,
     cases: int | None = None,
     allowances: Mapping[str, float] | None = None,
+    precision: str = "float32",
     **selection: Any,
 ) -> list[Path]:
     """Write a suite as files, and give the folder of each case.
 
     `selection` is any of `ops`, `opset`, `dtypes`, `sources` and `seed`, as for `conform`.
     """
-    suite, tolerances, folders = Suite.of(**selection), Tolerances(allowances), []
+    suite, folders = Suite.of(**selection), []
+    tolerances = Tolerances(allowances, Precision.named(precision))
     for address in suite.first(cases):
         case = suite.case(address)
         folders.append(Path(folder, case_id(address, case)))

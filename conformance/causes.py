@@ -2,7 +2,8 @@
 
 Whatever is left of a case once it is shrunk, the failure needs: an attribute, an optional input, a
 NaN, a kind of dtype. Those are its traits. A cause explains any failure of the same operators,
-with the same symptom, that has all of its traits.
+with the same symptom, that has all of its traits. A fingerprint overrides that: failures that
+share one have one cause, whatever their operators.
 """
 
 import re
@@ -15,6 +16,7 @@ import numpy as np
 from refcomp.conformance.case import Case, changes_shape
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.simplifications import optional_parts
+from refcomp.conformance.support.declaration import graphs_in
 from refcomp.errors import RefcompError
 from refcomp.graph.values import tensors_in
 from refcomp.ir import dtypes
@@ -29,27 +31,50 @@ class Cause:
     verdict: str
     symptom: str
     traits: tuple[str, ...]
+    fingerprint: str = ""
 
     @classmethod
     def of(cls, case: Case, outcome: Outcome) -> "Cause":
-        return cls(case.ops, outcome.verdict, outcome.symptom, tuple(sorted(set(_traits(case)))))
+        traits = tuple(sorted(set(_traits(case))))
+        return cls(
+            operators_in(case), outcome.verdict, outcome.symptom, traits, outcome.fingerprint
+        )
 
     @classmethod
     def from_json(cls, entry: Any) -> "Cause":
         verdict, symptom = typed(entry["verdict"], str), typed(entry["symptom"], str)
-        return cls(listed(entry["ops"], str), verdict, symptom, listed(entry["traits"], str))
+        ops, traits = listed(entry["ops"], str), listed(entry["traits"], str)
+        return cls(ops, verdict, symptom, traits, typed(entry.get("fingerprint", ""), str))
+
+    @property
+    def manner(self) -> tuple[str, str]:
+        """How it fails."""
+        return self.verdict, self.symptom
 
     @property
     def kind(self) -> tuple[Any, ...]:
-        """What all failures with this cause share."""
-        return self.ops, self.verdict, self.symptom
+        """What all failures with this cause share. A wrong formula is near on some inputs."""
+        if self.fingerprint:
+            return self.verdict, self.fingerprint
+        return self.ops, self.verdict, "values" if self.symptom == "accuracy" else self.symptom
 
     def explains(self, other: "Cause") -> bool:
-        return self.kind == other.kind and set(self.traits) <= set(other.traits)
+        if self.fingerprint:
+            return self.kind == other.kind
+        alike = other.manner == self.manner or (self.symptom, other.symptom) == (
+            "values",
+            "accuracy",
+        )
+        return self.ops == other.ops and alike and set(self.traits) <= set(other.traits)
 
     def __str__(self) -> str:
         needs = f" with {', '.join(self.traits)}" if self.traits else ""
         return f"{' + '.join(self.ops)}{needs}"
+
+
+def operators_in(case: Case) -> tuple[str, ...]:
+    """The operators of a case, those in its subgraphs included."""
+    return tuple(sorted({n.op_type for graph in graphs_in(case.model.graph) for n in graph.node}))
 
 
 def _traits(case: Case) -> Iterator[str]:

@@ -1,26 +1,23 @@
 """Findings: for each cause of failure, the smallest case, and the cases that it explains."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from refcomp.conformance.case import Case, assemble
-from refcomp.conformance.cases.schemas import OLDEST_OPSET
+from refcomp.conformance.case import Case
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
+from refcomp.conformance.narrowing import narrowing_behind
 from refcomp.conformance.results import Result
 from refcomp.conformance.shrinking import Shrinker
 from refcomp.conformance.suite import Suite
 from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError
-from refcomp.graph.ir import Node
-from refcomp.graph.values import tensors_in
 
+RANKS = ("wrong value", "crash", "inaccurate", "lost support")
 _MOST_SHRINKS = 6  # for one kind of failure; the last stands for all that remain
-_WIDE_VALUES = {"float64": 0.1, "int64": 2**62 + 1, "uint64": 2**62 + 1}
 
 
 @dataclass(eq=False)
@@ -34,12 +31,11 @@ class Finding:
     cases: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, subject: Subject, shrinker: Shrinker) -> "Finding":
+    def of(cls, subject: Subject, case: Case, outcome: Outcome) -> "Finding":
         try:
-            reference = subject.reference(shrinker.case)
+            reference = subject.reference(case)
         except RefcompError:  # a crash is a crash all the same
             reference = None
-        case, outcome = shrinker.case, shrinker.outcome
         return cls(Cause.of(case, outcome), case, outcome, reference)
 
     @property
@@ -48,19 +44,46 @@ class Finding:
         operators = re.sub(r"[^A-Za-z0-9-]", "_", "-".join(self.cause.ops[:4]))[:100]
         return f"{operators}-{self.outcome.verdict}-{self.case.digest}"
 
+    @property
+    def rank(self) -> str:
+        """How grave it is: one of `RANKS`, of which the first is the gravest."""
+        if self.outcome.verdict == "mismatch":
+            return "inaccurate" if self.outcome.symptom == "accuracy" else "wrong value"
+        return "lost support" if self.outcome.verdict == "unsupported" else "crash"
+
+
+def unshrunk(subject: Subject, suite: Suite, failure: Result) -> Finding:
+    """The finding of a case as it was run. It needs no back end."""
+    return Finding.of(subject, suite.case(failure.address), failure.outcome)
+
 
 def shrunk(subject: Subject, suite: Suite, failure: Result, seconds: float) -> Finding:
     """The finding of one failing case."""
-    assert failure.cause is not None
-    address = failure.address
-    outcome = Outcome(failure.verdict, failure.message, failure.cause.symptom)
-    shrinker = Shrinker(subject, suite.case(address), outcome, seconds)
+    if failure.verdict == "unsupported":  # a smaller case may never have been supported
+        return unshrunk(subject, suite, failure)
+    address, case = failure.address, suite.case(failure.address)
+    outcome = failure.outcome
+    if outcome.verdict == "mismatch" and (again := subject.trial(case)).verdict == "mismatch":
+        outcome = again  # which has the arrays
+    shrinker = Shrinker(subject, case, outcome, seconds)
     shrinker.fewest_nodes()
+    if narrowing := narrowing_behind(subject, shrinker.case, shrinker.outcome):
+        return Finding.of(subject, narrowing.case, narrowing.outcome)
     drawn_whole = address.source == "nodes" or len(shrinker.case.model.graph.node) > 1
     if address.source != "standard" and drawn_whole and outcome.verdict != "timeout":
         shrinker.redraw(*suite.recipe(address))
     shrinker.minimize()
-    return Finding.of(subject, shrinker)
+    return Finding.of(subject, shrinker.case, shrinker.outcome)
+
+
+def by_kind(results: Iterable[Result]) -> list[list[Result]]:
+    """The failures, in groups that may each have one cause. The best to shrink comes first."""
+    kinds = defaultdict(list)
+    for result in results:
+        if cause := result.cause:
+            order = cause.symptom == "accuracy", len(cause.ops), len(cause.traits), result.size
+            kinds[cause.kind].append((order, result.id, result))
+    return [[entry[-1] for entry in sorted(kind, key=lambda e: e[:2])] for kind in kinds.values()]
 
 
 def investigate(
@@ -68,50 +91,28 @@ def investigate(
 ) -> list[Finding]:
     """The findings behind failures of one kind. Only those that none explains are shrunk."""
     findings: list[Finding] = []
-    shrinks = 0
-    causes = {failure.id: failure.cause for failure in failures if failure.cause}
-    for failure in sorted(failures, key=lambda f: (len(causes[f.id].traits), f.size, f.id)):
-        cause = causes[failure.id]
+    for failure in failures:
+        cause = failure.cause
+        assert cause is not None
         finding = next((f for f in findings if f.cause.explains(cause)), None)
-        if finding is None and shrinks < (_MOST_SHRINKS if seconds else 1):
-            shrinks += 1
+        most = _MOST_SHRINKS if seconds and not cause.fingerprint else 1
+        if finding is None and len(findings) < most:
             findings.append(shrunk(subject, suite, failure, seconds))
         (finding or findings[-1]).cases.append(failure.id)
     return findings
 
 
-def under_their_dtypes(subject: Subject, findings: Sequence[Finding]) -> list[Finding]:
-    """With one finding for a dtype that even Identity narrows, not one for each operator."""
-    kept = list(findings)
-    for dtype, value in _WIDE_VALUES.items():
-        if not (explained := [finding for finding in kept if _needs_the_width(finding, dtype)]):
-            continue
-        node = Node("Identity", ("x",), ("y",), OLDEST_OPSET)
-        case = assemble([node], ["y"], {"x": np.array([value], dtype)}, (), dtype)
-        if (outcome := subject.trial(case)).symptom == "values":
-            cases = [name for finding in explained for name in finding.cases]
-            whole = Finding(Cause.of(case, outcome), case, outcome, subject.reference(case), cases)
-            kept = [whole, *(finding for finding in kept if finding not in explained)]
-    return kept
-
-
-def _needs_the_width(finding: Finding, dtype: str) -> bool:
-    """Shrinking would have made a case float32, or its integers small, if it still failed so."""
-    if finding.cause.symptom != "values" or finding.reference is None:
-        return False
-    arrays = tensors_in([*finding.case.operands.values(), *finding.reference.arrays])
-    return any(
-        x.dtype == dtype and (dtype == "float64" or (abs(x.astype(float)) >= 2**31).any())
-        for x in arrays
-    )
-
-
-def merged(findings: Sequence[Finding]) -> list[Finding]:
-    """Without the findings that a simpler one explains, in the order of their operators."""
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Without the findings that a simpler one explains."""
     kept: list[Finding] = []
-    for finding in sorted(findings, key=lambda f: (f.cause.kind, len(f.cause.traits), f.id)):
+    for finding in sorted(findings, key=lambda f: (RANKS.index(f.rank), len(f.cause.traits), f.id)):
         if simpler := next((f for f in kept if f.cause.explains(finding.cause)), None):
             simpler.cases += finding.cases
         else:
             kept.append(finding)
     return kept
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """The gravest first, and within a rank those with the most cases."""
+    return sorted(findings, key=lambda f: (RANKS.index(f.rank), -len(f.cases), f.id))

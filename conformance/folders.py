@@ -2,26 +2,35 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from refcomp.conformance.adapters.tensor_files import bounds_file, fed_inputs, write_values
-from refcomp.conformance.backends import Adapter
 from refcomp.conformance.case import Case
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.reports.upstream import to_markdown
+from refcomp.conformance.reproducers import SCRIPT, reproducer
+from refcomp.conformance.trials import Subject
 from refcomp.graph.values import tensors_in
 from refcomp.oracle import Expectation
 
 FAILURES = "failures"
-_SCRIPT = "reproduce.py"
-_MAIN = '\n\nif __name__ == "__main__":\n    replay(Path(__file__).parent, prepare)\n'
+NOTE = "report.md"
 
 
-def save_case(folder: Path, case: Case, reference: Reference | None, script: str = "") -> None:
-    """Write a case's folder, whole or not at all. It replaces one of the same name."""
+def save_case(
+    folder: Path,
+    case: Case,
+    reference: Reference | None,
+    more: Mapping[str, bytes | Path] | None = None,
+) -> None:
+    """Write a case's folder, whole or not at all. It replaces one of the same name.
+
+    `more` has further files by name: the content of each, or the file to copy.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         draft = Path(scratch, "case")
@@ -38,24 +47,24 @@ def save_case(folder: Path, case: Case, reference: Reference | None, script: str
                 for name in ("low", "high", "nan")
             }
             np.savez_compressed(bounds_file(draft, call), **bounds)
-        if script:
-            (draft / _SCRIPT).write_text(script, encoding="utf-8")
+        for name, content in (more or {}).items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, Path):
+                shutil.copy(content, draft / name)
+            else:
+                (draft / name).write_bytes(content)
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         draft.rename(folder)
 
 
-def save_findings(out: Path, findings: Iterable[Finding], adapter: Adapter) -> None:
-    """Write a folder for each finding, and remove those of an earlier campaign."""
-    stale = {script.parent for script in (out / FAILURES).glob(f"*/{_SCRIPT}")}
-    source = adapter.source("replay")
+def save_findings(out: Path, findings: Iterable[Finding], subject: Subject, title: str) -> None:
+    """Write a folder for each finding on the back end `title`, and remove an earlier campaign's."""
+    stale = {script.parent for script in (out / FAILURES).glob(f"*/{SCRIPT}")}
     for finding in findings:
-        summary = f"{finding.outcome.verdict} of {adapter.name} on {finding.cause}"
-        # Python reads an encoding from a comment on the first two lines, so these are ours.
-        heading = ["Runs the case in this folder, and exits with 1 while the fault remains.", ""]
-        heading += f"{summary}:\n{finding.outcome.message}".splitlines()
-        script = "".join(f"# {line}".rstrip() + "\n" for line in heading) + f"\n{source}{_MAIN}"
-        save_case(out / FAILURES / finding.id, finding.case, finding.reference, script)
+        files = reproducer(subject.adapter, finding, subject.timeout)
+        files[NOTE] = to_markdown(finding, title).encode()
+        save_case(out / FAILURES / finding.id, finding.case, finding.reference, files)
         stale.discard(out / FAILURES / finding.id)
     for folder in stale:
         shutil.rmtree(folder)

@@ -5,16 +5,20 @@ One line of JSON holds the settings, one each result, and a last one marks the e
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from refcomp.conformance.results import Result
+from refcomp.conformance.support.declaration import Support
 from refcomp.errors import ArgumentError
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.documents import check_version, reading
 
 VERSION = 1
 _FINISHED = "finished"
+# What a journal of the first release leaves unsaid.
+_FORMER_SETTINGS = json.loads(json.dumps({"precision": "float32", "supports": asdict(Support())}))
 
 
 class Journal:
@@ -50,6 +54,7 @@ class Journal:
             if not entries or (entries[-1] == _FINISHED and not resume):
                 return []
             results = [Result.from_json(entry) for entry in entries if entry != _FINISHED]
+        old = {**_FORMER_SETTINGS, **old}
         if changed := [name for name in header if header[name] != old.get(name)]:
             raise ArgumentError(
                 f"{self._path.parent} holds a campaign that differs in its {', '.join(changed)}. "

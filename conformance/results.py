@@ -1,11 +1,13 @@
 """Running one case of a suite, and the record of how it went."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from refcomp.conformance.case import Case
-from refcomp.conformance.causes import Cause
+from refcomp.conformance.causes import Cause, operators_in
 from refcomp.conformance.judging.verdicts import VERDICTS, Outcome, Verdict
+from refcomp.conformance.messages import fingerprint, symptom_of
+from refcomp.conformance.narrowing import narrowing_behind
 from refcomp.conformance.shrinking import Shrinker, size_of
 from refcomp.conformance.suite import Address, Suite
 from refcomp.conformance.trials import Subject
@@ -30,10 +32,21 @@ class Result:
     def of(cls, address: Address, case: Case, outcome: Outcome, culprit: Case) -> "Result":
         return cls(
             case_id(address, case),
-            *(address, case.ops, case.opset, case.dtype, size_of(culprit)[1]),
+            *(address, operators_in(case), case.opset, case.dtype, size_of(culprit)[1]),
             *(outcome.verdict, outcome.message),
             Cause.of(culprit, outcome) if outcome.failed else None,
         )
+
+    @property
+    def outcome(self) -> Outcome:
+        """As much of it as is recorded."""
+        marks = (self.cause.symptom, self.cause.fingerprint) if self.cause else ()
+        return Outcome(self.verdict, self.message, *marks)
+
+    def as_lost(self) -> "Result":
+        """This refusal as a failure: the back end used to run the case."""
+        marks = symptom_of(self.message), (), fingerprint(self.message, self.ops)
+        return replace(self, cause=Cause(self.ops, self.verdict, *marks))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,4 +76,6 @@ def run_case(subject: Subject, suite: Suite, address: Address, shrink_seconds: f
     shrinker = Shrinker(subject, case, outcome, shrink_seconds)
     if outcome.failed:
         shrinker.fewest_nodes()
-    return Result.of(address, case, outcome, shrinker.case)
+    narrowing = narrowing_behind(subject, shrinker.case, shrinker.outcome)
+    mark = (narrowing or shrinker).outcome.fingerprint
+    return Result.of(address, case, replace(outcome, fingerprint=mark), shrinker.case)

@@ -30,7 +30,7 @@ _PASSES = (
     simplifications.with_smaller_shapes,
     simplifications.with_plainer_values,
 )
-_INVALID = (
+INVALID = (
     RefcompError,
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -104,7 +104,7 @@ class Shrinker:
                 return False
             self._tried.add(case.digest)
             onnx.checker.check_model(case.model, full_check=True)
-        except _INVALID:
+        except INVALID:
             return False
         if outcome := self._failure(case):
             self.case, self.outcome = case, outcome

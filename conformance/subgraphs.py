@@ -16,24 +16,24 @@ class Dissection:
     def __init__(self, case: Case) -> None:
         self.case, calls = case, [call.operands for call in single_calls(case)]
         self.values, *self._later = calls
-        self._constants = set(case.graph.initializers)
+        self.constants = set(case.graph.initializers)
         for node in case.graph.nodes:
             for values in calls:
                 values |= run_on_oracle(node, values)
             # Most back ends need a shape ahead of time, as they had it in the whole model.
-            fixed = self._constants.issuperset(node.reads)
+            fixed = self.constants.issuperset(node.reads)
             made = filter(None, node.outputs)
-            self._constants |= {name for name in made if _embeds([c[name] for c in calls], fixed)}
+            self.constants |= {name for name in made if _embeds([c[name] for c in calls], fixed)}
 
     def cut(self, nodes: Sequence[Node], keeping: Sequence[str] = ()) -> Case:
         """A case of `nodes`. Its outputs are what they leave unread, and any of `keeping`."""
         read = {name for node in nodes for name in node.reads}.difference(keeping)
         made = [name for node in nodes for name in node.outputs if name]
-        operands = [name for node in nodes for name in node.reads if name not in self._constants]
+        operands = [name for node in nodes for name in node.reads if name not in self.constants]
         first = next(tensors_in(self.values[name] for name in (*operands, *made)), None)
         dtype = self.case.dtype if first is None else first.dtype.name
         outputs = [name for name in made if name not in read]
-        return assemble(nodes, outputs, self.values, self._constants, dtype, self._later)
+        return assemble(nodes, outputs, self.values, self.constants, dtype, self._later)
 
 
 def _embeds(calls: Sequence[Value], fixed: bool) -> bool:

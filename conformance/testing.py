@@ -36,14 +36,19 @@ def verdict(
     timeout: float = DEFAULT_TIMEOUT,
     memory_gb: float = DEFAULT_MEMORY_GB,
     allowances: Mapping[str, float] | None = None,
+    precision: str = "float32",
+    supports: Any = None,
 ) -> Outcome:
     """Run one case on a back end, in a worker process that later calls use again."""
-    return _subject(backend, timeout, memory_gb, *(allowances or {}).items()).trial(case)
+    options = timeout, memory_gb, tuple((allowances or {}).items()), precision, supports
+    return _subject(backend, *options).trial(case)
 
 
 @cache
-def _subject(backend: Any, timeout: float, memory_gb: float, *allowances: Any) -> Subject:
-    return Subject.of(backend, timeout, memory_gb, dict(allowances))
+def _subject(
+    backend: Any, timeout: float, memory_gb: float, allowances: Any, *claims: Any
+) -> Subject:
+    return Subject.of(backend, timeout, memory_gb, dict(allowances), *claims)
 
 
 def as_test(
@@ -53,6 +58,8 @@ def as_test(
     timeout: float = DEFAULT_TIMEOUT,
     memory_gb: float = DEFAULT_MEMORY_GB,
     allowances: Mapping[str, float] | None = None,
+    precision: str = "float32",
+    supports: Any = None,
     shrink_seconds: float = DEFAULT_SECONDS,
     baseline: Any = None,
     **selection: Any,
@@ -65,12 +72,13 @@ def as_test(
     import pytest
 
     suite, known = Suite.of(**selection), Baseline.load(baseline)
+    options = timeout, memory_gb, tuple((allowances or {}).items()), precision, supports
 
     @pytest.mark.parametrize("address", suite.first(cases), ids=str)
     def test(address: Address, tmp_path: Path) -> None:
         # Only now: a worker may have to import the module that calls `as_test`.
-        subject = _subject(backend, timeout, memory_gb, *(allowances or {}).items())
-        result = run_case(subject, suite, address, shrink_seconds)
+        subject = _subject(backend, *options)
+        (result,) = known.with_losses([run_case(subject, suite, address, shrink_seconds)])
         if result.cause is None:
             if result.verdict != "pass":
                 pytest.skip(f"{result.verdict}: {result.message}")
@@ -78,7 +86,7 @@ def as_test(
         if known.accepted([result]):
             pytest.xfail(f"{result.verdict}: {result.message}")
         finding = shrunk(subject, suite, result, shrink_seconds)
-        save_findings(tmp_path, [finding], subject.adapter)
+        save_findings(tmp_path, [finding], subject, f"{subject.adapter.name} {subject.version()}")
         folder, message = tmp_path / FAILURES / finding.id, finding.outcome.message
         pytest.fail(
             f"{result.verdict}: {message}\n{finding.case}\nSaved in {folder}", pytrace=False

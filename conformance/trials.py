@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,9 +11,13 @@ from typing import Any
 from refcomp.conformance import serving
 from refcomp.conformance.backends import Adapter, adapter_for, known_names
 from refcomp.conformance.case import Case
+from refcomp.conformance.judging.precision import Precision
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import Outcome, judge, reference_for
+from refcomp.conformance.messages import condensed, fingerprint, symptom_of
+from refcomp.conformance.support.declaration import Support
+from refcomp.conformance.support.file import load_support
 from refcomp.errors import ArgumentError, RefcompError, UnsupportedError
 from refcomp.runtime.processes import WorkerError
 from refcomp.runtime.workers import Worker, WorkerCrash, WorkerTimeout, kept_worker
@@ -24,7 +27,6 @@ DEFAULT_MEMORY_GB = 4.0
 # Cases are small and run side by side, and each thread's stack would count against the limit.
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "TVM_NUM_THREADS"), "1")
 _INSIDE = "REFCOMP_CONFORM_WORKER"
-_LONGEST_MESSAGE = 1500
 
 
 def worker_environment() -> dict[str, str]:
@@ -45,6 +47,8 @@ class Subject:
     timeout: float
     memory_gb: float
     allowances: Mapping[str, float]
+    precision: Precision
+    support: Support
     token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @classmethod
@@ -54,13 +58,16 @@ class Subject:
         timeout: float = DEFAULT_TIMEOUT,
         memory_gb: float = DEFAULT_MEMORY_GB,
         allowances: Mapping[str, float] | None = None,
+        precision: str = "float32",
+        supports: Any = None,
     ) -> "Subject":
         """Check the options. The back end is not loaded yet."""
         worker_environment()
         if not (0 < timeout < math.inf and 0 <= memory_gb < math.inf):
             raise ArgumentError("the timeout must be above 0, and the memory limit 0 or more")
         Tolerances(allowances)
-        return cls(adapter_for(backend), timeout, memory_gb, dict(allowances or {}))
+        claims = dict(allowances or {}), Precision.named(precision), load_support(supports)
+        return cls(adapter_for(backend), timeout, memory_gb, *claims)
 
     def worker(self) -> Worker:
         """This thread's worker, with the back end loaded."""
@@ -84,29 +91,49 @@ class Subject:
 
     def reference(self, case: Case) -> Reference:
         """What the back end may give for a case."""
-        return reference_for(case, Tolerances(self.allowances))
+        return reference_for(case, Tolerances(self.allowances, self.precision))
 
     def trial(self, case: Case, reference: Reference | None = None) -> Outcome:
         """Run a case, and judge the result."""
+        if lack := self.support.lack(case):
+            return Outcome("unsupported", lack)
         worker, model = self.worker(), case.model.SerializeToString()
         calls = [dict(inputs) for inputs in case.calls]
         try:
             outputs = worker.call(serving.execute, model, calls, seconds=self.timeout)
-        except serving.BreachError as error:
-            return Outcome("mismatch", _clipped(error.args[1]), error.args[0])
-        except UnsupportedError as error:
-            return Outcome("unsupported", _clipped(str(error)))
-        except WorkerTimeout as error:
-            return Outcome("timeout", str(error))
-        except WorkerCrash as error:
-            return Outcome("crash", _clipped(f"{error}\n{error.output}"), str(error))
         except RefcompError as error:
-            return Outcome("crash", _clipped(str(error)), _symptom(str(error)))
+            return self._outcome_of(error, case)
         try:
             reference = reference or self.reference(case)
         except RefcompError as error:
-            return Outcome("undecided", _clipped(f"the oracle has no answer: {error}"))
+            return Outcome("undecided", condensed(f"the oracle has no answer: {error}"))
         return judge_calls(case, outputs, reference)
+
+    def _outcome_of(self, error: RefcompError, case: Case) -> Outcome:
+        message, output = str(error), getattr(error, "output", "")
+        match error:
+            case serving.BreachError(args=(symptom, message)):
+                is_generic = symptom.startswith("overwritten")
+                mark = symptom if is_generic else fingerprint(message, case.ops)
+                return Outcome("mismatch", condensed(message), symptom, mark)
+            case WorkerTimeout():
+                return Outcome("timeout", message)
+            case WorkerCrash():
+                whole, symptom = f"{message}\n{output}", message
+                mark = fingerprint(output, case.ops)
+            case _:
+                whole, symptom = message, symptom_of(message)
+                # A program's complaint is all that is known of it: the traceback is the kit's own.
+                complaint = (
+                    message.split(":", 2)[-1] if message.startswith("ChildProcessError") else None
+                )
+                mark = (
+                    fingerprint(message, case.ops, output)
+                    if complaint is None
+                    else fingerprint(complaint, case.ops)
+                )
+        refused = isinstance(error, UnsupportedError) or self.support.refuses(whole)
+        return Outcome("unsupported" if refused else "crash", condensed(whole), symptom, mark)
 
 
 def judge_calls(case: Case, outputs: Sequence[Any], reference: Reference) -> Outcome:
@@ -118,21 +145,3 @@ def judge_calls(case: Case, outputs: Sequence[Any], reference: Reference) -> Out
             outcome = replace(outcome, message=f"in call {number}, {outcome.message}")
         outcomes.append(outcome)
     return max(outcomes, key=lambda outcome: (outcome.failed, outcome.verdict != "pass"))
-
-
-def printable(text: str) -> str:
-    """The text, in characters that a terminal and XML can hold."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
-def _clipped(message: str) -> str:
-    text, half = printable(message).strip(), _LONGEST_MESSAGE // 2
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} … {text[-half:]}"
-
-
-def _symptom(message: str) -> str:
-    """An error without what changes from case to case: numbers, lists, names and types."""
-    text = " ".join(_clipped(message).split())
-    text = re.sub(r"'[^' ]*'|\"[^\" ]*\"|\[[^][]*\]|\([^()]*\)|\{[^{}]*\}|\S*/\S*", " ", text)
-    text = re.sub(r"\S*\d\S*|\b(float|double|bool)\b", " ", text)
-    return " ".join(re.findall(r"\w+", text))[:200]

@@ -30,8 +30,10 @@ _INTERNAL = "# What follows serves"
 # Members that other modules of refcomp use, and users do not.
 INTERNAL_MEMBERS = re.compile(
     r".*\.(Stage.scheme|Expr.node|ComputeOp.(expressions|rewritten)|ExternOp.reading|Buffer.tensor"
-    r"|Model.(network|backends|tuning_records|files)|Result._files|Case.(graph|operands|published)|Outcome.symptom"
-    r"|Report.(title|finding_of|is_known|known)|Node.(subgraphs|reads|overload)"
+    r"|Model.(network|backends|tuning_records|files)|Result._files|Case.(graph|operands|published)"
+    r"|Outcome.(symptom|fingerprint|evidence)"
+    r"|Report.(title|finding_of|blamed|others|extent|is_known|known)"
+    r"|Node.(subgraphs|reads|overload)"
     r"|\w+(?<!Node).with_args)"
 )
 

@@ -18,7 +18,7 @@ def run_program(command: list[str], model: onnx.ModelProto, inputs: dict[str, An
         onnx.save(model, os.path.join(folder, "model.onnx"))
         write_values(data, "input", fed_inputs(model), inputs.values())
         done = subprocess.run([*command, folder], stderr=subprocess.PIPE, check=False)
-        complaint = done.stderr[-2000:].decode(errors="replace").strip()
+        complaint = done.stderr[-(2**16) :].decode(errors="replace").strip()
         if done.returncode == UNSUPPORTED_STATUS:
             raise NotImplementedError(complaint)
         if done.returncode:

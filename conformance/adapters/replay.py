@@ -1,4 +1,6 @@
+import faulthandler
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +17,29 @@ from refcomp.conformance.adapters.tensor_files import (
 )
 
 
-def replay(folder: Path, prepare: Any) -> None:
-    """Run the case in a folder, and exit with 1 if an output is out of its bounds."""
+def replay(folder: Path, prepare: Any, raises: str = "", seconds: float = 0) -> None:
+    """Run the case in a folder, and exit with 1 if the fault shows.
+
+    That is an output out of its bounds, the exception that it `raises`, or no end in `seconds`.
+    """
     model = onnx.load(folder / "model.onnx")
     ports, outputs = fed_inputs(model), list(model.graph.output)
     names, sets = [port.name for port in ports], data_sets(folder)
     calls = [dict(zip(names, read_values(data, "input", ports), strict=True)) for data in sets]
+    if seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)
     try:
         results = run_calls(prepare, model, calls)
     except Breach as breach:
         sys.exit(breach.args[1])
+    except Exception as error:
+        if raises not in (kind.__name__ for kind in type(error).__mro__):
+            raise
+        sys.exit(traceback.format_exc())
+    faulthandler.cancel_dump_traceback_later()
     if not bounds_file(folder, 0).exists():
         return print("The back end runs the model. No right answer is known.")
+    np.set_printoptions(floatmode="unique")
     for number, data in enumerate(sets):
         expected = flat_tensors(read_values(data, "output", outputs))
         bounds = np.load(bounds_file(folder, number))

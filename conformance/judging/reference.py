@@ -15,6 +15,7 @@ import numpy as np
 from refcomp import te
 from refcomp.conformance.case import Case
 from refcomp.conformance.judging.exactness import exact_nodes
+from refcomp.conformance.judging.precision import FULL, NarrowTotals, Precision
 from refcomp.conformance.judging.slack import Tolerances, flushed, loosened, shaken
 from refcomp.conformance.judging.unspecified import silences
 from refcomp.conformance.judging.unspecified_shapes import shape_silence
@@ -24,7 +25,6 @@ from refcomp.graph.ir import Graph, Network, Node, Port
 from refcomp.graph.session import Session
 from refcomp.graph.values import Value, map_tensors, tensors_in
 from refcomp.oracle import evaluate
-from refcomp.oracle.bounding import Bounding
 from refcomp.oracle.enclosure import Enclosure, enclose, hull, ulp, unknown
 from refcomp.oracle.evaluation import run
 from refcomp.oracle.expectation import finished
@@ -60,6 +60,7 @@ class Reference:
     arrays        one right answer for each output
     open_matters  why some elements may differ, where the standard is silent
     open_shapes   even the shapes may differ
+    precision     the arithmetic that the bounds allow for
     later         the same for each of the case's later calls
     """
 
@@ -68,6 +69,7 @@ class Reference:
     open_matters: list[str] = field(default_factory=list)
     open_shapes: bool = False
     later: Sequence[Reference] = ()
+    precision: Precision = FULL
 
     @property
     def calls(self) -> list[Reference]:
@@ -122,8 +124,9 @@ def _opened(x: Bounded, mask: Any) -> Bounded:
 
 class _Walk:
     def __init__(self, tolerances: Tolerances, in_graph: bool) -> None:
-        self.found, self._tolerances, self._in_graph = Reference(), tolerances, in_graph
         self._exact: set[Node] = set()
+        self._tolerances, self._precision = tolerances, tolerances.precision
+        self.found, self._in_graph = Reference(precision=self._precision), in_graph
 
     def graph(self, graph: Graph, given: Mapping[str, Value]) -> list[Value]:
         values = {**_exactly(graph.initializers), **given}
@@ -146,18 +149,17 @@ class _Walk:
             results = [_exactly(plain).get(name) for name in node.outputs]
         else:
             rounds = self._in_graph or node.op_type == "QuantizeLinear"
-            operands = map_tensors(
-                lambda x: x._replace(range=shaken(x.range, x.dtype, slack.inputs, rounds)), operands
-            )
+            operands = map_tensors(lambda x: self._operand(x, slack.inputs, rounds), operands)
             results = self._defined(node, operands)
             if node.op_type in _ONE_PASS_VARIANCE:
                 results = self._with_cancellation(node, operands, results)
         tensors = list(tensors_in(inputs))
 
         def relaxed(x: Bounded) -> Bounded:
-            return x._replace(range=flushed(loosened(x.range, x.dtype, slack, tensors), x.dtype))
+            loose = loosened(x.range, x.dtype, slack, tensors, self._precision.computed_in(x.dtype))
+            return x._replace(range=self._precision.narrowed(flushed(loose, x.dtype), x.dtype))
 
-        results = map_tensors(relaxed, results)
+        results = self._with_overflow(node, tensors, map_tensors(relaxed, results))
         use = Use(node, inputs, _arrays(results))
         if matter := shape_silence(use):
             self.found.open_shapes = True
@@ -166,6 +168,21 @@ class _Walk:
             self.found.open_matters.append(f"{node.op_type}: {reason}")
             results = list(map(_opened, results, masks))  # type: ignore[arg-type]
         return results
+
+    def _operand(self, x: Bounded, ulps: float, rounds: bool) -> Bounded:
+        rounded_to = self._precision.computed_in(x.dtype) if rounds else None
+        return x._replace(
+            range=self._precision.narrowed(shaken(x.range, x.dtype, ulps, rounded_to), x.dtype)
+        )
+
+    def _with_overflow(self, node: Node, inputs: list[Array], results: list[Value]) -> list[Value]:
+        """Nothing is known of what comes from a number that the back end's precision lacks."""
+        overflows = self._precision.overflows
+        if not any(overflows(x).any() for x in (*inputs, *tensors_in(_arrays(results)))):
+            return results
+        self.found.open_matters.append(f"{node.op_type}: a number beyond {self._precision.narrow}")
+        spoilt = any(overflows(x).any() for x in inputs)
+        return map_tensors(lambda x: _opened(x, spoilt or overflows(x.array)), results)
 
     def _depend_on(self, operands: Sequence[Bounded]) -> None:
         """Note that a shape or a branch depends on these."""
@@ -192,8 +209,8 @@ class _Walk:
         with OpenSizes(value_of, is_eager=True).active():
             traced = support.apply_definition(definition, node, map_tensors(placeholder, operands))
         outputs = list(traced[: len(node.outputs)])
-        wanted = list(tensors_in(outputs))
-        arithmetic = Bounding(self._tolerances.functions(self._in_graph), strict=False)
+        wanted, allowances = list(tensors_in(outputs)), self._tolerances.functions(self._in_graph)
+        arithmetic = NarrowTotals(allowances, strict=False, precision=self._precision)
         ranges = run(wanted, {tensor: x.range for tensor, x in feeds.items()}, arithmetic)
         found = {t: _bounded(x, t.dtype) for t, x in zip(wanted, ranges, strict=True)}
         return map_tensors(found.__getitem__, outputs)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.conformance.judging.exactness import is_power_of_two
+from refcomp.conformance.judging.precision import FULL, Precision
 from refcomp.errors import ArgumentError
 from refcomp.graph.ir import Node
 from refcomp.ir import dtypes
@@ -99,8 +100,10 @@ _NONE = Slack(narrow=0)
 class Tolerances:
     """The kit's allowances, with a vendor's in place of some: `{"exp": 32, "Softmax": 64}`."""
 
-    def __init__(self, overrides: Mapping[str, float] | None = None) -> None:
-        given = dict(overrides or {})
+    def __init__(
+        self, overrides: Mapping[str, float] | None = None, precision: Precision = FULL
+    ) -> None:
+        self.precision, given = precision, dict(overrides or {})
         self._operators = {name: given.pop(name) for name in list(given) if name in SLACKS}
         for name, ulps in self._operators.items():
             if not 0 <= ulps < math.inf:
@@ -126,28 +129,30 @@ class Tolerances:
         return slack
 
 
-def shaken(value: Any, dtype: str, ulps: float, rounds: bool) -> Any:
-    """An input, off by `ulps`. If a narrow float `rounds` on its way, by one of its own too."""
+def shaken(value: Any, dtype: str, ulps: float, rounded_to: str | None) -> Any:
+    """An input, off by `ulps`. If it is `rounded_to` a narrow float, by one of that type too."""
     if not ulps or not dtypes.is_float(dtype):
         return value
     x = enclose(value, dtype)
     moved = within_ulps(x, ulps, dtypes.accumulator(dtype))
-    if rounds and dtype in ("float16", "bfloat16"):
-        moved = within_ulps(moved, 1, dtype)
+    if rounded_to in ("float16", "bfloat16"):
+        moved = within_ulps(moved, 1, rounded_to)
     zero = x.magnitude == 0
     return x._replace(low=np.where(zero, x.low, moved.low), high=np.where(zero, x.high, moved.high))
 
 
-def loosened(value: Any, dtype: str, slack: Slack, inputs: Sequence[Array]) -> Any:
+def loosened(
+    value: Any, dtype: str, slack: Slack, inputs: Sequence[Array], computed_in: str
+) -> Any:
     """A result, with the error that `slack` allows. `inputs` are the node's arrays."""
     if not dtypes.is_float(dtype) or not (slack.ulps or slack.narrow):
         return value
     x = enclose(value, dtype)
     floats = [np.abs(a.astype(np.float64)) for a in inputs if dtypes.is_float(a.dtype.name)]
     scale = np.nan_to_num(_SCALES[slack.scale](np.abs(x.value), floats), posinf=0)
-    error = slack.ulps * ulp(scale, "float32" if slack.single else dtypes.accumulator(dtype))
-    if dtype in dtypes.NARROW_FLOATS:
-        error = error + slack.narrow * ulp(scale, dtype)
+    error = slack.ulps * ulp(scale, "float32" if slack.single else dtypes.accumulator(computed_in))
+    if computed_in in dtypes.NARROW_FLOATS:
+        error = error + slack.narrow * ulp(scale, computed_in)
     return x._replace(low=x.low - error, high=x.high + error)
 
 

@@ -1,20 +1,21 @@
 """What is expected of a case, and the verdict on what a back end gave for it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, get_args
 
-import ml_dtypes
 import numpy as np
 
 from refcomp.conformance.case import Case, Published, single_calls
+from refcomp.conformance.judging.accuracy import is_only_inaccurate
+from refcomp.conformance.judging.precision import FULL, Precision
 from refcomp.conformance.judging.reference import Reference, bound_case
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.errors import RefcompError
 from refcomp.graph.values import Value, map_tensors, tensors_in
 from refcomp.ir import dtypes
 from refcomp.oracle import Expectation, compare
-from refcomp.oracle.enclosure import enclose, unknown
+from refcomp.oracle.enclosure import enclose, format_of, unknown
 from refcomp.oracle.expectation import finished
 from refcomp.oracle.scalars import Array
 
@@ -26,6 +27,15 @@ FAILURES: tuple[Verdict, ...] = ("mismatch", "crash", "timeout")
 _UNFIXED = ("Random", "Bernoulli", "Multinomial", "Dropout", "ImageDecoder")
 
 
+class Evidence(NamedTuple):
+    """The output that differs: what the back end gave, one right answer, and the bounds."""
+
+    name: str
+    got: Array
+    right: Array
+    expected: Expectation
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A `verdict`, and a `message` that explains it. Like failures have the same `symptom`."""
@@ -33,6 +43,8 @@ class Outcome:
     verdict: Verdict
     message: str = ""
     symptom: str = ""
+    fingerprint: str = field(default="", repr=False)  # if any, it names the cause on any operator
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
 
     @property
     def failed(self) -> bool:
@@ -51,11 +63,11 @@ def reference_for(case: Case, tolerances: Tolerances) -> Reference:
     try:
         reference = bound_case(case, tolerances)
     except RefcompError:
-        return published_reference(case.published, lambda dtype: unfixed)
+        return published_reference(case.published, lambda dtype: unfixed, tolerances.precision)
     ours, theirs = list(tensors_in(reference.arrays)), list(tensors_in(case.published.outputs))
     forms = [[(x.dtype, x.shape) for x in arrays] for arrays in (ours, theirs)]
     if reference.open_shapes or forms[0] != forms[1]:
-        return published_reference(case.published, lambda dtype: False)
+        return published_reference(case.published, lambda dtype: False, tolerances.precision)
     listed = iter(theirs)
     expected = map_tensors(lambda found: _including(found, next(listed)), reference.expected)
     return replace(reference, expected=expected)
@@ -77,7 +89,9 @@ def _including(expected: Expectation, array: Array) -> Expectation:
     return replace(expected, low=low, high=high, nan=expected.nan | x.nan)
 
 
-def published_reference(published: Published, is_open: Callable[[str], bool]) -> Reference:
+def published_reference(
+    published: Published, is_open: Callable[[str], bool], precision: Precision = FULL
+) -> Reference:
     """Given outputs, each with a tolerance relative to its largest element.
 
     One whose dtype `is_open` may hold any values.
@@ -89,14 +103,16 @@ def published_reference(published: Published, is_open: Callable[[str], bool]) ->
         x = enclose(array, dtype)
         if dtypes.is_float(dtype):
             size = np.nan_to_num(np.abs(x.value), posinf=0)
-            relative = max(published.rtol, 4 * float(ml_dtypes.finfo(array.dtype).eps))
+            relative = max(published.rtol, 8 * format_of(precision.computed_in(dtype)).unit)
             error = published.atol + relative * size.max(initial=0)
             x = x._replace(low=x.low - error, high=x.high + error)
         return finished(unknown(x, np.asarray(is_open(dtype)), dtype), dtype, False)
 
     with np.errstate(all="ignore"):
         expected = map_tensors(expectation, list(published.outputs))
-    return Reference(expected, list(published.outputs), ["the values are not fixed"])
+    return Reference(
+        expected, list(published.outputs), ["the values are not fixed"], precision=precision
+    )
 
 
 def judge(outputs: Sequence[Value], reference: Reference, names: Sequence[str]) -> Outcome:
@@ -106,11 +122,11 @@ def judge(outputs: Sequence[Value], reference: Reference, names: Sequence[str]) 
     found = [
         outcome
         for triple in zip(outputs, reference.expected, reference.arrays, names, strict=True)
-        for outcome in _differences(*triple)
+        for outcome in _differences(reference.precision, *triple)
     ]
     failures = [outcome for outcome in found if outcome.failed]
     if failures and not reference.open_shapes:
-        return failures[0]
+        return min(failures, key=lambda outcome: outcome.symptom == "accuracy")
     if not found:
         return Outcome("pass")
     return Outcome(
@@ -118,22 +134,39 @@ def judge(outputs: Sequence[Value], reference: Reference, names: Sequence[str]) 
     )
 
 
-def _differences(actual: Value, expected: Value, ours: Value, name: str) -> Iterator[Outcome]:
+def _differences(
+    precision: Precision, actual: Value, expected: Value, ours: Value, name: str
+) -> Iterator[Outcome]:
     if _kind(actual) != _kind(ours):
         yield Outcome("mismatch", f"{name} is {_kind(actual)}, but should be {_kind(ours)}", "form")
     elif isinstance(expected, list):
         for position, triple in enumerate(zip(actual, expected, ours, strict=True)):
-            yield from _differences(*triple, f"{name}[{position}]")
+            yield from _differences(precision, *triple, f"{name}[{position}]")
     elif isinstance(expected, Expectation):
         comparison = compare(actual, expected, name)
+        computed_in = precision.computed_in(expected.dtype)
         if not comparison.ok:
-            symptom = "values" if actual.shape == ours.shape else "shape"
-            symptom = symptom if actual.dtype == ours.dtype else "dtype"
-            yield Outcome("mismatch", str(comparison), symptom)
-        elif comparison.undecided and not _resembles(actual, ours)[expected.undecided].all():
+            yield _mismatch(str(comparison), Evidence(name, actual, ours, expected), computed_in)
+        elif (
+            comparison.undecided
+            and not _resembles(actual, ours, computed_in)[expected.undecided].all()
+        ):
             yield Outcome("undecided", f"{name} depends on a value at a discontinuity")
     elif expected is not None and actual.astype(str).tolist() != expected.astype(str).tolist():
         yield Outcome("mismatch", f"{name} is {actual!r}, but should be {expected!r}", "values")
+
+
+def _mismatch(message: str, evidence: Evidence, computed_in: str) -> Outcome:
+    _, got, right, expected = evidence
+    if got.dtype != right.dtype:
+        symptom, fingerprint = "dtype", f"{right.dtype} comes back as {got.dtype}"
+    elif got.shape != right.shape:
+        is_boxed = (right.shape, got.shape) == ((), (1,))
+        symptom, fingerprint = "shape", "a scalar comes back with one axis" * is_boxed
+    else:
+        is_near = is_only_inaccurate(got, expected, computed_in)
+        symptom, fingerprint = "accuracy" if is_near else "values", ""
+    return Outcome("mismatch", message, symptom, fingerprint, evidence)
 
 
 def _kind(value: Value) -> str:
@@ -142,11 +175,11 @@ def _kind(value: Value) -> str:
     return "absent" if value is None else "a tensor"
 
 
-def _resembles(actual: Array, ours: Array) -> Array:
+def _resembles(actual: Array, ours: Array, computed_in: str) -> Array:
     """Where a result made the same choice as refcomp did."""
     if not dtypes.is_float(ours.dtype.name):
         return np.asarray(actual == ours)
-    tolerance = max(1e-5, 4 * float(ml_dtypes.finfo(ours.dtype).eps))
+    tolerance = max(1e-5, 8 * format_of(computed_in).unit)
     with np.errstate(all="ignore"):
         pair = actual.astype(np.float64), ours.astype(np.float64)
         return np.asarray(np.isclose(*pair, tolerance, tolerance, equal_nan=True))

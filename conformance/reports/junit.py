@@ -3,14 +3,14 @@
 from xml.etree import ElementTree
 
 from refcomp.conformance.folders import FAILURES
+from refcomp.conformance.messages import printable
 from refcomp.conformance.reports.report import Report
-from refcomp.conformance.trials import printable
 
-_TAGS = {"mismatch": "failure", "crash": "error", "timeout": "error"}
+_TAGS = {"mismatch": "failure", "crash": "error", "timeout": "error", "unsupported": "failure"}
 
 
 def to_junit(report: Report) -> bytes:
-    """A known failure, like an unsupported or undecided case, counts as skipped."""
+    """A known failure, like an unsupported or undecided case, is skipped. Lost support fails."""
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=printable(report.title))
     for case in report.cases:
@@ -18,7 +18,7 @@ def to_junit(report: Report) -> bytes:
         element = ElementTree.SubElement(suite, "testcase", names)
         if case.verdict != "pass":
             known = case.id in report.known
-            tag = "skipped" if known else _TAGS.get(case.verdict, "skipped")
+            tag = _TAGS[case.verdict] if case.cause and not known else "skipped"
             message = f"{'known ' * known}{case.verdict}: {case.message}"
             detail = ElementTree.SubElement(element, tag, message=printable(message))
             if finding := report.finding_of.get(case.id):

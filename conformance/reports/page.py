@@ -1,22 +1,23 @@
-"""A report as one page of HTML, which needs no script and no network."""
+"""A report as one page of HTML, which needs no network."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
-import numpy as np
-import onnx
-
 from refcomp.conformance.findings import Finding
-from refcomp.conformance.folders import FAILURES
+from refcomp.conformance.folders import FAILURES, NOTE
+from refcomp.conformance.messages import shortened, symptom_of
+from refcomp.conformance.reports.listings import inputs_text, model_text, outputs_text
 from refcomp.conformance.reports.report import Report
+from refcomp.conformance.reproducers import SCRIPT
 from refcomp.conformance.results import Result
+from refcomp.conformance.support.declaration import DECLARED
 from refcomp.ir import dtypes
 
 _WORST_FIRST = ("crash", "timeout", "mismatch", "pass", "undecided", "unsupported")
 _COMMON_FIRST = ("float32", "float16", "bfloat16", "float64", "int64", "int32", *dtypes.ALL)
-_LONGEST_LISTING = 4000
+_SHOWN = ("seed", "precision", "onnx", "refcomp")
 
 Cells = dict[tuple[str, str], list[Result]]
 
@@ -25,27 +26,36 @@ def to_html(report: Report) -> bytes:
     """A matrix of operators by dtypes. A cell that failed is a link to a panel of its findings."""
     cells: Cells = defaultdict(list)
     for case in report.cases:
-        for operator in case.cause.ops if case.cause else case.ops:
+        for operator in report.blamed(case):
             cells[operator, case.dtype].append(case)
     failed = {key: f"cell-{n}" for n, key in enumerate(cells) if any(c.cause for c in cells[key])}
     counts = (f'<li class="{v}"><b>{n:,}</b> {v}</li>' for v, n in report.counts.items())
-    settings = [f"{k} {v}" for k, v in report.settings.items() if k in ("seed", "onnx", "refcomp")]
+    settings = [f"{k} {v}" for k, v in report.settings.items() if k in _SHOWN]
+    settings += ["interrupted, so findings may not be shrunk"] * (not report.complete)
+    files = resources.files(__package__)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>Conformance of {escape(report.title)}</title>",
-        f"<style>{resources.files(__package__).joinpath('page.css').read_text()}</style>",
+        f"<style>{files.joinpath('page.css').read_text()}</style>",
         f"<h1>Conformance of {escape(report.title)}</h1>",
         f"<p>{len(report.cases):,} cases · {escape(' · '.join(settings))} · ",
-        f'<a href="#findings">findings: {len(report.findings)}</a></p>',
+        f'<a href="#findings">findings: {len(report.findings)}</a> · ',
+        '<a href="#reasons">why cases were not judged</a></p>',
         f'<ul class="counts">{"".join(counts)}</ul>',
+        '<p class="filter"><input id="filter" type="search" aria-label="Filter" ',
+        'placeholder="Operator, rank or message">',
+        '<label><input id="failed" type="checkbox"> Only failures</label></p>',
         "<h2>Operators by dtype</h2><p>A cell counts its cases: ✓ passed, ✗ failed, ? undecided, ",
         "&ndash; unsupported. Open one that failed to see why.</p>",
         *_matrix(cells, failed),
         '<h2 id="findings">Findings</h2>',
         *([_finding(report, finding) for finding in report.findings] or ["<p>No case failed.</p>"]),
+        '<h2 id="reasons">Why cases were not judged</h2><ul class="reasons">',
+        *(_reasons(report.cases) or ["<li>All were.</li>"]),
+        "</ul>",
         *(_panel(report, anchor, key, cells[key]) for key, anchor in failed.items()),
-        "</html>",
+        f"<script>{files.joinpath('page.js').read_text()}</script></html>",
     ]
     return "\n".join(parts).encode(errors="replace")
 
@@ -58,7 +68,8 @@ def _matrix(cells: Cells, anchors: dict[tuple[str, str], str]) -> Iterator[str]:
     yield "</tr></thead><tbody>"
     for operator in sorted({operator for operator, _ in cells}):
         row = (_cell(cells.get((operator, d), ()), anchors.get((operator, d))) for d in columns)
-        yield f'<tr><th scope="row">{escape(operator)}</th>{"".join(row)}</tr>'
+        marks = _searchable([operator], any((operator, d) in anchors for d in columns))
+        yield f'<tr {marks}><th scope="row">{escape(operator)}</th>{"".join(row)}</tr>'
     yield "</tbody></table></div>"
 
 
@@ -68,11 +79,13 @@ def _cell(cases: Sequence[Result], anchor: str | None) -> str:
     counts: Counter[str] = Counter(case.verdict for case in cases)
     worst = min(counts, key=_WORST_FIRST.index)
     hint = ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common())
+    if not anchor and worst != "pass":
+        hint += f": {shortened(next(c.message for c in cases if c.verdict == worst), 200)}"
     if anchor:
         text = f'<a href="#{anchor}">✗ {sum(bool(c.cause) for c in cases)}/{len(cases)}</a>'
     else:
         text = f"{ {'pass': '✓', 'undecided': '?'}.get(worst, '&ndash;') } {counts[worst]}"
-    return f'<td class="{worst}" title="{hint}">{text}</td>'
+    return f'<td class="{worst}" title="{escape(hint)}">{text}</td>'
 
 
 def _panel(report: Report, anchor: str, key: tuple[str, str], cases: Sequence[Result]) -> str:
@@ -83,24 +96,48 @@ def _panel(report: Report, anchor: str, key: tuple[str, str], cases: Sequence[Re
 
 
 def _finding(report: Report, finding: Finding, opened: bool = False) -> str:
-    verdict, count, folder = finding.outcome.verdict, len(finding.cases), f"{FAILURES}/{finding.id}"
-    notes = f"{count} case{'s' * (count > 1)}" + ", in the baseline" * report.is_known(finding)
-    values = dict(finding.case.inputs)
-    if finding.reference is not None:
-        names = (f"expected {port.name}" for port in finding.case.model.graph.output)
-        values |= zip(names, finding.reference.arrays, strict=True)
-    with np.printoptions(threshold=64):
-        data = "\n".join(f"{name} = {value!r}" for name, value in values.items())
-    listings = (finding.outcome.message, _listing(finding.case.model), data)
+    """In a panel it is `opened`. Its link leads to its place in the list."""
+    outcome, folder = finding.outcome, f"{FAILURES}/{finding.id}"
+    notes = report.extent(finding) + ", in the baseline" * report.is_known(finding)
+    words = [finding.rank, str(finding.cause), *report.others[finding], outcome.message]
+    marks = "open" if opened else f'id="{finding.id}" {_searchable(words, True)}'
+    colour = "inaccurate" if finding.rank == "inaccurate" else outcome.verdict
+    texts = (
+        outcome.message,
+        model_text(finding.case.model),
+        inputs_text(finding),
+        outputs_text(finding),
+    )
+    links = {f"#{finding.id}": "link", f"{folder}/{NOTE}": NOTE, f"{folder}/{SCRIPT}": SCRIPT}
     return (
-        f'<details{" open" * opened}><summary><span class="{verdict}">{verdict}</span> '
-        f"{escape(str(finding.cause))} <small>{notes}</small></summary>"
-        + "".join(f"<pre>{escape(text[:_LONGEST_LISTING])}</pre>" for text in listings)
-        + f'<p><a href="{folder}/reproduce.py">{folder}/reproduce.py</a></p></details>'
+        f'<details {marks}><summary><span class="{colour}">{finding.rank}</span> '
+        f"{escape(str(finding.cause))} <small>{escape(notes)}</small></summary>"
+        + "".join(f"<pre>{escape(text)}</pre>" for text in texts if text)
+        + "<p>"
+        + " · ".join(f'<a href="{target}">{name}</a>' for target, name in links.items())
+        + "</p></details>"
     )
 
 
-def _listing(model: onnx.ModelProto) -> str:
-    if model.ByteSize() < _LONGEST_LISTING:
-        return str(onnx.printer.to_text(model))
-    return "\n".join(onnx.printer.to_text(node).strip() for node in model.graph.node)
+def _reasons(cases: Sequence[Result]) -> list[str]:
+    """An item for each reason why cases were unsupported or undecided, the commonest first."""
+    alike = defaultdict(list)
+    for case in cases:
+        if case.verdict != "pass" and not case.cause:
+            is_ours = case.verdict == "undecided" or case.message.startswith(DECLARED)
+            alike[case.verdict, case.message if is_ours else symptom_of(case.message)].append(case)
+    items = []
+    for (verdict, _), group in sorted(alike.items(), key=lambda entry: -len(entry[1])):
+        operators = ", ".join(sorted({operator for case in group for operator in case.ops}))
+        message = shortened(group[0].message, 400)
+        items.append(
+            f"<li {_searchable([verdict, operators, message], False)}>"
+            f'<span class="{verdict}">{len(group):,} {verdict}</span> {escape(message)} '
+            f"<small>{escape(shortened(operators, 160))}</small></li>"
+        )
+    return items
+
+
+def _searchable(words: Sequence[str], failed: bool) -> str:
+    """The attributes by which the filter knows an element."""
+    return f'data-words="{escape(" ".join(words).lower())}"' + " data-failed" * failed

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from refcomp.conformance.findings import Finding
+from refcomp.conformance.findings import RANKS, Finding
 from refcomp.conformance.folders import FAILURES
 from refcomp.conformance.judging.verdicts import VERDICTS
+from refcomp.conformance.messages import shortened
 from refcomp.conformance.results import Result
 
 VERSION = 1
@@ -18,13 +19,15 @@ VERSION = 1
 class Report:
     """The result of each of the `cases`, and the `findings` behind those that failed.
 
-    `known` has the ids of the failures that the baseline accepts.
+    `known` has the ids of the failures that the baseline accepts. The gravest findings come first.
+    A report that is not `complete` is what an interrupted campaign had so far.
     """
 
     settings: Mapping[str, Any]
     cases: Sequence[Result]
     findings: Sequence[Finding]
     known: frozenset[str]
+    complete: bool = True
 
     @property
     def counts(self) -> dict[str, int]:
@@ -47,6 +50,29 @@ class Report:
         """The finding behind each case that failed, by id."""
         return {case: finding for finding in self.findings for case in finding.cases}
 
+    def blamed(self, case: Result) -> tuple[str, ...]:
+        """The operators that a case's verdict speaks of: for a failure, those left by shrinking."""
+        if case.cause is None:
+            return case.ops
+        finding = self.finding_of.get(case.id)
+        is_its_own = finding and set(finding.cause.ops) <= set(case.cause.ops)
+        return finding.cause.ops if finding and is_its_own else case.cause.ops
+
+    @cached_property
+    def others(self) -> dict[Finding, list[str]]:
+        """For each finding, the further operators that have its cause."""
+        found = {finding: set[str]() for finding in self.findings}
+        for case in self.cases:
+            if finding := self.finding_of.get(case.id):
+                found[finding].update(self.blamed(case))
+        return {finding: sorted(ops - {*finding.cause.ops}) for finding, ops in found.items()}
+
+    def extent(self, finding: Finding) -> str:
+        """How far a finding reaches, in words."""
+        count, others = len(finding.cases), self.others[finding]
+        listed = ", ".join(others[:4]) + f" and {len(others) - 4} more" * (len(others) > 4)
+        return f"{count} case{'s' * (count > 1)}" + f"; also {listed}" * bool(others)
+
     def is_known(self, finding: Finding) -> bool:
         """Whether the baseline accepts every case of a finding."""
         return self.known.issuperset(finding.cases)
@@ -56,7 +82,9 @@ class Report:
         findings = [
             {
                 "id": finding.id,
+                "rank": finding.rank,
                 **asdict(finding.cause),
+                "other_ops": self.others[finding],
                 "message": finding.outcome.message,
                 "folder": f"{FAILURES}/{finding.id}",
                 "known": self.is_known(finding),
@@ -66,6 +94,7 @@ class Report:
         ]
         return {
             "version": VERSION,
+            "complete": self.complete,
             "settings": self.settings,
             "counts": self.counts,
             "findings": findings,
@@ -77,13 +106,14 @@ class Report:
         lines = [f"{self.title}: {len(self.cases):,} cases: {counts}"]
         new = [finding for finding in self.findings if not self.is_known(finding)]
         for finding in new:
-            message, count = " ".join(finding.outcome.message.split()), len(finding.cases)
             lines += [
-                f"\n{finding.outcome.verdict}: {finding.cause} ({count} case{'s' * (count > 1)})",
-                f"  {message if len(message) < 200 else f'{message[:80]} … {message[-120:]}'}",
+                f"\n{finding.rank}: {finding.cause} ({self.extent(finding)})",
+                f"  {shortened(' '.join(finding.outcome.message.split()), 240)}",
                 f"  {FAILURES}/{finding.id}/reproduce.py",
             ]
         if self.findings:
-            known = len(self.findings) - len(new)
-            lines += [f"\nFindings: {len(new)} new" + f", {known} in the baseline" * bool(known)]
+            known, ranks = len(self.findings) - len(new), Counter(finding.rank for finding in new)
+            by_rank = ", ".join(f"{ranks[rank]} {rank}" for rank in RANKS if ranks[rank])
+            counts = f"{len(new)} new" + f" ({by_rank})" * bool(new)
+            lines += [f"\nFindings: {counts}" + f", {known} in the baseline" * bool(known)]
         return "\n".join(lines)

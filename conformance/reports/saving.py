@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from refcomp.conformance.backends import Adapter
 from refcomp.conformance.folders import save_findings
 from refcomp.conformance.reports.junit import to_junit
 from refcomp.conformance.reports.page import to_html
 from refcomp.conformance.reports.report import Report
+from refcomp.conformance.trials import Subject
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.documents import to_json
 
 
-def save_report(out: Path, report: Report, adapter: Adapter) -> None:
+def save_report(out: Path, report: Report, subject: Subject) -> None:
     """Write the report in each format, and a folder for each finding."""
     out.mkdir(parents=True, exist_ok=True)
     contents = {
@@ -22,4 +22,4 @@ def save_report(out: Path, report: Report, adapter: Adapter) -> None:
     for name, content in contents.items():
         with atomic_write(out / name) as file:
             file.write(content)
-    save_findings(out, report.findings, adapter)
+    save_findings(out, report.findings, subject, report.title)

@@ -1,5 +1,8 @@
 """`refcomp conform`."""
 
+import signal
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +38,11 @@ def conform(
     allow: Annotated[
         list[str] | None, Option(help="ULP for a function or an operator, as exp=32 or Gelu=64.")
     ] = None,
+    precision: Annotated[
+        str | None, Option(help="What it computes float32 in: float16 or bfloat16.")
+    ] = None,
+    supports: Annotated[Path | None, Option(help="A YAML file of what it lacks.")] = None,
+    probe: Annotated[Path | None, Option(help="Draft a file for --supports instead.")] = None,
     shrink_seconds: Annotated[
         float | None, Option(min=0, help="The longest to shrink a failure.", show_default="20")
     ] = None,
@@ -50,20 +58,30 @@ def conform(
     """Test an ONNX back end against the oracle, and shrink each failure to a small reproducer."""
     from refcomp import conformance
 
-    common = _given(seed=seed, allowances=_allowances(allow or []))
+    common = _given(seed=seed, allowances=_allowances(allow or []), precision=precision)
     selection = _given(ops=ops, opset=opset, dtypes=dtypes, sources=sources, cases=cases)
     running = _given(timeout=timeout, memory_gb=memory_gb, shrink_seconds=shrink_seconds)
-    running |= _given(baseline=baseline)
+    running |= _given(baseline=baseline, supports=supports)
     campaign = _given(minutes=minutes, resume=resume, jobs=jobs, scheduler=scheduler)
     if model is None:
         _refuse(_given(inputs=inputs, input_shapes=input_shapes), "without --model")
     if export is not None:
-        _refuse(running | campaign | _given(model=model), "with --export")
+        _refuse(running | campaign | _given(model=model, probe=probe), "with --export")
         print(f"Wrote {len(conformance.export(export, **common, **selection)):,} cases to {export}")
         return
     if backend is None:
         raise ArgumentError(f"--backend is needed: {_BACKENDS}")
-    with _progress_bars() as progress:
+    if probe is not None:
+        options = _given(ops=ops, timeout=timeout, memory_gb=memory_gb)
+        others = (
+            selection | running | campaign | _given(model=model, allow=allow, precision=precision)
+        )
+        _refuse({name: x for name, x in others.items() if name not in options}, "with --probe")
+        with _progress_bars() as progress:
+            conformance.probe(backend, probe, **options, progress=progress)
+        print(f"Wrote {probe}. Read it, correct it, and give it to --supports.")
+        return
+    with _stopping_with_a_report(out), _progress_bars() as progress:
         options = {**common, **running, "progress": progress}
         if model is None:
             report = conformance.conform(backend, out, **options, **selection, **campaign)
@@ -90,6 +108,25 @@ def _allowances(entries: list[str]) -> dict[str, float]:
         return {name.strip(): float(ulps) for name, ulps in pairs}
     except ValueError:
         raise ArgumentError(f"--allow looks like exp=32, not {' '.join(entries)}") from None
+
+
+@contextmanager
+def _stopping_with_a_report(out: Path) -> Iterator[None]:
+    """SIGTERM, as from a CI server's time limit, stops a campaign as Ctrl-C does."""
+
+    def interrupt(number: int, frame: Any) -> None:
+        signal.signal(number, usual)  # a second one does not wait for the report
+        raise KeyboardInterrupt(number)
+
+    usual, start = signal.signal(signal.SIGTERM, interrupt), time.time()
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        if (page := out / "report.html").exists() and page.stat().st_mtime >= start:
+            print(f"Interrupted. The report so far: {page}", file=sys.stderr)
+        raise typer.Exit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 @contextmanager

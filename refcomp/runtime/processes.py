@@ -77,9 +77,12 @@ class Process:
         return answer
 
     def last_output(self) -> str:
-        """The end of what it has printed since `forget_output`."""
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
-        return self._output.read(_OUTPUT_KEPT).decode(errors="replace").strip()
+        """What it has printed since `forget_output`. Of a long text, only the start and the end."""
+        half, size = _OUTPUT_KEPT // 2, self._output.seek(0, os.SEEK_END)
+        self._output.seek(0)
+        start = self._output.read(half)  # the cause of a crash comes before its backtrace
+        gap = b"\n" * (self._output.seek(max(len(start), size - half)) > half)
+        return (start + gap + self._output.read(half)).decode(errors="replace").strip()
 
     def forget_output(self) -> None:
         self._output.seek(0)

@@ -43,7 +43,7 @@ def test_a_fault_of_state_is_found_and_reproduced(backend, lengths, symptom, mes
     assert message in outcome.message
     if backend in ("stale", "one_buffer"):
         finding = Finding(Cause.of(case, outcome), case, outcome, subject.reference(case))
-        save_findings(tmp_path, [finding], subject.adapter)
+        save_findings(tmp_path, [finding], subject, "stateful")
         (script,) = tmp_path.glob("failures/*/reproduce.py")
         done = subprocess.run([sys.executable, script], capture_output=True, text=True)
         assert done.returncode == 1 and "call 2" in done.stdout + done.stderr

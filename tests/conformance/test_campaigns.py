@@ -51,7 +51,7 @@ def test_a_dtype_that_is_narrowed_everywhere_is_one_cause(tmp_path):
 def test_failures_with_loops_optionals_and_strings_are_reported(tmp_path):
     options = {"ops": "If,Loop,StringNormalizer", "sources": "standard", "shrink_seconds": 1}
     report = conformance.conform(f"{UNRULY}:Silent", tmp_path, **options, jobs=1)
-    assert {op for case in report.cases for op in case.ops} == {*options["ops"].split(",")}
+    assert {op for case in report.cases for op in case.ops} > {*options["ops"].split(",")}
     explained = {name for finding in report.findings for name in finding.cases}
     assert explained == {case.id for case in report.cases}
 

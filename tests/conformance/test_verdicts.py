@@ -19,7 +19,7 @@ UNRULY = Path(__file__).with_name("unruly.py")
 
 
 def case_of(operator, *values, dtype="float32", **options):
-    kind = {"float32": "float"}.get(dtype, dtype)
+    kind = {"float32": "float", "float64": "double"}.get(dtype, dtype)
     names = "ab"[: len(values)]
     ports = ", ".join(f"{kind}[n] {name}" for name in names)
     model = parse(f"g ({ports}) => (y) {{ y = {operator}({', '.join(names)}) }}")

@@ -1,0 +1,1 @@
+"""What a back end lacks: the declaration, its file, and the probe that drafts it."""
