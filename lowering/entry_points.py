@@ -10,7 +10,9 @@ from refcomp.lowering import pipeline
 from refcomp.lowering.backends import build_function
 from refcomp.lowering.custom import Pass
 from refcomp.lowering.target import Target
+from refcomp.runtime.collector import collecting_seldom
 from refcomp.runtime.module import Module
+from refcomp.runtime.progress import progress_bar
 
 
 def lower(
@@ -42,15 +44,15 @@ def build(
     reduction. A function keeps its own name unless another is given. `passes` is as in `lower`.
     """
     target = Target.parse(target)
-    if isinstance(schedule, Function):
-        if args is not None:
-            raise ArgumentError(
-                "a lowered function has its own arguments; call build(f, target=...)"
-            )
-        named = schedule if name == "main" else replace(schedule, name=name)
-        function = pipeline.admit(named, passes)
-    elif args is None:
+    is_lowered = isinstance(schedule, Function)
+    if is_lowered and args is not None:
+        raise ArgumentError("a lowered function has its own arguments; call build(f, target=...)")
+    if not is_lowered and args is None:
         raise ArgumentError("build needs a schedule's inputs and outputs: build(s, [A, B, C])")
-    else:
-        function = lower(schedule, args, name, strict, passes=passes)
-    return build_function(function, target, strict, args)
+    with progress_bar(), collecting_seldom():
+        if args is None:
+            named = schedule if name == "main" else replace(schedule, name=name)
+            function = pipeline.admit(named, passes)
+        else:
+            function = lower(schedule, args, name, strict, passes=passes)
+        return build_function(function, target, strict, args)

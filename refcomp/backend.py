@@ -20,6 +20,7 @@ from refcomp.graph.schemas import newest_opset
 from refcomp.graph.session import Session
 from refcomp.graph.support import check_support
 from refcomp.kernels.scheduling.records import RecordFiles, Records
+from refcomp.runtime.collector import collecting_seldom
 
 __all__ = [
     "Backend",
@@ -82,6 +83,7 @@ class Backend(base.Backend):
         return cls.supports_device(device)
 
     @classmethod
+    @collecting_seldom()
     def prepare(
         cls,
         model: ModelSource | Model,

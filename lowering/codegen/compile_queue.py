@@ -4,6 +4,7 @@ Numba holds the GIL and llvmlite a lock of its own, so the work is spread over p
 process has written the last source it compiles too, and it takes back a job that a worker fails.
 """
 
+import gc
 import os
 import sys
 import threading
@@ -19,7 +20,6 @@ from typing import Any, NamedTuple
 from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
 from refcomp.runtime import host
-from refcomp.runtime.collector import collecting_seldom
 from refcomp.runtime.processes import Process
 
 
@@ -33,8 +33,9 @@ class Job(NamedTuple):
 
 Deliver = Callable[[Job, bytes], object]
 
-_TEXT_FOR_A_WORKER = 16_000  # characters of source that take as long as importing Numba
+_TEXT_FOR_A_WORKER = 12_000  # characters of source that take as long as importing Numba
 _MOST_WORKERS = 7
+_ALLOCATIONS = 500_000  # between a worker's collections of cycles: most are ended before the first
 _JOBS_IN_HAND = 2  # so that a worker goes on while its answer waits for this process's GIL
 
 
@@ -141,12 +142,11 @@ def _length(job: Job) -> int:
     return len(job.source.text)
 
 
-@collecting_seldom()
 def _load_compiler() -> None:
+    gc.set_threshold(_ALLOCATIONS)
     import refcomp.lowering.codegen.native  # noqa: F401
 
 
-@collecting_seldom()
 def _compile(job: Job) -> bytes:
     from refcomp.lowering.codegen.native import emit
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from refcomp.compiler.planner import PassWatch, plan_trace
-from refcomp.compiler.progress import Report, progress_bar, silent
 from refcomp.compiler.rewrite import operations
 from refcomp.compiler.trace import Trace
 from refcomp.compiler.workloads import Workload
@@ -30,9 +30,12 @@ from refcomp.runtime.host import thread_count
 from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.loading import Library
 from refcomp.runtime.plans import Plan
+from refcomp.runtime.progress import Report, progress_bar, silent
 from refcomp.te import Tensor
 
 _OPERATIONS_FOR_A_WORKER = 64
+
+Keep = Callable[[Plan, Mapping[str, Kernel]], object]
 
 
 @contextmanager
@@ -109,9 +112,12 @@ def compile_trace(
     strict: bool = False,
     records: Records | None = None,
     watch: PassWatch | None = None,
-    keep: Callable[[Plan, Mapping[str, Kernel]], object] | None = None,
+    keep: Callable[[Plan], Keep] | None = None,
 ) -> Executor:
-    """The whole way, for this process. `keep` is given the plan and its machine code."""
+    """The whole way, for this process.
+
+    `keep` stores the plan's weights while its kernels compile, and gives what stores the rest.
+    """
     target = Target.parse(target)
     is_native = target.traits.is_native
     target = target.for_host() if is_native else target
@@ -120,10 +126,12 @@ def compile_trace(
         if not is_native:
             functions = lower_plan(plan, target, strict, records)
             return Executor(plan, lambda key: build_function(functions[key], target, strict))
-        plan, kernels = compile_plan(plan, target, strict, records, report)
-    if keep:
-        keep(plan, kernels)
-    return linked(plan, kernels)
+        with ThreadPoolExecutor(1) as aside:
+            keeping = aside.submit(keep, plan) if keep else None
+            plan, kernels = compile_plan(plan, target, strict, records, report)
+        if keeping:
+            keeping.result()(plan, kernels)
+        return linked(plan, kernels)
 
 
 def linked(plan: Plan, kernels: Mapping[str, Kernel]) -> Executor:

@@ -9,13 +9,14 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from refcomp.compiler.dispatch import KEPT_PLANS
-from refcomp.compiler.kernels import linked, source_digest
+from refcomp.compiler.kernels import Keep, linked, source_digest
 from refcomp.errors import FormatError
 from refcomp.ir.dtypes import to_numpy
 from refcomp.lowering.codegen.kernel_compiler import cache_key
@@ -50,21 +51,36 @@ class PlanCache:
             return [self._executor(json.loads(_text(name))) for name in self._names(signature)]
         return []
 
-    def save(self, signature: Hashable, plan: Plan, kernels: Mapping[str, Kernel]) -> None:
-        if sum(array.nbytes for array in plan.weights.values()) > store.MOST_BYTES // 2:
-            return
+    def save(self, signature: Hashable, plan: Plan) -> Keep:
+        """Store the weights. What this returns stores the rest, once there are kernels."""
+        arrays = [*plan.weights.values()]
+        if sum(array.nbytes for array in arrays) <= store.MOST_BYTES // 2:
+            with suppress(OSError):
+                weights = dict(zip(plan.weights, names_of(arrays), strict=True))
+                for name, array in zip(weights.values(), arrays, strict=True):
+                    if name not in self._own:
+                        store.put(store.bytes_of(array), name)
+                return partial(self._save_code, signature, weights)
+        return lambda *_: self._trim()
+
+    def _save_code(
+        self,
+        signature: Hashable,
+        weights: dict[str, str],
+        plan: Plan,
+        kernels: Mapping[str, Kernel],
+    ) -> None:
         earlier: list[str] = []
         with suppress(OSError, FormatError):
             earlier = [name for name in self._names(signature) if _text(name)]
         with suppress(OSError):
-            weights = dict(zip(plan.weights, names_of([*plan.weights.values()]), strict=True))
-            for param, name in weights.items():
-                if name not in self._own:
-                    store.put(store.bytes_of(plan.weights[param]), name)
             code = [store.put(kernel.to_bytes()) for kernel in kernels.values()]
             document = {"plan": to_document(plan), "weights": weights, "kernels": code}
             names = [*dict.fromkeys([store.put(json.dumps(document).encode()), *earlier])]
             store.link(self._key(signature), store.put(json.dumps(names[:KEPT_PLANS]).encode()))
+        self._trim()
+
+    def _trim(self) -> None:
         with suppress(OSError):
             store.trim(store.MOST_BYTES)
 

@@ -7,7 +7,6 @@ from refcomp.compiler import trace as events
 from refcomp.compiler.arena import place_tensors
 from refcomp.compiler.passes.fusion import reshaped_source
 from refcomp.compiler.pipeline import Layer, graph_passes, layers_of
-from refcomp.compiler.progress import Report, silent
 from refcomp.compiler.trace import Trace
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Call
@@ -30,6 +29,7 @@ from refcomp.runtime.plans import (
     assigned_in,
     output_names,
 )
+from refcomp.runtime.progress import Report, silent
 from refcomp.te import Operation, Tensor
 from refcomp.te.tensor import ConstantOp, dependency_order
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from refcomp.compiler.kernels import compile_plan, lower_plan
-from refcomp.compiler.progress import progress_bar
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.export.plans import calling_python, plan_model
 from refcomp.graph.ir import Network
@@ -25,6 +24,7 @@ from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.overwrites import MARK
 from refcomp.runtime.params_identity import ParamsIdentity, digest_of, stamped
 from refcomp.runtime.plans import Plan
+from refcomp.runtime.progress import progress_bar
 from refcomp.runtime.toolchain import Options, workspace
 
 # Each form of listing, and how it writes a comment. "tir" is tvmc's word for the loop IR.
@@ -50,7 +50,7 @@ class Request:
 
     def fixed(self) -> Plan:
         """The model as planned. This also writes the listings that were asked for."""
-        if self.target.kind not in ("numba", "c"):
+        if not self.target.traits.is_native:
             raise UnsupportedError(
                 f"the target {self.target.kind} runs only in process; compile for numba or c"
             )
