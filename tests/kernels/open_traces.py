@@ -5,9 +5,11 @@ import numpy as np
 from refcomp import te
 from refcomp.graph.values import map_tensors, tensors_in
 from refcomp.ir.constants import value_at
+from refcomp.ir.guards import Guard
+from refcomp.ir.nodes import Call
 from refcomp.oracle import evaluate
 from refcomp.te.expr import from_index
-from refcomp.te.sizes import Guard, OpenSizes, Read
+from refcomp.te.sizes import OpenSizes, Read
 
 
 class BrokenGuard(Exception):
@@ -37,7 +39,7 @@ class OpenTrace:
         for axis, size in enumerate(array.shape):
             if is_open(position, axis):
                 var = self.sizes.new(name := f"x{position}_{axis}", name, size, size)
-                self.places[var], shape[axis] = (position, axis), from_index(self.sizes.value(var))
+                self.places[var], shape[axis] = (position, axis), from_index(self.sizes.given(var))
         self.inputs.append(te.placeholder(shape, array.dtype, f"x{position}"))
         return self.inputs[-1]
 
@@ -52,6 +54,9 @@ class OpenTrace:
         """The value of each variable, with the guards checked on the way."""
         flat = list(tensors_in(arrays))
         values = {var: flat[position].shape[axis] for var, (position, axis) in self.places.items()}
+        for var in values.keys() & self.sizes.equal.keys():
+            if values[var] != value_at(self.sizes.equal[var], values):
+                raise BrokenGuard(Guard(Call("eq", var, self.sizes.equal[var]), ""))
         for event in self.sizes.events:
             if isinstance(event, Read):
                 read = np.ravel(self._evaluate(event.tensor, arrays, values))[event.position]
