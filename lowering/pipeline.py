@@ -27,6 +27,7 @@ from refcomp.lowering.passes.loop_kinds import settle_loop_kinds
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
 from refcomp.lowering.passes.simplify import simplify_statements
+from refcomp.lowering.passes.spare_lanes import unmask_spare_lanes
 from refcomp.lowering.passes.tails import separate_tails
 from refcomp.lowering.passes.trim import trim_loops
 from refcomp.lowering.passes.vector_widths import round_vector_widths
@@ -61,6 +62,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         *([] if strict else [approximate_math]),
         *([fuse_products_of_halves] if target.traits.uses_llvm else []),
         mask_conditionals,
+        unmask_spare_lanes,
         # A C compiler makes its own vectors.
         *([widths, flatten_indices, vectorize] if target.traits.uses_llvm else [flatten_indices]),
         place_allocations,

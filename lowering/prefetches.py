@@ -32,6 +32,7 @@ from refcomp.lowering.passes.simplify import simplified
 from refcomp.te import Tensor
 
 _LINE_BYTES = 64
+_SURE_TURNS = 4  # where sizes are open, the later turns of a loop over tiles may have no work
 _LARGEST = 1 << 24  # elements; a region beyond this would only push itself out of the cache
 
 
@@ -85,7 +86,10 @@ def _with_prefetch(loop: For, facts: Facts, buffer: Buffer, offset: int) -> For:
     for inner in around:
         if inner.kind != "serial" or inner.start is not ZERO or not isinstance(inner.stop, Const):
             break
-        host, step, steps = inner, step * inner.stop.value + inner.var, steps * inner.stop.value
+        count, turn = inner.stop.value, polynomial(inner.var)
+        if loop.stop.vars and inner is around[0] and len(around) > 3 and count > _SURE_TURNS:
+            count, turn = _SURE_TURNS, polynomial(Call("min", inner.var, Const(_SURE_TURNS - 1)))
+        host, step, steps = inner, step * count + turn, steps * count
     share, line = -(-total // steps), _LINE_BYTES // itemsize(buffer.dtype)
     counter = Var("line")
     element: Node = (step * share + polynomial(counter) * line).node()

@@ -114,6 +114,10 @@ class Accesses:
         """The bytes of the values that it computes with."""
         return max(4, *(dtypes.itemsize(value.dtype) for value in self.op.values))
 
+    def is_open(self, *axes: IterVar) -> bool:
+        """Whether the number of values that these axes take is known only when it runs."""
+        return any(a.extent.vars and self.sizes[a] == estimate(a.extent) for a in axes)
+
     def elements(self, load: Load) -> int:
         """How many elements `load` reaches, counting those in overlapping windows again."""
         return math.prod(size for axis, size in self.sizes.items() if axis.symbol in load.vars)

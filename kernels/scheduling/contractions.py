@@ -19,6 +19,8 @@ from refcomp.kernels.scheduling.panels import Panel, packable_operand
 from refcomp.kernels.scheduling.tiles import Tile
 from refcomp.te import IterVar, PlaceholderOp, Stage
 
+_MOST_ROWS = 512  # in a task, if their number is open
+
 
 def term_order(accesses: Accesses, tile: Tile, may_reorder: bool) -> list[IterVar]:
     """The reduce axes, ordered so that the broadcast operand is read as it lies in memory."""
@@ -46,6 +48,9 @@ class _Contraction:
         tiled = {axis.symbol for axis in (*tile.rows, tile.column)}
         self.batch = [axis for axis in accesses.op.axis if axis.symbol not in tiled]
         self.batches, self.length = self.size(*self.batch), self.size(*tile.rows)
+        self.is_open = accesses.is_open(*tile.rows)
+        if self.is_open:
+            self.length = max(self.length, 8 * tile.height)
         self.is_thin = self.length <= 2  # with so few rows, memory is all the cost
         self.panels = ceildiv(self.size(tile.column), tile.width)
         self.row_tiles = ceildiv(self.length, tile.height)
@@ -75,7 +80,7 @@ class _Contraction:
             rows_first = frame.choose("rows first", [guess, not guess])
         height = tile.height * (1 if rows_first else self._tiles_per_task(bool(block), bool(copy)))
         width = tile.width * (self._panels_per_task() if block and not copy else 1)
-        task, rows, lane = self._tasks(loops, height, width, rows_first)
+        task, rows, lane = self._tasks(loops, height, width, rows_first or self.is_open)
 
         site = panel_site = root, task
         if block:
@@ -93,7 +98,9 @@ class _Contraction:
         if copy:
             copy.place(panel_site, {**extents, tile.column.symbol: tile.width})  # type: ignore[dict-item]
         elif self.is_packed and not rows_first and self.row_tiles > 1:
-            ahead = 1 if block else ceildiv(self.length, height)  # steps, to the next panel
+            ahead = (
+                1 if block or self.is_open else ceildiv(self.length, height)
+            )  # steps, to the next panel
             if frame.choose("prefetch", [not is_resident or self.batches > 1, False, True]):
                 panel_site[0].prefetch(tile.vector.source, panel_site[1], ahead)
 
@@ -110,7 +117,7 @@ class _Contraction:
         outer = [*batch, *blocks, panel] if rows_first else [*batch, panel, *blocks]
         root.reorder(*outer, *rows, lane)
         task = root.fuse(*outer)
-        if self.frame.may_fork and self.accesses.work >= 2 * WORTH_FORKING:
+        if self.frame.may_fork and (self.is_open or self.accesses.work >= 2 * WORTH_FORKING):
             root.parallel(task)
         return task, rows, lane
 
@@ -160,6 +167,11 @@ class _Contraction:
             most = min(most, self.target.l2_bytes // 4 // (row_bytes * self.tile.width))
         fewest = ceildiv(self.row_tiles, max(most, 1))
         threads = self.frame.machine.threads if self.frame.may_fork else 1
+        if self.is_open:  # the panels are the tasks, unless they are too few
+            shares = ceildiv(8 * threads, self.batches * self.panels)
+            tiles = _MOST_ROWS // self.tile.height if shares == 1 else self.row_tiles // shares
+            tiles = max(min(tiles, most), 1)
+            return self.frame.choose("row blocks", [tiles, ceildiv(tiles, 4), 4 * tiles])
 
         def time(blocks: int) -> float:
             each = ceildiv(self.row_tiles, blocks) + (2 if is_copied else 0.2)

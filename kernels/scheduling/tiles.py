@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from refcomp.ir.nodes import Const, Load
-from refcomp.kernels.scheduling.accesses import Accesses, volume
+from refcomp.ir.nodes import Load
+from refcomp.kernels.scheduling.accesses import Accesses, estimate, volume
 from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.te import IterVar
 from refcomp.te.tensor import ConstantOp
 
 # Costs are in vector multiply-adds.
 _LATENCY = 8  # with fewer independent results than this, each waits for its last term
+_MANY_ROWS = 240
 _SCATTERED = 1.5  # to move one element by itself
 
 
@@ -72,10 +73,13 @@ def _along(
 ) -> Iterator[Tile]:
     lanes, sizes = machine.lanes(accesses), accesses.sizes
     rows = [axis for axis in accesses.spatial if axis.symbol not in vector.vars]
-    if not all(isinstance(a.extent, Const) and a.extent.value == sizes[a] for a in rows):
+    if not all(estimate(a.extent) == sizes[a] for a in rows):
         rows = rows[-1:]  # fusing these would leave a division in every subscript
     length, depth = math.prod(sizes[a] for a in rows), math.prod(sizes[r] for r in accesses.reduce)
     results = math.prod(sizes[axis] for axis in accesses.spatial)
+    # Any number of rows may come, and each tail has a tile of its own.
+    is_open = accesses.is_open(*rows)
+    tiled = _MANY_ROWS if is_open and length < _MANY_ROWS // 8 else length
     is_free = may_lay_out and isinstance(vector.source.op, ConstantOp)
     widths = [lanes * n for n in (4, 3, 2, 1) if lanes * n <= 64] + [lanes // 2, lanes // 4]
     widths += [period for period in accesses.periods(column) if period <= 4 * lanes]  # a group
@@ -91,9 +95,9 @@ def _along(
         if column is not accesses.spatial[-1] and not is_free:
             moved += results
         tallest = (machine.target.vector_registers - 1) // ceildiv(width, lanes) - 1
-        tallest = min(length, tallest, 12 if len(rows) == 1 else 8)
-        for step, height in _heights(length, sizes[column], width, lanes, tallest):
-            cost = step * depth * results / (length * sizes[column]) + _SCATTERED * moved
+        tallest = min(tiled, tallest, 12 if len(rows) == 1 and not is_open else 8)
+        for step, height in _heights(tiled, sizes[column], width, lanes, tallest):
+            cost = step * depth * results / (tiled * sizes[column]) + _SCATTERED * moved
             cost *= 0.75 if is_free else 1  # later stages also do best with channels last
             yield Tile(column, tuple(rows), width, height, vector, scalar, is_contiguous, cost)
 

@@ -11,27 +11,25 @@
 
 A tile is made of vectorized and unrolled loops and the short ones beside them, which all need a
 constant extent to be fast. Other guards are left for `trim_loops` to turn into bounds.
+`open_tails.py` has the case of symbolic sizes.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
-from refcomp.ir.algebra import Facts, Polynomial
-from refcomp.ir.algebra.facts import slack
+from refcomp.ir.algebra import Facts
 from refcomp.ir.algebra.simplifier import at_least_zero
 from refcomp.ir.dtypes import INDEX
-from refcomp.ir.nodes import Const, Node, conjunction, conjuncts
+from refcomp.ir.nodes import conjunction, conjuncts
 from refcomp.ir.statements import (
     Allocate,
-    Barrier,
     Body,
+    Buffer,
     For,
     Function,
     If,
-    Let,
     Statement,
     Store,
     buffers_used,
@@ -41,27 +39,19 @@ from refcomp.ir.statements import (
 )
 from refcomp.ir.traversal import walk
 from refcomp.lowering.context import descend, renamed, transform_function
+from refcomp.lowering.passes.open_tails import open_tails
 from refcomp.lowering.passes.simplify import simplified
+from refcomp.lowering.passes.tile_guards import TileGuard, tile_guards
 
-_SHORT = 16  # iterations
 _VERSIONINGS = 3  # around any one statement; each doubles the code
-
-
-@dataclass(frozen=True)
-class _Guard:
-    """`condition` means `corner + offset >= 0`. Only `offset` changes in a tile: from `least`."""
-
-    condition: Node
-    corner: Polynomial
-    offset: Polynomial
-    least: int
-    greatest: int
-    is_marked: bool
 
 
 def separate_tails(function: Function) -> Function:
     """The pass that gives full tiles a version without guards."""
-    return transform_function(function, partial(_rule, budget=_VERSIONINGS))
+    function = transform_function(function, partial(_rule, budget=_VERSIONINGS))
+    if not function.sizes and all(isinstance(param, Buffer) for param in function.params):
+        return function
+    return replace(function, body=open_tails(function.body, Facts(function.sizes)))
 
 
 def _rule(statement: Statement, facts: Facts, budget: int) -> list[Statement]:
@@ -75,14 +65,15 @@ def _rule(statement: Statement, facts: Facts, budget: int) -> list[Statement]:
 
 def _versions(loop: For, body: Body, facts: Facts, budget: int) -> Body:
     """The body of `loop`, with a test for each guard that its variable decides."""
-    guards = [g for g in _guards(body, facts) if loop.var in g.corner.node().vars] if budget else []
+    found = tile_guards(body, facts) if budget else ()
+    guards = [g for g in found if loop.var in g.corner.node().vars and not g.is_open]
     if not guards:
         block = descend(If(conjunction(), body), facts, partial(_rule, budget=budget))
         return block.body  # type: ignore[union-attr]
     shared, own = _shared_start(body, loop)
     if shared:
         return _versions(loop, shared, facts, budget) + _versions(loop, own, facts, budget)
-    first = max(guards, key=lambda guard: guard.is_marked)
+    first = max(guards, key=lambda guard: guard.kinds != {"serial"})
     alike = [g for g in guards if (g.corner + g.least).terms == (first.corner + first.least).terms]
     full = at_least_zero(first.corner + first.least)
     both = simplified(If(full, body, renamed(_exact_tail(body, alike))), facts)
@@ -118,41 +109,7 @@ def _shared_start(body: Body, loop: For) -> tuple[Body, Body]:
     return tuple(s for s in start if s not in later), later + body[len(start) :]
 
 
-def _guards(body: Body, facts: Facts) -> Iterator[_Guard]:
-    """The guards that hold throughout some tiles, and not throughout others."""
-    statements = list(walk_statements(body))
-    conditions = [c for s in statements if isinstance(s, If) for c in conjuncts(s.condition)]
-    kinds = {s.kind for s in statements if isinstance(s, For)}
-    if not kinds & {"vectorized", "unrolled"} or any(isinstance(s, Barrier) for s in statements):
-        return
-    inner = {s.var: s for s in statements if isinstance(s, For | Let)}
-    for condition in dict.fromkeys(conditions):
-        loops = [inner[var] for var in condition.vars if var in inner]
-        claim = None if condition.reads or condition.checks else slack(condition)
-        if not claim or not loops or not all(map(_is_tile_loop, loops)):
-            continue
-        offset = claim.where(lambda monomial, _: any(v in inner for a in monomial for v in a.vars))
-        if not offset.node().vars <= inner.keys():
-            continue
-        tile = Facts()
-        for loop in loops:
-            tile = tile.within(loop.var, loop.start, loop.stop)  # type: ignore[union-attr]
-        least, greatest = tile.interval(offset)
-        if not facts.le(claim - offset + least, -1):
-            is_marked = any(loop.kind != "serial" for loop in loops)  # type: ignore[union-attr]
-            yield _Guard(condition, claim - offset, offset, least, greatest, is_marked)
-
-
-def _is_tile_loop(loop: For | Let) -> bool:
-    match loop:
-        case For(_, Const(start), Const(stop), _, kind):
-            return kind in ("vectorized", "unrolled") or (
-                kind == "serial" and stop - start <= _SHORT
-            )
-    return False
-
-
-def _exact_tail(body: Body, guards: list[_Guard]) -> Body:
+def _exact_tail(body: Body, guards: list[TileGuard]) -> Body:
     """`body` for tiles that are not full. If only one of those has work, its size is a constant."""
     exact = {}
     for guard in guards:

@@ -19,6 +19,8 @@ from refcomp.te.expr import AxisVar, Expr, ScalarVar, as_index, from_index, trac
 
 def normal_form(node: Node) -> Node:
     """One spelling for all equal indices, as far as can be: `n + m` and `m + n` are one extent."""
+    if isinstance(node, Const):
+        return node
     sizes = tracing.get()
     return sizes.normal(node) if sizes else simplify(node, Facts())
 

@@ -124,6 +124,18 @@ LOWERING_FAULTS = (
         "guard.offset + (last * step + constant)",
         "guard.offset + (last * step + constant - 1)",
     ),
+    Fault(
+        "separate_tails",
+        "the tail of an open size is one row short",
+        "g.offset + (last - g.greatest)",
+        "g.offset + (last - g.greatest - (last < spread))",
+    ),
+    Fault(
+        "unmask_spare_lanes",
+        "a partial sum is taken to have spare lanes",
+        "end.node().vars <= fixed",
+        "isinstance(end := polynomial(store.buffer.extents[-1]), Polynomial)",
+    ),
     Fault("trim_loops", "a trimmed loop stops early", "(rest - step).node()", "rest.node()"),
     Fault(
         "run_threads_as_loops",

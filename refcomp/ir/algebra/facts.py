@@ -18,7 +18,7 @@ from refcomp.ir.algebra import intervals
 from refcomp.ir.algebra.intervals import Interval
 from refcomp.ir.algebra.polynomials import Monomial, Polynomial, polynomial
 from refcomp.ir.dtypes import INDEX, MAX_SIZE, is_float
-from refcomp.ir.nodes import TRUE, Call, Checked, Node, Select, Var, conjuncts, negation
+from refcomp.ir.nodes import TRUE, Call, Checked, Const, Node, Select, Var, conjuncts, negation
 
 _STEPS = 48  # for one proof; the search is exponential at worst
 
@@ -135,6 +135,9 @@ class Facts:
         if (low, high) != old and low <= high:
             self._ranges[atom] = low, high
             self._intervals.clear()
+            match atom:
+                case Call("floordiv", (x, Const(k))) if k > 0 and low > old[0] >= 0:
+                    self._learn(polynomial(x) - k * low)
 
     def interval(self, value: Polynomial | Node) -> Interval:
         """Numbers that an integer expression lies between."""
