@@ -37,7 +37,7 @@ class TileGuard:
 
 
 def tile_guards(body: Body, facts: Facts, longest: int | None = _SHORT) -> Iterator[TileGuard]:
-    """A tile is the vectorized and unrolled loops in `body`, and the serial ones up to `longest`."""
+    """A tile is the vectorized and unrolled loops, and the serial ones up to `longest`."""
     statements = list(walk_statements(body))
     conditions = [c for s in statements if isinstance(s, If) for c in conjuncts(s.condition)]
     kinds = {s.kind for s in statements if isinstance(s, For)}

@@ -72,6 +72,35 @@ class ScheduleSubject:
         return [c]
 
 
+@dataclass(frozen=True)
+class OpenSubject:
+    """Symbolic sizes: a tile of rows with a tail, and partial sums whose last vector is short."""
+
+    dtype: str
+
+    def program(self):
+        A = te.placeholder((te.var("m"), te.var("n")), self.dtype, name="A")
+        k = te.reduce_axis((0, A.shape[1]), "k")
+        B = te.compute(A.shape[:1], lambda i: te.sum(A[i, k], axis=k), name="B")
+        s = te.create_schedule(B.op)
+        P = s.rfactor(B, s[B].split(k, 4)[1], 1)
+        s[P].compute_at(s[B], s[B].split(s[B].op.axis[0], 3)[0])
+        row, lane = s[P].op.axis
+        tile, row = s[P].split(row, 3)
+        s[P].reorder(tile, *s[P].op.reduce_axis, row, lane)
+        s[P].unroll(row)
+        s[P].vectorize(lane)
+        return s, [A, B]
+
+    def check(self):
+        rc.verify(*self.program(), sizes={"m": 5, "n": 7})
+
+    def run(self):
+        a = np.random.default_rng(0).integers(-4, 5, (5, 7)).astype(self.dtype)
+        rc.build(*self.program())(a, b := np.zeros(5, self.dtype))
+        return [b]
+
+
 def _tied_embedding(b, x):
     """A table that is a view of a constant, and weights that are computed from constants."""
     rows = b.node("Gather", b.node("Transpose", b.weights(x.width, VOCABULARY)), "ids")
@@ -98,4 +127,8 @@ def for_lowering_faults(kind, is_unsafe):
     """These are compiled again for each fault, so they are small."""
     precision, dtype = KINDS[kind]
     model = ModelSubject(stacked(1, precision, "images", 8, [_classifier]), 7)
-    return [ScheduleSubject(dtype)] if is_unsafe else [model, ScheduleSubject(dtype)]
+    return (
+        [ScheduleSubject(dtype)]
+        if is_unsafe
+        else [model, ScheduleSubject(dtype), OpenSubject(dtype)]
+    )
