@@ -52,5 +52,5 @@ $(VENV)/.dev: $(VENV)/.base
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,hub,peers]" -r tests/requirements-peers.txt
+	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,hub,opencl,peers]" -r tests/requirements-peers.txt
 	touch $@

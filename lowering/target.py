@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from refcomp.errors import ArgumentError
-from refcomp.lowering.target_kinds import KINDS, Traits
+from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.lowering.target_kinds import KINDS, Traits, resolved
 from refcomp.lowering.target_probe import fault_of
 from refcomp.runtime import host
+from refcomp.runtime.devices.device import Device, Limits
 from refcomp.runtime.requirements import Requirements
 
 _OPTIONS = ("mcpu", "mattr", "mtriple")
@@ -86,6 +88,23 @@ class Target:
     def traits(self) -> Traits:
         """What its kind can do, and how it is built."""
         return KINDS[self.kind]
+
+    def open_device(self) -> Device:
+        """The device of a GPU's target, or UnsupportedError."""
+        return resolved(self.traits.device)()
+
+    @property
+    def device(self) -> Device | None:
+        """The device of a GPU's target, if there is one here."""
+        with suppress(UnsupportedError):
+            return self.open_device() if self.traits.is_gpu else None
+        return None
+
+    @property
+    def limits(self) -> Limits:
+        """What a launch may have."""
+        device = self.device if self.traits.has_own_limits else None
+        return device.limits if device else Limits()
 
     @property
     def architecture(self) -> str:

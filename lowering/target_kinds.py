@@ -14,16 +14,23 @@ class Traits:
     """One kind of target."""
 
     build: str  # from a function, the target, `strict` and the tensors (or None) to a module
-    write: str = ""  # for a CPU: from a prepared function and the original to a `Source`
+    # To a `Source`: from a prepared function and the original, or on a GPU from one and `strict`.
+    write: str = ""
     compiler: str = ""  # for a CPU: the module whose `compile_all` makes object code of sources
     uses_llvm: bool = False  # we make its vectors and its machine code, so we can tune and explain
-    is_gpu: bool = False  # its loops are bound to threads
+    device: str = ""  # for a GPU: the function that opens it, or says why there is none
+    has_own_limits: bool = False  # its devices differ, so schedules are held to the one at hand
     runs_definitions: bool = False  # it has no schedule and no loops
 
     @property
     def is_native(self) -> bool:
         """Whether its kernels are object code for a CPU, which can be cached and exported."""
         return bool(self.compiler)
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether its loops are bound to threads, and its kernels are source for a device."""
+        return bool(self.device)
 
 
 KINDS = {
@@ -33,7 +40,17 @@ KINDS = {
     "interp": Traits("backends:build_interpreted"),
     "numpy": Traits("backends:build_oracle", runs_definitions=True),
     "c": Traits("backends:build_c", "codegen.c.source:generate", "codegen.c.object_code"),
-    "cuda": Traits("codegen.cuda.module:build_cuda", is_gpu=True),
+    "cuda": Traits(
+        "codegen.cuda.module:build_cuda",
+        "codegen.cuda.source:generate",
+        device="codegen.cuda.module:open_device",
+    ),
+    "opencl": Traits(
+        "codegen.opencl.module:build_opencl",
+        "codegen.opencl.source:generate",
+        device="codegen.opencl.module:open_device",
+        has_own_limits=True,
+    ),
 }
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from refcomp.kernels.scheduling import auto_schedule
     from refcomp.lowering.entry_points import build, lower
     from refcomp.oracle import evaluate
+    from refcomp.runtime.devices.opencl import opencl_queue
     from refcomp.runtime.formats.params import (
         load_param_dict,
         load_param_dict_from_file,
@@ -61,6 +62,7 @@ _HOMES = {
     "load_param_dict": "runtime.formats.params",
     "load_param_dict_from_file": "runtime.formats.params",
     "lower": "lowering.entry_points",
+    "opencl_queue": "runtime.devices.opencl",
     "register_func": "runtime.registry",
     "run": "runtime.running",
     "save_param_dict": "runtime.formats.params",
@@ -100,6 +102,7 @@ __all__ = [
     "load_param_dict_from_file",
     "lower",
     "lowering",
+    "opencl_queue",
     "register_func",
     "run",
     "save_param_dict",

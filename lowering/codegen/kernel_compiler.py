@@ -29,9 +29,11 @@ Progress = Callable[[int, int], object]
 
 
 def source_of(function: Function, target: Target, strict: bool = False) -> Source:
-    """The Python source, or for the `c` target the C source, of a lowered function."""
+    """The source of a lowered function, in the language of the target."""
     from refcomp.lowering.pipeline import prepare
 
+    if target.traits.is_gpu:
+        return resolved(target.traits.write)(function, strict)
     return resolved(target.traits.write)(prepare(function, target, strict), function)
 
 
@@ -74,13 +76,18 @@ def compile_sources(
         if progress:
             progress(len(symbols) - len(keys) + len(kernels))
 
-    resolved(target.traits.compiler).compile_all(misses(), deliver)
+    if target.traits.is_gpu:  # its code is its source, which the driver compiles on loading
+        for job in misses():
+            deliver(job, job.source.text.encode())
+    else:
+        resolved(target.traits.compiler).compile_all(misses(), deliver)
     return [kernels[symbol] for symbol in symbols]
 
 
 def cache_key(target: Target, *parts: str) -> str:
     """A key for `refcomp.runtime.cache`: `parts`, the CPU, and the compiler as it is today."""
-    settings = resolved(target.traits.compiler).settings() if target.traits.is_native else ""
+    traits = target.traits
+    settings = resolved(traits.compiler).settings() if traits.is_native else target.limits
     machine = target.kind, target.triple, target.cpu, target.features
     return hashlib.sha256(ascii((_fingerprint(), settings, machine, parts)).encode()).hexdigest()
 

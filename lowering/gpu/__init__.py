@@ -10,4 +10,6 @@ body, taking only its own iteration of each bound loop.
     virtual.py       virtual threads, interleaved between the barriers
     barriers.py      drops the barriers that order nothing
     unbinding.py     bound loops as a CPU runs them
+    launches.py      the shape of a launch, and whether a device can take it
+    host_steps.py    a function as kernels, and the steps that launch them
 """

@@ -1,24 +1,21 @@
 """`tvm.lower`, `tvm.build` and `load_module`, and the modules that they give."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from refcomp.compat.arrays import plain
+from refcomp.compat.device_modules import DeviceSource, has_device, on_the_cpu
 from refcomp.compat.importing import Partial, not_covered
 from refcomp.compat.targets import resolve
-from refcomp.errors import ArgumentError, ScheduleError, UnsupportedError
+from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.ir.statements import Function
 from refcomp.lowering import entry_points
-from refcomp.lowering.codegen.cuda.module import has_gpu
-from refcomp.lowering.gpu.unbinding import without_bindings
-from refcomp.lowering.target import Target
 from refcomp.runtime import libraries, module
-from refcomp.runtime.formats.archives import FilePath, kind_of
+from refcomp.runtime.formats.archives import FilePath, kind_of, opening
 from refcomp.runtime.timing import Timing
 from refcomp.te import Schedule
 
@@ -57,12 +54,18 @@ def lower(
 
 
 class Module(Partial):
-    """Built or loaded functions. The first is the entry."""
+    """Built or loaded functions. The first is the entry. `hosts` gives those that are saved."""
 
     entry_name = _ENTRY
 
-    def __init__(self, functions: Sequence[module.Module], imported: Sequence[Any] = ()) -> None:
+    def __init__(
+        self,
+        functions: Sequence[module.Module],
+        imported: Sequence[Any] = (),
+        hosts: Callable[[], Sequence[module.Module]] | None = None,
+    ) -> None:
         self._functions, self.imported_modules = list(functions), list(imported)
+        self._hosts = hosts or (lambda: functions)
 
     def _named(self, name: str) -> module.Module:
         known = {_ENTRY: self._functions[0], **{f.entry_name: f for f in self._functions}}
@@ -101,17 +104,22 @@ class Module(Partial):
 
     def import_module(self, other: Any) -> None:
         self.imported_modules.append(other)
-        self._functions += other._functions if isinstance(other, Module) else []
+        if isinstance(other, DeviceSource):
+            self._functions = other.linked(self._functions)
+        elif isinstance(other, Module):
+            self._functions += other._functions
+            own, theirs = self._hosts, other._hosts
+            self._hosts = lambda: [*own(), *theirs()]
 
     def save(self, file_name: FilePath, fmt: str = "") -> None:
-        self._functions[0].save(file_name, fmt)
+        self._hosts()[0].save(file_name, fmt)
 
     def export_library(
         self, file_name: FilePath, fcompile: Any = None, addons: Any = None, **options: Any
     ) -> None:
         if addons:
             raise UnsupportedError(not_covered("export_library(addons=...)"))
-        entry, *others = self._functions
+        entry, *others = self._hosts()
         entry.imported_modules = others
         entry.export_library(file_name, fcompile, **options)
 
@@ -136,45 +144,18 @@ def build(
         functions = [getattr(item, "function", item) for item in given]
     machine = resolve(target)
     built = [entry_points.build(function, target=machine) for function in functions]
-    if machine.kind != "cuda":
+    if not machine.traits.is_gpu:
         return Module(built)
+    hosts = cache(lambda: [on_the_cpu(function, inputs, args) for function in functions])
     device_code = [each.imported_modules[0] for each in built]
-    if has_gpu():
-        return Module(built, device_code)
-    _say_that_there_is_no_gpu()
-    return Module([_on_the_cpu(f, inputs, args) for f in functions], device_code)
-
-
-@cache
-def _say_that_there_is_no_gpu() -> None:
-    print('refcomp: there is no GPU here, so the target "cuda" runs on the CPU', file=sys.stderr)
-
-
-def _on_the_cpu(function: Function, schedule: Any, args: Any) -> module.Module:
-    """Native code with the threads as loops, or with none if they meet; else the interpreter."""
-    host = Target.parse("numba")
-    with suppress(UnsupportedError):
-        return entry_points.build(function, target=host)
-    if isinstance(schedule, Schedule):
-        with suppress(ScheduleError, UnsupportedError):
-            return entry_points.build(without_bindings(schedule), list(args), host, function.name)
-    return entry_points.build(function, target="interp")
-
-
-@dataclass(frozen=True)
-class DeviceSource:
-    """Saved PTX. The host's module that imports it holds code for the CPU, and runs that."""
-
-    text: str
-
-    def get_source(self, fmt: str = "") -> str:
-        return self.text
+    return Module(built if has_device(machine) else hosts(), device_code, hosts)
 
 
 def load_module(path: FilePath, fmt: str = "") -> Any:
     """A module of functions, or of a model, whose "default" makes its executor."""
-    if (fmt or Path(path).suffix[1:]) == "ptx":
-        return DeviceSource(Path(path).read_text(encoding="utf-8"))
+    if (form := fmt or Path(path).suffix[1:]) in ("cl", "ptx"):
+        with opening(path):
+            return DeviceSource(Path(path).read_text(encoding="utf-8-sig"), form)
     if kind_of(path) != "package" and not (loaded := libraries.load_module(path, fmt)).graph:
         return Module([loaded[name] for name in dict.fromkeys([loaded.entry_name, *loaded])])
     from refcomp.compat.relay import Factory

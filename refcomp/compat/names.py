@@ -8,7 +8,7 @@ from refcomp import te
 ROOTS = ("tvm", "topi", "nnvm")
 
 _TE = " ".join(name for name in te.__all__ if name not in ("loops", "schedule"))
-_DEVICES = "cpu cuda gpu=cuda device context=device"
+_DEVICES = "cpu cuda gpu=cuda opencl cl=opencl device context=device"
 _PARAMS = "save_param_dict load_param_dict save_param_dict_to_file load_param_dict_from_file"
 _SCHEDULES = " ".join(
     f"schedule_{kind}=schedule"

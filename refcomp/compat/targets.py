@@ -11,10 +11,11 @@ from refcomp.errors import UnsupportedError
 from refcomp.lowering import target as native
 from refcomp.lowering.target_kinds import KINDS
 
-_DEVICE_TYPES = {"cpu": 1, "cuda": 2}  # DLPack's numbers
+_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}  # DLPack's numbers
 _DEVICES = {
     **dict.fromkeys((*KINDS, "llvm", "cpu", "stackvm"), "cpu"),
     **dict.fromkeys(("cuda", "gpu", "nvptx"), "cuda"),
+    **dict.fromkeys(("opencl", "cl"), "opencl"),
 }
 _entered: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())
 
@@ -45,7 +46,7 @@ class Target(Partial):
         if not enabled(self):
             raise UnsupportedError(
                 f"the target {self.target_name} is not covered by refcomp.compat; "
-                "the targets are llvm, c and cuda"
+                "the targets are llvm, c, cuda and opencl"
             )
         kind = {"stackvm": "llvm", "nvptx": "cuda"}.get(self.target_name, self.target_name)
         return native.Target.parse(self._text.replace(self.target_name, kind, 1))
@@ -83,7 +84,7 @@ def _kind(target: Any) -> str:
 
 
 def enabled(target: Any) -> bool:
-    """Whether a script can use the target. "cuda" always can, since it falls back on the CPU."""
+    """Whether a script can use the target. That of a GPU falls back on the CPU."""
     return _kind(target) in _DEVICES
 
 
@@ -121,3 +122,7 @@ def cpu(dev_id: int = 0) -> Device:
 
 def cuda(dev_id: int = 0) -> Device:
     return Device("cuda", dev_id)
+
+
+def opencl(dev_id: int = 0) -> Device:
+    return Device("opencl", dev_id)

@@ -25,6 +25,7 @@ from refcomp.lowering.codegen.kernel_compiler import cache_key, compile_function
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache as kernel_cache
 from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.devices.programs import functions_of
 from refcomp.runtime.executor import Executor
 from refcomp.runtime.host import thread_count
 from refcomp.runtime.kernel import Kernel
@@ -123,7 +124,7 @@ def compile_trace(
     target = target.for_host() if is_native else target
     with compiling(trace.outputs, target), progress_bar() as report:
         plan = plan_trace(trace, target, strict, watch, report)
-        if not is_native:
+        if not (is_native or target.device):
             functions = lower_plan(plan, target, strict, records)
             return Executor(plan, lambda key: build_function(functions[key], target, strict))
         with ThreadPoolExecutor(1) as aside:
@@ -131,10 +132,13 @@ def compile_trace(
             plan, kernels = compile_plan(plan, target, strict, records, report)
         if keeping:
             keeping.result()(plan, kernels)
-        return linked(plan, kernels)
+        return linked(plan, kernels, target)
 
 
-def linked(plan: Plan, kernels: Mapping[str, Kernel]) -> Executor:
+def linked(plan: Plan, kernels: Mapping[str, Kernel], target: Target) -> Executor:
+    if target.traits.is_gpu:
+        texts = {symbol: kernel.code.decode() for symbol, kernel in kernels.items()}
+        return Executor(plan, functions_of(plan, texts, target.open_device()).__getitem__)
     return Executor(plan, Library([kernel.code for kernel in kernels.values()], kernels).address)
 
 

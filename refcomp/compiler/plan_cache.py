@@ -98,7 +98,8 @@ class PlanCache:
             e.name: np.ndarray(e.shape, to_numpy(e.dtype), blobs[e.name]) for e in plan.params
         }
         kernels = [Kernel.from_bytes(_text(name)) for name in document["kernels"]]
-        return linked(replace(plan, weights=weights), {kernel.symbol: kernel for kernel in kernels})
+        by_symbol = {kernel.symbol: kernel for kernel in kernels}
+        return linked(replace(plan, weights=weights), by_symbol, self._target)
 
     def _bytes(self, name: str) -> Any:
         if name in self._own:

@@ -12,7 +12,7 @@ def _truncdiv(a: int, b: int) -> int:
     return 0 if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-_EXACT: dict[str, Callable[..., int]] = {
+EXACT: dict[str, Callable[..., int]] = {
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "abs", "xor")},
     **{op: getattr(operator, op) for op in ("eq", "ne", "lt", "le")},
     **{"min": min, "max": max, "and": operator.and_, "or": operator.or_},
@@ -22,7 +22,7 @@ _EXACT: dict[str, Callable[..., int]] = {
     "truncdiv": _truncdiv,
     "truncmod": lambda a, b: a - b * _truncdiv(a, b) if b else 0,
 }
-ARITIES = {op: 1 if op in ("neg", "abs", "not") else 2 for op in _EXACT}
+ARITIES = {op: 1 if op in ("neg", "abs", "not") else 2 for op in EXACT}
 
 
 def fits(value: int, dtype: str) -> bool:
@@ -42,8 +42,8 @@ def fold(node: Node) -> Node:
         return node
     values = [arg.value for arg in node.args]  # type: ignore[attr-defined]
     match node:
-        case Call(op) if op in _EXACT:
-            value = _EXACT[op](*values)
+        case Call(op) if op in EXACT:
+            value = EXACT[op](*values)
         case Cast() if not is_float(node.dtype):
             value = values[0]
         case _:
@@ -68,7 +68,7 @@ def exact(root: Node) -> Node | None:
                 done[node] = Select(args[0], Const(1), Const(0)) if is_number else args[0]
             case Cast():
                 done[node] = args[0] if is_number else Call("ne", args[0], Const(0))
-            case Call(op) if op in _EXACT:
+            case Call(op) if op in EXACT:
                 done[node] = node.with_args(args)
             case Select() | Var():
                 done[node] = node.with_args(args)
@@ -88,7 +88,7 @@ def value_at(root: Node, values: Mapping[Var, int]) -> int:
             case Var():
                 done[node] = values[node]
             case Call(op):
-                done[node] = _EXACT[op](*args)
+                done[node] = EXACT[op](*args)
             case _:
                 done[node] = args[1] if args[0] else args[2]
     return done[root]

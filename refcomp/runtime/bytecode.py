@@ -8,7 +8,8 @@ An instruction is an operation and three registers, and register 0 is the number
     call   r9, r12             the kernel in r9, on the slots from r12 on
 
 It never allocates. It stops where it needs memory, where a guard fails, and at a kernel whose
-address is 0. Whoever runs it finds the step in `stops`, and may go on.
+address is 0. It also stops to read or copy what lies on a device. Whoever runs it finds the step in
+`stops`, and may go on.
 """
 
 from dataclasses import dataclass
@@ -64,10 +65,11 @@ class Bytecode:
     of each input and param, and `dimensions`. Afterwards `shapes` has those of the outputs.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, is_on_device: bool = False) -> None:
+        self._is_on_device = is_on_device
         self.instructions: list[list[int]] = []
         self.registers = [0]
-        self.stops: dict[int, KernelCall | Reserve | Guard | Misfit | None] = {}  # None ends it
+        self.stops: dict[int, Step | Misfit | None] = {}  # None ends it
         self.kernels: dict[str, int] = {}
         self.blocks: dict[Home, Block] = {}
         self.variables: dict[Var, int] = {}
@@ -140,6 +142,9 @@ class Bytecode:
         base = self._block(entry.home).address
         return self._emit("add", target or self._register(), base, offset)[1]
 
+    def _access(self, op: str, step: Read | Copy, *operands: int) -> None:
+        self._emit("stop" if self._is_on_device else op, *operands, stop=step)
+
     def _stop_if(self, condition: int, step: Reserve | Guard | Misfit) -> None:
         jump = self._emit("unless", condition)
         self._emit("stop", stop=step)
@@ -192,14 +197,16 @@ class Bytecode:
             case Read(var, entry, position):
                 address = self._address(entry, 8 * position)
                 self.reads[step] = len(self.instructions)
-                self._emit("load", self._variable(var), address)
+                self._access("load", step, self._variable(var), address)
             case Assign(values):
                 held_apart = [self._apply("add", self._value(x), self._value(0)) for _, x in values]
                 for (var, _), register in zip(values, held_apart, strict=True):
                     self._move(self._variable(var), register)
             case Copy(source, target, start):
                 size = self._value(source.size)
-                self._emit("copy", self._address(target, start), self._address(source), size)
+                self._access(
+                    "copy", step, self._address(target, start), self._address(source), size
+                )
             case Branch(condition, body, orelse):
                 to_orelse = self._emit("unless", self._value(condition))
                 self._optional(body)

@@ -17,12 +17,13 @@ from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node
 from refcomp.runtime import pool
 from refcomp.runtime.bytecode import Bytecode, Misfit
+from refcomp.runtime.devices.programs import DeviceFunction
 from refcomp.runtime.kernel import raise_failure
-from refcomp.runtime.memory import ALIGNMENT
-from refcomp.runtime.plans import Entry, Home, KernelCall, Plan, Read, Reserve, Size, as_node
+from refcomp.runtime.plans import Copy, Entry, Home, KernelCall, Plan, Read, Reserve, Size, as_node
+from refcomp.runtime.storage import HostStorage, Pointer, Storage
 
 Array = NDArray[Any]
-# Where a kernel's code starts, or a Python function of its arrays and sizes.
+# Where a kernel's code starts, a `DeviceFunction`, or a Python function of its arrays and sizes.
 Code = Callable[[str], int | Callable[..., object]]
 # Stands around each kernel call of a run, and must make it by calling its last argument.
 Watch = Callable[[KernelCall, "Run", Callable[[], None]], object]
@@ -55,11 +56,15 @@ class Executor:
     """Runs a plan, from any number of threads. Each that is in it has memory of its own."""
 
     def __init__(self, plan: Plan, code: Code, weights: Mapping[str, Array] | None = None) -> None:
-        self.plan, self.bytecode, self._owner = plan, Bytecode(plan), code
-        self.code = {symbol: code(symbol) for symbol in self.bytecode.kernels}
+        self.plan, self._owner = plan, code
+        self.code = {symbol: code(symbol) for symbol in dict.fromkeys(c.symbol for c in plan.calls)}
+        devices = [each.device for each in self.code.values() if isinstance(each, DeviceFunction)]
+        self.storage: Storage = devices[0] if devices else HostStorage()
+        self.bytecode = Bytecode(plan, is_on_device=bool(devices))
         self.instructions = np.array(self.bytecode.instructions, np.int32)
         weights = plan.weights if weights is None else weights
         self.params = {e: np.require(weights[e.name], None, ["C", "A"]) for e in plan.params}
+        self.held = {entry: self.storage.holding(array) for entry, array in self.params.items()}
         self._idle = [Run(self)]
 
     def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
@@ -84,19 +89,19 @@ class Run:
         self._cells = self._registers.data  # a view that takes single numbers faster
         self._places = executor.instructions.ctypes.data, self._registers.ctypes.data
         self._execute = pool.machine()
-        self._memory: dict[Home, tuple[Array, int]] = {}  # an array, and where in it a block starts
+        self._storage, self._memory = executor.storage, dict[Home, Pointer]()
         self._demands: dict[Home, deque[int]] = {}  # of the latest runs, on each large block
         self._passing = [*{*self._plan.inputs, *(s for _, s in self._plan.outputs)}]
         self._passing = [home for home in self._passing if home not in executor.params]
-        for entry, array in executor.params.items():
-            self._give(entry, array)
+        for entry, pointer in executor.held.items():
+            self._give(entry, pointer)
         self._link(native=True)
 
     def outputs_for(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
         bytecode, cells = self._bytecode, self._cells
         given = zip(self._plan.inputs, arrays, bytecode.dimensions, strict=True)
         for entry, array, dimensions in given:
-            self._give(entry, array)
+            self._give(entry, self._storage.holding(array))
             for register, size in zip(dimensions, array.shape, strict=True):
                 cells[register] = size
         if watch:
@@ -119,7 +124,7 @@ class Run:
         return value_at(node, {var: self._cells[registers[var]] for var in node.vars})
 
     def array(self, entry: Entry) -> Array:
-        """A tensor where it lies, at this point of the run."""
+        """A tensor at this point of the run: where it lies, or a copy if that is on a device."""
         return self._view(entry, [max(self.value(size), 0) for size in entry.shape], entry.dtype)
 
     def release(self) -> None:
@@ -140,16 +145,18 @@ class Run:
             code = self._code[symbol]
             self._cells[register] = code if native and isinstance(code, int) else 0
 
-    def _give(self, entry: Entry, array: Array) -> None:
-        self._memory[entry] = array, 0
-        self._cells[self._bytecode.blocks[entry].address] = array.ctypes.data
+    def _give(self, home: Home, pointer: Pointer) -> None:
+        self._memory[home] = pointer
+        self._cells[self._bytecode.blocks[home].address] = self._storage.address(pointer)
 
     def _view(self, entry: Entry, shape: Sequence[int], dtype: str) -> Array:
-        array, start = self._memory[entry.home]
-        if array.dtype == to_numpy(dtype) and not start and array.shape == tuple(shape):
-            return array
-        start += self.value(entry.offset) if entry.offset else 0
-        return np.ndarray(shape, to_numpy(dtype), array.reshape(-1).view(np.uint8), start)
+        block = self._memory[entry.home]
+        place = block.after(self.value(entry.offset)) if entry.offset else block
+        return self._storage.fetch(place, shape, to_numpy(dtype))
+
+    def _on_device(self, entry: Entry, register: int) -> Pointer:
+        """The place in a tensor's block whose offset the machine has worked out."""
+        return self._memory[entry.home].after(self._cells[register])
 
     def _follow(self, watch: Watch | None) -> None:
         cells, runtime = self._cells, pool.runtime()
@@ -164,26 +171,42 @@ class Run:
                 case KernelCall() if status:
                     _fail(step, status)
                 case KernelCall() if watch:
-                    watch(step, self, partial(self._call, step, runtime))
+                    watch(step, self, partial(self._call, step, runtime, waits=True))
                 case KernelCall():
                     self._call(step, runtime)
-                case _:
+                case Read() | Copy():
+                    self._access(step)
+                case Guard() | Misfit():
                     raise self._refusal(step)
             cells[0] += 1
 
-    def _call(self, call: KernelCall, runtime: int) -> None:
-        code = self._code[call.symbol]
-        if not isinstance(code, int):
-            code(*map(self.array, (*call.inputs, *call.outputs)), *map(self.value, call.sizes))
-            return
-        slots = self._places[1] + 8 * self._bytecode.instructions[self._cells[0]][2]
-        if status := _KERNEL(code)(slots, runtime):
+    def _access(self, step: Read | Copy) -> None:
+        _, a, b, c = self._bytecode.instructions[self._cells[0]]
+        if isinstance(step, Read):
+            self._cells[a] = int(self._storage.fetch(self._on_device(step.entry, b), (), np.int64))
+        else:
+            places = self._on_device(step.target, a), self._on_device(step.source, b)
+            self._storage.copy(*places, self._cells[c])
+
+    def _call(self, call: KernelCall, runtime: int, waits: bool = False) -> None:
+        code, entries = self._code[call.symbol], (*call.inputs, *call.outputs)
+        first, status = self._bytecode.instructions[self._cells[0]][2], 0
+        if isinstance(code, int):
+            status = _KERNEL(code)(self._places[1] + 8 * first, runtime)
+        elif isinstance(code, DeviceFunction):
+            pointers = [self._on_device(entry, slot) for slot, entry in enumerate(entries, first)]
+            status = code([*pointers, *self._cells[first + len(entries) :][: len(call.sizes)]])
+            if waits:
+                code.device.finish()
+        else:
+            code(*map(self.array, entries), *map(self.value, call.sizes))
+        if status:
             _fail(call, status)
 
     def _reserve(self, step: Reserve) -> None:
         cells = self._cells
         for home, _ in step.blocks:
-            address, capacity, needed = self._bytecode.blocks[home]
+            _, capacity, needed = self._bytecode.blocks[home]
             held, size = cells[capacity], cells[needed]
             if held >= size:
                 continue
@@ -191,26 +214,23 @@ class Run:
             self._memory.pop(home, None)  # so that the two are not held at once
             cells[capacity], size = -1, max(size, 2 * held) if step.grows else size
             try:
-                array = np.empty(size + ALIGNMENT, np.uint8)
+                block = self._storage.allocate(size)
             except (MemoryError, OverflowError, ValueError):
                 raise MemoryError(f"these sizes need {size:,} bytes for the tensors") from None
-            start = -(first := array.ctypes.data) % ALIGNMENT
             if old:
-                array[start : start + held] = old[0][old[1] : old[1] + held]
-            self._memory[home], cells[address], cells[capacity] = (
-                (array, start),
-                first + start,
-                size,
-            )
+                self._storage.copy(block, old, held)
+            self._give(home, block)
+            cells[capacity] = size
             if size > _ALWAYS_KEPT:
                 self._demands.setdefault(home, deque(maxlen=_RECENT_RUNS))
 
     def _refusal(self, step: Guard | Misfit) -> BrokenGuard:
         if isinstance(step, Misfit):
             entry, size = step.entry, step.entry.shape[step.axis]
+            dimensions = self._bytecode.dimensions[self._plan.inputs.index(entry)]
             return BrokenGuard(
                 f"the input {entry.name!r} must be {entry}{self._where(as_node(size))}, "
-                f"but has the shape {self._memory[entry][0].shape}"
+                f"but has the shape {tuple(self._cells[register] for register in dimensions)}"
             )
         reason = f" ({step.reason})" if step.reason else ""
         error = BrokenGuard(

@@ -26,7 +26,7 @@ def run(tmp_path):
     "name",
     [
         *("vectors", "flat_names", "gpu", "externs", "templates", "models"),
-        pytest.param("linking", marks=pytest.mark.peers),
+        *(pytest.param(name, marks=pytest.mark.peers) for name in ("linking", "opencl")),
     ],
 )
 def test_a_classic_script_runs_unchanged(name, run):
@@ -65,7 +65,7 @@ for name in (*names.MODULES, *names.MOVED):
         ("import tvm.relax", "tvm.relax is not covered"),
         ("tvm.te.gradient", "tvm.te.gradient is not covered"),
         ("tvm.relay.frontend.from_mxnet", "from_mxnet is not covered by refcomp.compat: export"),
-        ("tvm.build([], target='opencl')", "the target opencl is not covered"),
+        ("tvm.build([], target='metal')", "the target metal is not covered"),
         ("tvm.autotvm.get_config().define_reorder", "cfg.define_reorder is not covered"),
     ],
 )

@@ -30,6 +30,8 @@ _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 class Speller:
     """Spells a node from the text of its children."""
 
+    FLOAT32_SUFFIX = "f"  # of a math function's name
+
     def __init__(
         self, text_of: Callable[[Node], Text], names: Mapping[Any, str], helpers: Helpers
     ) -> None:
@@ -106,7 +108,8 @@ class Speller:
         if op in _BITWISE:
             return Text(f"{first.within(UNARY)} {_BITWISE[op]} {last.within(UNARY)}", BITS)
         if is_float(dtype) and op not in ("min", "max", "fma"):
-            return self._call(_LIBRARY_NAMES.get(op, op) + "f" * (dtype == "float32"), *args)
+            suffix = self.FLOAT32_SUFFIX * (dtype == "float32")
+            return self._call(_LIBRARY_NAMES.get(op, op) + suffix, *args)
         if isinstance(args[-1], Const) and args[-1].value > 0 and not dtypes.is_unsigned(dtype):
             op = _BY_POSITIVE.get(op, op)
         return self._call(self.helpers.operation(op, dtype), *args)

@@ -4,10 +4,9 @@ Only running it and compiling it to PTX need that package. Generating the source
 
     operations.py    spells out the operations whose edge cases Numba leaves undefined
     expressions.py   nodes as text that has one meaning under Numba and in its simulator
-    launches.py      the shape of a launch, and its limits
-    source.py        the kernels, and the host function that launches them
-    device.py        the names that the source imports
-    arrays.py        host and device arrays as arguments
+    source.py        the kernels
+    names.py         the names that the source imports
+    device.py        memory and launches
     ptx.py           the kernels as one PTX module
     module.py        what `build` returns
 """

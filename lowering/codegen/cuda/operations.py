@@ -7,20 +7,19 @@ and no 64-bit signed number overflows, whichever arm of a conditional is evaluat
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from refcomp.ir.dtypes import bits, integer_range, is_float, is_unsigned, to_numpy
 from refcomp.ir.nodes import Call, Cast, Const, Node, Reinterpret, Select, cast, conjunction
 from refcomp.ir.operations import DIVISIONS
-from refcomp.ir.statements import Function, map_expressions
+from refcomp.ir.statements import Body, map_expressions
 from refcomp.ir.traversal import rewrite
 
 
-def spell_out_operations(function: Function) -> Function:
+def spell_out_operations(body: Body) -> Body:
     done: dict[Node, Node] = {}
-    return replace(function, body=map_expressions(function.body, lambda n: rewrite(n, _rule, done)))
+    return map_expressions(body, lambda node: rewrite(node, _rule, done))
 
 
 def _rule(node: Node) -> Node:

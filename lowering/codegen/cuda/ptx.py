@@ -1,10 +1,11 @@
 """Compiles the kernels of a source to one PTX module, which needs no GPU."""
 
 import re
+from typing import Any
 
 from refcomp.errors import UnsupportedError
 from refcomp.ir.dtypes import to_numpy
-from refcomp.lowering.codegen.cuda.source import CudaSource
+from refcomp.runtime.devices.programs import Program
 
 # A directive at the top level starts a line, and runs up to the next that does.
 _DIRECTIVE = re.compile(
@@ -13,19 +14,29 @@ _DIRECTIVE = re.compile(
 _DECLARED = re.compile(r"\.(?:func|entry)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 
 
-def compile_ptx(source: CudaSource, architecture: str) -> str:
+def kernels_in(source: str) -> dict[str, Any]:
+    """The functions of a source, by name. This needs numba-cuda."""
+    namespace: dict[str, Any] = {"__name__": "kernels"}
+    try:
+        exec(compile(source, "<cuda>", "exec"), namespace)
+    except SyntaxError as error:
+        raise UnsupportedError(f"{error.msg} in a kernel; fuse some of its loops") from None
+    return namespace
+
+
+def compile_ptx(source: str, architecture: str) -> str:
     """PTX for an architecture such as "sm_90". An entry's name holds that of its kernel."""
-    from refcomp.lowering.codegen.cuda.device import SIMULATED, cuda
+    from refcomp.lowering.codegen.cuda.names import SIMULATED, cuda
 
     if SIMULATED:
         raise UnsupportedError("the simulator compiles nothing; unset NUMBA_ENABLE_CUDASIM for PTX")
     if not (found := re.fullmatch(r"sm_(\d+)(\d)", architecture)):
         raise UnsupportedError(f"an architecture is written like sm_90, not {architecture!r}")
-    namespace, directives = source.namespace(), dict[object, str]()
-    for name, parameters in source.kernels.items():
+    namespace, directives = kernels_in(source), dict[object, str]()
+    for name, (parameters, _) in Program.of(source).kernels.items():
         text, _ = cuda.compile_ptx(
             namespace[name].py_func,
-            tuple(map(_numba_type, parameters)),
+            tuple(map(numba_type, parameters)),
             cc=(int(found[1]), int(found[2])),
         )
         # Each kernel brings the header again, and its own copy of any library function.
@@ -35,7 +46,7 @@ def compile_ptx(source: CudaSource, architecture: str) -> str:
     return "".join(directives.values())
 
 
-def _numba_type(annotation: str) -> object:
+def numba_type(annotation: str) -> object:
     from numba import from_dtype
 
     element = from_dtype(to_numpy(annotation.removesuffix("*")))

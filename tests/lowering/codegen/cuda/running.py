@@ -14,7 +14,7 @@ import refcomp as rc
 from refcomp import backend, kernels, te
 from refcomp.conformance.programs import random_program
 from refcomp.conformance.programs.threads import random_gpu_schedule
-from refcomp.lowering.codegen.cuda.device import SIMULATED
+from refcomp.lowering.codegen.cuda.names import SIMULATED
 from tests.fuzzing.agreement import assert_computes
 from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules

@@ -26,4 +26,4 @@ def test_a_call_with_no_gpu_says_what_would_work():
         "rc.build(*vector_add(), target='cuda')(*np.zeros((3, 4), 'float32'))"
     )
     result = run_python("-c", code, NUMBA_ENABLE_CUDASIM="0", CUDA_VISIBLE_DEVICES="")
-    assert 'no GPU to run main on. Build it for the target "interp"' in result.stderr
+    assert 'no GPU to run on. Build for the target "interp"' in result.stderr

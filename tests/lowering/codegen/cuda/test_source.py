@@ -11,7 +11,8 @@ import pytest
 import refcomp as rc
 from refcomp import te
 from refcomp.lowering.codegen.cuda.source import generate
-from tests.lowering.gpu import schedules
+from refcomp.runtime.devices.programs import Program
+from tests.lowering.gpu import edge_cases, schedules
 
 
 def test_the_device_source_has_shared_memory_barriers_and_the_launch():
@@ -19,7 +20,7 @@ def test_the_device_source_has_shared_memory_barriers_and_the_launch():
     text = module.imported_modules[0].get_source()
     assert "A_shared = cuda.shared.array(32, float32)" in text
     assert text.count("cuda.syncthreads()") == 2
-    assert "product__kernel0[(2, 2, 1), (2, 2, 1)](status, A, B, C)" in text
+    assert '["launch", "product__kernel0", [2, 2, 1, 2, 2, 1], ["v0", "v1", "v2"]]' in text
 
 
 def test_building_imports_nothing_of_cuda():
@@ -35,7 +36,7 @@ def test_names_stay_names():
     B = te.compute((4,), lambda expf: te.exp(A[expf]), name="status\nimport os")
     text = rc.build(te.create_schedule(B.op), [A, B], target="cuda", name="int").get_source()
     kernel = ast.parse(text).body[1]
-    assert [arg.arg for arg in kernel.args.args] == ["status", "cuda_1", "status_import_os"]
+    assert [arg.arg for arg in kernel.args.args] == ["cuda_1", "status_import_os"]
 
 
 def test_a_launch_beyond_any_gpu_is_refused_with_the_line_that_bound_it():
@@ -57,49 +58,31 @@ def test_too_much_shared_memory_is_refused():
         rc.build(s, [A, B, C], target="cuda")
 
 
-def edge_cases(dtype):
-    if np.dtype(dtype).kind == "f":
-        values = [0, -0.5, 1, -1, 255.5, 3e9, -3e9, 1e30, np.inf, -np.inf, np.nan]
-    else:
-        info = np.iinfo(dtype)
-        values = [0, 1, 2, 7, info.bits, info.max, info.min, *([-1, -7] if info.min else [])]
-    return [grid.ravel() for grid in np.meshgrid(*[np.array(values, dtype)] * 2)]
-
-
-def on_integers(a, b):
-    divisions = [a // b, a % b, te.truncdiv(a, b), te.truncmod(a, b)]
-    return [a + b, a - b, a * b, -a, abs(a), ~a, a << b, a >> b, te.min(a, b), *divisions]
-
-
-def on_floats(a, b):
-    casts = [a.astype(dtype) for dtype in ("bool", "uint8", "int32", "int64", "uint64")]
-    return [a / b, te.max(a, b), te.min(a, b), te.isnan(a), a.astype("float16"), *casts]
-
-
 class _OnCpu:
     """Stands for the module `cuda`, for kernels of one thread."""
 
     @staticmethod
     def jit(function):
-        return {((1, 1, 1), (1, 1, 1)): numba.njit(function, error_model="numpy")}
+        return numba.njit(function, error_model="numpy")
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float32"])
+@pytest.mark.parametrize("dtype", edge_cases.DTYPES)
 def test_edge_cases_keep_their_meaning_under_numbas_own_types(dtype):
     """The simulator computes with NumPy, so this compiles the same kernel for the CPU."""
-    arrays = edge_cases(dtype)
-    A, B = (te.placeholder(array.shape, dtype) for array in arrays)
-    formula = on_floats if dtype == "float32" else on_integers
-    outputs = te.compute(A.shape, lambda i: formula(A[i], B[i]))
-    source = generate(rc.lower(te.create_schedule(outputs[0].op), [A, B, *outputs]))
-    names = dict(np.sctypeDict)
-    names |= {"boolean": np.bool_, "inf": np.inf, "fabsf": np.fabs, "cuda": _OnCpu}
-    names["float_as_int"] = numba.njit(lambda x: np.float32(x).view(np.int32))
-    names["int_as_float"] = numba.njit(lambda x: np.int32(x).view(np.float32))
-    exec(source.text.partition("\n")[2], names)
-    expected = rc.evaluate(list(outputs), dict(zip((A, B), arrays, strict=True)))
-    actual = [np.zeros_like(array) for array in expected]
-    stored = [x.view(p.dtype) for x, p in zip(arrays + actual, source.function.params, strict=True)]
-    names[source.entry](None, *stored)
-    for position, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
-        np.testing.assert_array_equal(found, wanted, f"output {position}")
+
+    def build(schedule, args):
+        source = generate(rc.lower(schedule, args))
+        names = dict(np.sctypeDict)
+        names |= {"boolean": np.bool_, "inf": np.inf, "fabsf": np.fabs, "cuda": _OnCpu}
+        names["float_as_int"] = numba.njit(lambda x: np.float32(x).view(np.int32))
+        names["int_as_float"] = numba.njit(lambda x: np.int32(x).view(np.float32))
+        exec(source.text.partition("\n")[2], names)
+        ((_, kernel, _, order),) = Program.of(source.text).steps
+
+        def call(*arrays):
+            stored = [x.view(slot[:-1]) for x, slot in zip(arrays, source.signature, strict=True)]
+            names[kernel](*(stored[int(name[1:])] for name in order))
+
+        return call
+
+    edge_cases.assert_kept(dtype, build)

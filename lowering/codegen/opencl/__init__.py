@@ -1,0 +1,8 @@
+"""The target "opencl": OpenCL C, from the writer of the target "c", with a kernel for each launch.
+
+    dialect.py   where OpenCL C spells things otherwise than C
+    source.py    the kernels
+    module.py    what `build` returns
+
+`refcomp.runtime.devices` compiles and runs it.
+"""
