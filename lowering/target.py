@@ -173,6 +173,8 @@ class Target:
 
     def for_host(self) -> Target:
         """This target if this machine can run its code; otherwise, with a warning, the host."""
+        if self.traits.is_gpu:
+            return self
         native = replace(_parse("numba"), kind=self.kind)
         if self.runs_here:
             return replace(self, triple=native.triple)

@@ -154,8 +154,8 @@ class DeviceFunction:
                 raise ArgumentError(f"{self.name}: with these sizes, {problem}")
         if threads > most:
             raise UnsupportedError(
-                f"{self.name} needs so many registers that a block of {self.device.name} holds only "
-                f"{most} of its threads, and the launch has {threads}; make the tiles smaller"
+                f"{self.name} needs so many registers that a block of {self.device.name} holds "
+                f"only {most} of its threads, and the launch has {threads}; make the tiles smaller"
             )
         if len(self._allowed) > 256:
             self._allowed.clear()
