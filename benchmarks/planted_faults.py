@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from benchmarks.compiler_faults import FAULTS, KINDS
+from benchmarks.faulty_backends import Faulty
 from benchmarks.seeded_bugs import catches
 from refcomp import RefcompError, backend
 from refcomp.conformance.adapters.tensor_files import fed_inputs
@@ -22,6 +23,7 @@ from refcomp.conformance.judging.verdicts import reference_for
 from refcomp.conformance.suite import Suite
 
 CASES = 1500
+_FAULTLESS = Faulty(None, None)
 
 
 def _suspects(model, caught):
@@ -39,13 +41,16 @@ def kit_catches(seed):
         reference = reference_for(case, Tolerances())
         seconds += time.process_time() - start
         for name, fault in _suspects(case.model, caught).items():
-            try:
-                if catches(fault, case, reference):
-                    caught[name] = number
-            except RefcompError as error:  # a later node refuses a wrong shape: a crash
-                if not isinstance(error, NotImplementedError):
-                    caught[name] = number
+            if _fails(fault, case, reference) and not _fails(_FAULTLESS, case, reference):
+                caught[name] = number
     return caught, seconds
+
+
+def _fails(faulty, case, reference):
+    try:
+        return catches(faulty, case, reference)
+    except RefcompError:  # a later node refuses a wrong shape, which is a crash
+        return True
 
 
 def nnsmith_catches(python, seconds, seed):

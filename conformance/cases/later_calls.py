@@ -1,6 +1,7 @@
 """Further calls of one node: with new values, new settings such as `axes`, or a larger shape."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,18 +59,18 @@ class Recording:
         """The same node on other values."""
         return self._variant(len(self._tape))
 
-    def with_new_settings(self) -> NodeCase | None:
-        """The same node, with other values for the inputs that it would rather have constant."""
+    def with_new_settings(self, results: Callable[[NodeCase], Any]) -> NodeCase | None:
+        """The same node with other settings, under which its `results` differ."""
         case = self.case
         given = {n: x for n, x in enumerate(case.inputs) if x is not None and x.size}
         settings = [n for n in case.constant if n in given]
-        has_choice = 0 in settings or (0 in given and given[0].ndim > 1)
-        for _ in range(_TRIES if settings and has_choice else 0):
+        for _ in range(_TRIES if settings else 0):
             other = self._variant(self._draw(st.integers(0, len(self._tape) - 1)))
-            if _outline(other, settings) == _outline(case, settings) and any(
-                not np.array_equal(np.asarray(other.inputs[n]), given[n]) for n in settings
-            ):
-                return other
+            if _outline(other, settings) == _outline(case, settings):
+                stale = [given[n] if n in settings else x for n, x in enumerate(other.inputs)]
+                is_new = any(not np.array_equal(stale[n], other.inputs[n]) for n in settings)  # type: ignore[arg-type]
+                if is_new and results(other) != results(replace(other, inputs=stale)):
+                    return other
         return None
 
 
@@ -107,8 +108,7 @@ def with_larger_shape(draw: DrawFn, operator: str, opset: int, case: NodeCase) -
                 np.asarray(x).take(kept, axis) if n in group else x
                 for n, x in enumerate(case.inputs)
             ]
-            grown = NodeCase(inputs, case.attributes, case.num_outputs, case.constant)
-            if _is_valid(operator, opset, grown):
+            if results_of(operator, opset, grown := replace(case, inputs=inputs)):
                 return grown
     return None
 
@@ -125,11 +125,12 @@ def _groups(case: NodeCase, axis: int) -> Iterator[set[int]]:
         yield aligned
 
 
-def _is_valid(operator: str, opset: int, case: NodeCase) -> bool:
+def results_of(operator: str, opset: int, case: NodeCase) -> Any:
+    """What the oracle gives, in a comparable form; None if it or ONNX refuses the node."""
     graph, feeds = node_graph(operator, case, opset)
     try:
         onnx.shape_inference.infer_shapes(model_of(graph), strict_mode=True)
-        run_on_oracle(graph.nodes[0], {**feeds, **graph.initializers})
+        results = run_on_oracle(graph.nodes[0], {**feeds, **graph.initializers})
     except (RefcompError, onnx.shape_inference.InferenceError):
-        return False
-    return True
+        return None
+    return [(y.shape, y.tobytes()) for y in results.values()]

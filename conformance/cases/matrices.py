@@ -15,7 +15,7 @@ from refcomp.conformance.cases.values import (
     arrays,
     broadcastable_to,
     broadcasting_shapes,
-    one_in,
+    is_real,
     optional_attributes,
     real_sizes,
     shapes,
@@ -31,7 +31,7 @@ def _factor(draw: DrawFn, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
 
 def _product_sizes(draw: DrawFn, min_size: int) -> list[int]:
     """Rows, terms and columns. In a real product one is long, and the others may be too."""
-    if not draw(one_in(3)):
+    if not is_real(draw):
         return [draw(sizes(min_size, most)) for most in (33, 257, 65)]
     limits = draw(
         st.sampled_from(

@@ -10,6 +10,7 @@ from refcomp.conformance.cases.registry import NodeCase, generates
 from refcomp.conformance.cases.values import (
     FLAG,
     arrays,
+    is_real,
     one_in,
     optional_attributes,
     real_sizes,
@@ -24,10 +25,10 @@ def _generate_recurrent(name: str, gates: int, activations: int, states: int) ->
     @generates(name)
     def recurrent(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
         steps, batch, width, hidden = (draw(sizes(1, most)) for most in (4, 3, 9, 9))
-        if draw(one_in(4)):
+        if (real := is_real(draw)) and draw(one_in(4)):
+            steps = draw(real_sizes(24))
+        elif real:
             width, hidden = draw(real_sizes(140)), draw(real_sizes(70))
-        elif draw(one_in(6)):
-            steps = draw(real_sizes(40))
         options = {
             "direction": _DIRECTIONS,
             **({"linear_before_reset": FLAG} if gates == 3 else {}),
@@ -70,6 +71,8 @@ def _heads_last(x: Any) -> Any:
 def _attention(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
     batch, shared, group = (draw(st.integers(1, 2)) for _ in range(3))
     queries, keys, size, value_size = (draw(sizes(1, most)) for most in (9, 17, 17, 9))
+    if is_real(draw):
+        keys, size = draw(real_sizes(270)), draw(real_sizes(130))
     past = draw(st.integers(1, 4)) if draw(one_in(3)) else 0
 
     def heads(count: int, steps: int, width: int) -> Any:

@@ -15,6 +15,7 @@ from refcomp.conformance.cases.values import (
     arrays,
     axes,
     axis,
+    one_in,
     optional_attributes,
     shapes,
     with_outlier,
@@ -70,11 +71,13 @@ def _generate_reduction(name: str) -> None:
         shape = draw(shapes(min_size=int(undefined_if_empty)))
         x = _REDUCTIONS[name](draw, dtype, shape)
         attributes = draw(optional_attributes(keepdims=FLAG))
+        is_long = max(shape, default=0) > 256 and not draw(one_in(4))
+        long = [int(np.argmax(shape))] if is_long else None
         if opset < (13 if name == "ReduceSum" else 18):
-            listed = draw(axes(len(shape), negative=opset >= 11) | st.none())
+            listed = long or draw(axes(len(shape), negative=opset >= 11) | st.none())
             return NodeCase([x], {**attributes, "axes": listed} if listed else attributes)
         attributes |= draw(optional_attributes(noop_with_empty_axes=FLAG))
-        listed = draw(axes(len(shape), min_count=0) | st.none())
+        listed = long or draw(axes(len(shape), min_count=0) | st.none())
         if listed is None:
             return NodeCase([x], attributes)
         return NodeCase([x, np.array(listed, np.int64)], attributes, constant=(1,))

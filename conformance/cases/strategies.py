@@ -1,7 +1,9 @@
 """The public strategies: cases of one node, and of several."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hypothesis import strategies as st
@@ -9,16 +11,21 @@ from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.cases.graphs.blocks import graphs, palettes
-from refcomp.conformance.cases.later_calls import HAVE_SETTINGS, Recording, with_larger_shape
+from refcomp.conformance.cases.later_calls import (
+    HAVE_SETTINGS,
+    Recording,
+    results_of,
+    with_larger_shape,
+)
 from refcomp.conformance.cases.model import node_graph
 from refcomp.conformance.cases.registry import NodeCase, generators
 from refcomp.conformance.cases.schemas import allowed_dtypes, exists, versions
 from refcomp.conformance.cases.usage import share
-from refcomp.conformance.cases.values import one_in
+from refcomp.conformance.cases.values import at_real_sizes, one_in
 from refcomp.errors import ArgumentError, UnsupportedError
 
 # What a case of one node is meant to show. A suite takes them in turn, so that few cases cover all.
-AIMS = ("corners", "settings", "large", "corners", "shapes", "weights")
+AIMS = ("corners", "settings", "large", "shapes", "weights", "settings", "large", "corners")
 
 # How often a dtype is drawn. Back ends refuse most of the others, and a refusal tests nothing.
 _WEIGHTS = {
@@ -31,8 +38,7 @@ _WEIGHTS = {
     "uint8": 2,
 }
 _USUAL_OPSET = 18
-_LARGE = 64  # a size beyond this
-_TRIES = 8
+_TRIES = 6
 
 
 def operators() -> list[str]:
@@ -66,7 +72,7 @@ def node_cases(
 def _version_and_dtype(draw: DrawFn, choices: dict[int, list[str]], aim: str) -> tuple[int, str]:
     """Corners lie in any version and dtype. The other aims mostly take those of real models."""
     opset = draw(st.sampled_from(list(choices)))
-    if is_usual := aim != "corners" and not draw(one_in(6)):
+    if is_usual := aim != "corners" and not draw(one_in(2 if aim == "weights" else 8)):
         opset = max((n for n in choices if n <= _USUAL_OPSET), default=min(choices))
     ordered = sorted(choices[opset], key=lambda dtype: -_WEIGHTS.get(dtype, 1))
     if is_usual and ordered[0] == "float32":
@@ -75,24 +81,29 @@ def _version_and_dtype(draw: DrawFn, choices: dict[int, list[str]], aim: str) ->
 
 
 def _calls(draw: DrawFn, operator: str, opset: int, dtype: str, aim: str) -> list[NodeCase]:
-    """The node in each call. Not every draw suits the aim, so there are a few."""
-    generator, is_common = generators()[operator], share(operator) > 1
-    for _ in range(_TRIES if is_common and aim != "shapes" else 2):
-        recording = Recording(draw, lambda draw: generator.draw(draw, opset, dtype))
-        case, other = recording.case, None
-        arrays = [x for x in case.inputs if x is not None]
-        if aim == "settings" and operator in HAVE_SETTINGS:
-            if other := recording.with_new_settings():
+    """The node in each call. Not every draw suits the aim, so there may be a few."""
+
+    def generate(draw: DrawFn) -> NodeCase:
+        return generators()[operator].draw(draw, opset, dtype)
+
+    if aim == "corners":
+        return [generate(draw)]
+    for _ in range(_TRIES):
+        with at_real_sizes() if aim == "large" else nullcontext():
+            recording = Recording(draw, generate)
+        case = recording.case
+        if any(x is not None and not x.size for x in case.inputs[:1]):
+            continue
+        if aim == "large":
+            return [case]
+        if aim == "settings" and operator in HAVE_SETTINGS and opset >= 10:
+            if other := recording.with_new_settings(partial(results_of, operator, opset)):
                 return [replace(case, constant=()), other]
-        elif aim == "shapes" and is_common:
-            if other := with_larger_shape(draw, operator, opset, recording.with_new_values()):
-                return draw(st.sampled_from(([case, other], [other, case], [case, other, case])))
-        elif aim == "large":
-            if any(x.size and max(x.shape, default=0) > _LARGE for x in arrays):
-                return [case]
-        elif aim == "corners" or all(x.size for x in arrays):
+        elif aim != "shapes" or share(operator) == 1:
             break
-    later = 0 if aim in ("corners", "large") else 1 + draw(one_in(3))
+        elif other := with_larger_shape(draw, operator, opset, recording.with_new_values()):
+            return draw(st.sampled_from(([case, other], [other, case], [case, other, case])))
+    later = 0 if aim == "large" else 1 + draw(one_in(3))
     return [case, *(recording.with_new_values() for _ in range(later))]
 
 

@@ -6,10 +6,10 @@ is higher if back ends have many paths for it. Any that is not listed gets one c
 
 _CLASSES = {
     24: "Conv",
-    12: "MatMul Gemm",
-    6: "Add Mul Div Sub Relu Sigmoid Tanh Erf Clip Cast Where Softmax Reshape Transpose Concat"
+    12: "MatMul Gemm ReduceSum ReduceMean Softmax LayerNormalization",
+    6: "Add Mul Div Sub Relu Sigmoid Tanh Erf Clip Cast Where Reshape Transpose Concat"
     " Slice Split Gather Pad Expand Resize MaxPool AveragePool GlobalAveragePool ConvTranspose"
-    " BatchNormalization LayerNormalization ReduceMean ReduceSum ReduceMax LSTM GRU"
+    " BatchNormalization ReduceMax LSTM GRU"
     " QuantizeLinear DequantizeLinear",
     3: "Pow Sqrt Exp Log Gelu LeakyRelu Squeeze Unsqueeze Shape Tile TopK ArgMax CumSum Range"
     " ConstantOfShape InstanceNormalization LogSoftmax Einsum ScatterND QLinearConv QLinearMatMul"

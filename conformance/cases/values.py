@@ -5,7 +5,9 @@ each element, and a shape can shrink without the values having to be found again
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -33,6 +35,24 @@ INDEX_TYPES = st.sampled_from(("int64", "int32"))
 def one_in(count: int) -> st.SearchStrategy[bool]:
     """True one time in `count`. It shrinks to False."""
     return st.integers(1, count).map(lambda n: n == count)
+
+
+_wants_real = ContextVar("wants_real", default=False)
+
+
+@contextmanager
+def at_real_sizes() -> Iterator[None]:
+    """Meanwhile every generator that can have real sizes has them."""
+    token = _wants_real.set(True)
+    try:
+        yield
+    finally:
+        _wants_real.reset(token)
+
+
+def is_real(draw: DrawFn) -> bool:
+    """Whether a generator should take `real_sizes`: now and then, or `at_real_sizes`."""
+    return _wants_real.get() or draw(one_in(10))
 
 
 @cache
@@ -73,7 +93,7 @@ def shapes(
     extents = sizes(min_size) if max_size is None else sizes(min_size, max_size)
     shape = draw(st.lists(extents, min_size=min_rank, max_size=max_rank))
     least, longest = max(min_size, 1), len(shape) - 1  # the last is the one that gets vectorized
-    if shape and max_size is None and draw(one_in(5)):
+    if shape and max_size is None and is_real(draw):
         max_elements *= _REAL_EXCESS
         longest = draw(st.just(longest) | axis(len(shape), negative=False))
         shape[longest] = draw(real_sizes(max_elements))

@@ -15,6 +15,7 @@ from refcomp.conformance.cases.values import (
     FLAG,
     Shape,
     arrays,
+    is_real,
     one_in,
     optional_attributes,
     real_sizes,
@@ -61,7 +62,7 @@ def geometry(draw: DrawFn, operator: str, opset: int, rank: int | None = None) -
     dilations = attributes.get("dilations", [1] * rank)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     image = tuple(span - 1 + draw(sizes(1, _LONGEST_SIDE[rank])) for span in spans)
-    if rank < 3 and draw(one_in(8)):
+    if rank < 3 and is_real(draw) and draw(one_in(4)):
         image = (*image[:-1], draw(real_sizes(270)))
     if "auto_pad" in known and draw(one_in(4)):
         attributes["auto_pad"] = draw(_AUTO_PADS)
@@ -81,7 +82,7 @@ def _convolution(draw: DrawFn, operator: str, opset: int) -> tuple[Shape, Shape,
     window, group = geometry(draw, operator, opset), draw(st.sampled_from((1, 1, 1, 2, 3, 8)))
     most = 17 if group == 1 and len(window.image) < 3 else 2
     channels, filters = draw(sizes(1, most)), draw(sizes(1, most))
-    if math.prod(window.image) <= 100 and draw(one_in(3)):
+    if math.prod(window.image) <= 150 and is_real(draw):
         room = _MOST_WEIGHTS // math.prod(window.kernel)
         if group == 8:  # depthwise
             group, channels, filters = draw(real_sizes(270)), 1, 1
@@ -170,7 +171,7 @@ def _columns_to_image(draw: DrawFn, opset: int, dtype: str) -> NodeCase:
 def _pool(draw: DrawFn, operator: str, opset: int, dtype: str, **options: Any) -> NodeCase:
     window = geometry(draw, operator, opset)
     shape = (draw(st.integers(1, 2)), draw(sizes(1, 17 if len(window.image) < 3 else 3)))
-    if math.prod(window.image) <= 100 and draw(one_in(4)):
+    if math.prod(window.image) <= 150 and is_real(draw):
         shape = (1, draw(real_sizes(270)))
     x = with_outlier(draw, draw(arrays(dtype, (*shape, *window.image), -100, 100)))
     attributes = window.attributes | draw(optional_attributes(**options))

@@ -54,9 +54,10 @@ def parameter(g: Builder, x: Edge, low: float = -2, high: float = 2) -> Edge:
     """A value for each channel; or one in all, one along another axis, or one that adds an axis."""
     rank, usual = len(x.shape), _along(x, channel_axis(x))
     odd = [_along(x, axis) for axis in range(rank)]
-    odd += [(), _along(x, rank - 1), closed(x.shape), (1,) * min(rank + 1, 5)]
+    odd += [(), *[_along(x, rank - 1)] * 3, closed(x.shape), (1,) * min(rank + 1, 5)]
     padded = (*[1] * (rank - len(usual)), *usual)
-    return g.weight(g.pick(usual, padded, usual, g.pick(*odd), g.pick(*odd)), low, high)
+    usuals = [usual] if g.side else [usual, padded, usual]
+    return g.weight(g.pick(*usuals, g.pick(*odd), g.pick(*odd)), low, high)
 
 
 def twin(g: Builder, x: Edge) -> Edge:

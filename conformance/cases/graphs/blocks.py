@@ -37,6 +37,8 @@ _ANY = "|".join(name for name in MOTIFS if "quantized" not in name)
 # Each with how often it is drawn.
 _BLOCKS = {
     f"Conv BatchNormalization|BatchNormalization|bias|scale {_ACTIVATION}? {_POOL}?": 5,
+    f"Conv {_ACTIVATION} {_POOL}?": 3,
+    f"Conv bias|scale {_ACTIVATION}?": 2,
     f"Conv residual|residual|bias {_ACTIVATION}": 5,
     f"Conv {_SCALING} {_SCALING}? {_ACTIVATION}?": 3,
     f"Conv {_ACTIVATION}|{_GELU} Conv BatchNormalization? residual Relu?": 3,
@@ -58,7 +60,7 @@ _BLOCKS = {
     "self_attention residual?": 1,
     f"{_SCALING}|Where? Softmax|Softmax|LogSoftmax|spelt_softmax": 3,
     "LSTM|LSTM|LSTM|GRU|GRU|RNN Squeeze|Transpose?": 3,
-    "Transpose MatMul|Gemm Transpose?": 2,
+    "Transpose MatMul|MatMul|Gemm Transpose?": 4,
     f"Transpose {_ACTIVATION}|{_SCALING}? Transpose": 3,
     f"Transpose {_REDUCTION}|Softmax|Pad|Conv|{_CUTTING}|{_RESHAPING} Transpose?": 3,
     f"{_RESHAPING} {_ACTIVATION}|{_SCALING}? {_RESHAPING}": 3,
@@ -71,7 +73,7 @@ _BLOCKS = {
 }
 # These need an exact input of their own range, so each is a whole graph.
 _QUANTIZED = {
-    "quantized_pairs": 14,
+    "quantized_pairs": 17,
     "quantized_operator": 3,
     "dynamically_quantized bias?": 1,
     "quantized_weights bias?": 2,
@@ -80,8 +82,8 @@ _VARIES = {"Where": "T"}  # the type parameter of the data, where that is not th
 _DTYPES = (*["float32"] * 17, "int32", "float16", "float64")
 _RANKS = (2, 3, 4)
 _OPSETS = (13, 17, 18, 21, 11, 17, 20)
-_LARGEST_VALUE, _MOST_NODES = 24_000, 12  # a graph takes no further block beyond these
-_REAL_ELEMENTS = 9_000
+_LARGEST_VALUE, _MOST_NODES = 16_000, 8  # a graph takes no further block beyond these
+_REAL_ELEMENTS, _MOST_SHARED = 9_000, 4
 # For each call, whether it has the larger shapes.
 _CALLS = (
     *[(False,)] * 8,
@@ -166,7 +168,8 @@ def _first_shape(g: Builder, rank: int, is_open: bool) -> list[int]:
         shape = [g.draw(sizes(1, 9)) for _ in range(rank - 1)] + [g.width(0)]
         if rank == 4:
             shape = [g.pick(1, 2), g.width(0), g.draw(sizes(3, 9)), g.draw(sizes(3, 9))]
-        shape = g.mostly(shape, [g.pick(3, 4, 5)] * rank)
+        g.side = g.pick(0, 0, 0, 0, 0, 3, 4, 5)
+        shape = [g.side] * rank if g.side else shape
     elif rank == 4:
         channels = g.draw(real_sizes(520)) if g.pick(1, 1, 0) else g.pick(3, 1, 8, 16)
         width = min(g.draw(real_sizes(230)), math.isqrt(_REAL_ELEMENTS // channels) * g.pick(1, 2))
@@ -177,7 +180,7 @@ def _first_shape(g: Builder, rank: int, is_open: bool) -> list[int]:
             else [2, channels, height // 2 + 1, width]
         )
     else:
-        features = g.draw(real_sizes(g.pick(1100, 1100, 9000)))
+        features = g.draw(real_sizes(g.pick(1100, 9000)))
         rows = min(
             g.pick(g.draw(sizes(1, 9)), g.draw(real_sizes(300))), _REAL_ELEMENTS // features + 1
         )
@@ -212,24 +215,30 @@ def _ranks(steps: Sequence[Step]) -> list[int]:
 def _outputs(g: Builder) -> list[Edge]:
     """A value that something else needs too must survive whatever is fused around it."""
     outputs = [g.edges[-1]]
-    for _ in range(g.pick(0, 0, 0, 1, 1, 2) if g.made[1:] else 0):
-        shared = g.pick(*g.made[:-1])
+    candidates = g.made[:-1] if g.draw(one_in(3)) else []
+    for shared in [edge for edge in candidates if g.pick(False, True)][:_MOST_SHARED] or candidates[
+        -1:
+    ]:
         has_reader = "Neg" in g.operators and g.pick(False, True)
         outputs.append(g.apply("Neg", shared) if has_reader else shared)
     return outputs
 
 
-@st.composite
-def graphs(draw: DrawFn, choices: Sequence[Palette]) -> Case:
+def graphs(choices: Sequence[Palette]) -> st.SearchStrategy[Case]:
     """One block or several, called once or several times."""
+    return st.composite(lambda draw: _graph(draw, choices))()  # Hypothesis would print an argument
+
+
+def _graph(draw: DrawFn, choices: Sequence[Palette]) -> Case:
     palette = choices[draw(st.integers(0, len(choices) - 1))]
     g = Builder(draw, palette.opset, palette.dtype, palette.operators, real=draw(one_in(3)))
     calls, block = g.pick(*_CALLS), g.pick(*palette.blocks, *palette.quantized)
     steps, is_quantized = _steps(g, block), block in palette.quantized
     reach = quantized.INPUT_REACH if is_quantized else g.pick(2, 2, 4)
-    g.edges.append(g.input(_first_shape(g, g.pick(*_ranks(steps)), any(calls)), -reach, reach))
+    rank = g.pick(*_ranks(steps), *[4] * is_quantized)
+    g.edges.append(g.input(_first_shape(g, rank, any(calls)), -reach, reach))
     _extend(g, steps)
-    for _ in range(0 if is_quantized else g.pick(0, 1, 1, 2)):
+    for _ in range(0 if is_quantized else g.pick(0, 1) if g.real else g.pick(0, 1, 1, 2)):
         x = g.edges[-1]
         suited = palette.by_rank.get(len(x.shape))
         if suited and len(g.nodes) < _MOST_NODES and math.prod(larger(x.shape)) < _LARGEST_VALUE:

@@ -84,6 +84,7 @@ class Builder:
         self._spare_names = list(_AWKWARD_NAMES) if draw(one_in(8)) else []
         self._feeds_weights = draw(one_in(5))
         self._has_summed = False
+        self.side = 0  # if not 0, most sizes are this one, so that a wrong axis fits too
 
     def pick(self, *options: Any) -> Any:
         """One of the options. It shrinks toward the first."""
@@ -95,7 +96,9 @@ class Builder:
 
     def width(self, most: int) -> int:
         """A number of channels or features. A real one may be up to `most`."""
-        return self.draw(real_sizes(most) if self.real and most >= 16 else sizes(1, 17))
+        return self.side or self.draw(
+            real_sizes(most) if self.real and most >= 16 else sizes(1, 17)
+        )
 
     def open(self, size: int, larger_size: int) -> Open:
         """A size for the first input, which differs between calls."""

@@ -22,6 +22,10 @@ def _window(g: Builder, x: Edge, sides: Shape, can_dilate: bool) -> dict[str, An
     side = g.pick(*[n for n in sides if n <= min(x.shape[2:])] or [1])
     kernel = g.mostly([side] * 2, [side] * 2, [1, side], [side, 1])
     window = {"kernel_shape": kernel, "strides": g.mostly([1, 1], [2, 2], [2, 2], [1, 2])}
+    if g.side and side % 2 and g.pick(True, True, False):
+        return {"kernel_shape": [side] * 2, "pads": [side // 2] * 4}
+    if isinstance(x.shape[3], Open) and min(kernel) > 1 and g.pick(True, False):
+        return {**window, "strides": [2, 2], "auto_pad": g.pick("SAME_UPPER", "SAME_LOWER")}
     if can_dilate and 2 * side <= min(x.shape[2:]) and g.mostly(False, True):
         window["dilations"] = [2, 2]
     elif min(kernel) > 1 and g.mostly(False, True, False):

@@ -35,7 +35,7 @@ def _transpose(g: Builder, x: Edge) -> Edge:
     ]
     if earlier:  # the inverse cancels it; the same again may look as if it did
         usual += [sorted(order, key=earlier[-1].__getitem__), earlier[-1]] * 2
-    return g.apply("Transpose", x, perm=g.pick(*usual, g.draw(st.permutations(order))))
+    return g.apply("Transpose", x, perm=g.pick(*usual, *[g.draw(st.permutations(order))] * 2))
 
 
 @motif("Reshape")

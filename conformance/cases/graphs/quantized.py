@@ -19,7 +19,7 @@ INPUT_REACH = 40  # so that the smallest whole scale still leaves many codes
 _PAIR = ("DequantizeLinear",)
 _OPTIONS: dict[str, Any] = {"floats_only": True, "since": 13, "ranks": range(2, 5)}
 # Of a quantised value, and the motifs that a back end runs on its codes or by a table.
-_ON_CODES = ("MaxPool", "Transpose", "Reshape", "Relu", "Clip", "Pad", "Slice", "LeakyRelu")
+_ON_CODES = (*["MaxPool"] * 5, "Transpose", "Reshape", "Relu", "Clip", "Pad", "Slice", "LeakyRelu")
 _RESCALED = ("Sigmoid", "Softmax", "Tanh", "AveragePool", "GlobalAveragePool")
 
 
@@ -96,7 +96,9 @@ def quantized_pairs(g: Builder, x: Edge) -> Edge:
     q = _Quantizer(g)
     x = q.pair(x, parameters := q.parameters())
     for _ in range(g.pick(1, 1, 2)):
-        kind = g.pick("layer", "layer", "layer", "joined", "joined", "codes", "rescaled", "again")
+        kind = g.pick(
+            "layer", "layer", "layer", "joined", "joined", "codes", "codes", "rescaled", "again"
+        )
         finest = 2 * q.scale
         if kind in ("layer", "joined") and MOTIFS["Conv" if x.shape[3:] else "MatMul"].takes(x):
             x = q.layer(x) if kind == "layer" else q.joined(x)
@@ -107,7 +109,7 @@ def quantized_pairs(g: Builder, x: Edge) -> Edge:
             x = _one_of(g, x, _RESCALED)
             if g.nodes[-1].op_type in _RESCALED[:3]:
                 q.spread, finest = 0.5, 0
-        keeps = kind == "codes" and g.pick(True, True, False)
+        keeps = kind == "codes" and g.pick(True, False)
         x = q.pair(x, parameters := parameters if keeps else q.parameters(finest))
     return x
 
