@@ -37,6 +37,7 @@ INVALID = (
     ValueError,  # ONNX's, for a sequence whose dtype is not known
 )
 _MOST_DRAWS = 150
+_SMALL_ENOUGH = 1000  # elements
 _TIMEOUTS_ALLOWED = 4
 
 
@@ -65,6 +66,10 @@ class Shrinker:
 
     def redraw(self, strategy: st.SearchStrategy[Case], seed: str) -> None:
         """Let Hypothesis shrink the example of `seed`, which fails."""
+        if len(self.case.model.graph.node) > 1:  # each draw of a graph is slow, and few are smaller
+            self.minimize()
+            if size_of(self.case)[1] <= _SMALL_ENOUGH:
+                return
         draws, known, culprits = iter(range(_MOST_DRAWS)), {}, set(self.case.ops)
 
         def fails(case: Case) -> bool:
