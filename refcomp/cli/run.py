@@ -6,7 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from refcomp.cli.arguments import Inputs, load_inputs, load_model, protect_files
+from refcomp.cli.arguments import (
+    Inputs,
+    InputShapes,
+    load_inputs,
+    load_model,
+    parse_input_shapes,
+    protect_files,
+)
 from refcomp.errors import ArgumentError, MismatchError
 
 
@@ -26,6 +33,7 @@ def run(
     fill_mode: Annotated[
         str | None, typer.Option(help="zeros, ones or random, for the inputs that are not given.")
     ] = None,
+    input_shapes: InputShapes = None,
     params: Annotated[
         Path | None, typer.Option(help="A params file, for a package without its weights.")
     ] = None,
@@ -63,6 +71,7 @@ def run(
         inputs=load_inputs(inputs) if inputs else None,
         params=params,
         fill_mode=fill_mode,
+        input_shapes=parse_input_shapes(input_shapes),
         benchmark=print_time,
         repeat=repeat,
         number=number,

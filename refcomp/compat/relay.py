@@ -12,7 +12,7 @@ from refcomp.compat.importing import Partial
 from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError
 from refcomp.runtime.formats.archives import FilePath, is_archive
-from refcomp.runtime.formats.graph_json import to_graph_json
+from refcomp.runtime.formats.plan_text import to_text
 from refcomp.runtime.formats.suffixes import suffix_of
 from refcomp.runtime.graph_executor import GraphExecutor
 
@@ -72,7 +72,7 @@ class Factory(Partial):
 
     def get_graph_json(self) -> str:
         source = self._source
-        return to_graph_json(source.plan) if isinstance(source, rc.Package) else source.graph
+        return to_text(source.plan)[1] if isinstance(source, rc.Package) else source.graph
 
     def get_lib(self) -> "Factory":
         return self

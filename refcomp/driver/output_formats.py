@@ -53,7 +53,7 @@ def compile(
     dump_code: str | Sequence[str] = (),
     strict: bool = False,
 ) -> Any:
-    """Compile a model with fixed shapes. The result is a Package, or the path of another format.
+    """Compile a model, for all its sizes. The result is a Package, or the path of another format.
 
     `output_format` is "tar" for a package, "so" for a shared library, "c" for a folder of C, or
     "coreml". By default it follows the suffix of `package_path`. Without a path, a package lasts as

@@ -6,7 +6,7 @@ import numpy as np
 
 from refcomp.checking.outputs import allowed_errors
 from refcomp.compiler.kernels import lower_plan, with_symbols
-from refcomp.errors import ArgumentError
+from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.export.machine_code import Request
 from refcomp.export.plans import calling_python
 from refcomp.graph.examples import example_inputs
@@ -17,7 +17,9 @@ from refcomp.lowering.codegen.exports.routines import joined, model_routine
 
 def write_project(request: Request) -> None:
     request = replace(request, target=replace(request.target, kind="c"))
-    plan, name, network = request.fixed(), request.module_name, request.network
+    plan, name, network = request.planned(), request.module_name, request.network
+    if not plan.is_fixed:
+        raise UnsupportedError("a C project needs fixed shapes and no control flow")
     kernels = project.Kernels(name, request.target, request.strict)
     functions, written = lower_plan(plan, request.target, request.strict, request.records), {}
     for call in plan.calls:

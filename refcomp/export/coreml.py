@@ -12,11 +12,12 @@ from refcomp.graph.support import check_support
 
 
 def write_model(request: Request) -> None:
-    backend, graph = find_backend("coreml"), request.network.graph
+    graph = request.network.graph
+    blanks, backend = fixed_inputs(graph, "Core ML"), find_backend("coreml")
     from refcomp.graph.offloading.coreml.models import specification
 
     check_support(request.network)
-    found = partition(request.network, fixed_inputs(graph), [backend])
+    found = partition(request.network, blanks, [backend])
     made = {x.name: x for region in found.regions for x in region.outputs}
     faults = [f"{node.label}: {why}" for node, why in found.reasons.items()]
     if not faults:

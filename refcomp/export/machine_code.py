@@ -48,7 +48,7 @@ class Request:
     cross_options: Options
     dump_code: tuple[str, ...]
 
-    def fixed(self) -> Plan:
+    def planned(self) -> Plan:
         """The model as planned. This also writes the listings that were asked for."""
         if not self.target.traits.is_native:
             raise UnsupportedError(
@@ -97,6 +97,8 @@ def write_library(request: Request) -> None:
             f"a library for {target.triple} needs its linker: give cross or --cross-compiler"
         )
     plan, params, kernels = _compiled(request)
+    if not plan.is_fixed:
+        raise UnsupportedError("a shared library needs fixed shapes and no control flow")
     if sum(entry.size for entry in plan.params) > _MOST_WEIGHT_BYTES:
         raise UnsupportedError("a shared library holds under 2 GB of weights; make a package")
     routine = model_routine(plan, name)
@@ -121,7 +123,7 @@ def _compiled(request: Request) -> tuple[Plan, dict[str, Array], dict[str, bytes
     pool.check_standalone(request.target.triple)
     with progress_bar() as report:
         settings = request.target, request.strict, request.records, report
-        plan, kernels = compile_plan(request.fixed(), *settings)
+        plan, kernels = compile_plan(request.planned(), *settings)
     for call in plan.calls:
         if kernels[call.symbol].calls_python:
             raise calling_python(call.label)

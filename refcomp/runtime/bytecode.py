@@ -12,7 +12,7 @@ address is 0. It also stops to read or copy what lies on a device. Whoever runs 
 `stops`, and may go on.
 """
 
-from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from refcomp.ir.guards import Guard
@@ -22,6 +22,7 @@ from refcomp.runtime.plans import (
     Assign,
     Branch,
     Copy,
+    Dimension,
     Entry,
     Home,
     KernelCall,
@@ -52,14 +53,6 @@ class Block(NamedTuple):
     needed: int
 
 
-@dataclass(frozen=True)
-class Misfit:
-    """A dimension of an input that is not as the plan has it."""
-
-    entry: Entry
-    axis: int
-
-
 class Bytecode:
     """`registers` has the first values. Before a run, fill in `kernels`, the address in `blocks`
     of each input and param, and `dimensions`. Afterwards `shapes` has those of the outputs.
@@ -69,7 +62,7 @@ class Bytecode:
         self._is_on_device = is_on_device
         self.instructions: list[list[int]] = []
         self.registers = [0]
-        self.stops: dict[int, Step | Misfit | None] = {}  # None ends it
+        self.stops: dict[int, Step | Dimension | None] = {}  # None ends it
         self.kernels: dict[str, int] = {}
         self.blocks: dict[Home, Block] = {}
         self.variables: dict[Var, int] = {}
@@ -79,7 +72,7 @@ class Bytecode:
         self.dimensions = [[self._register() for _ in entry.shape] for entry in plan.inputs]
         for entry in (*plan.inputs, *plan.params):
             self._block(entry)
-        self._bind(plan.inputs)
+        self._bind(plan)
         self._steps(plan.steps)
         self.shapes = [[*map(self._value, entry.shape)] for entry, _ in plan.outputs]
         self._emit("stop", stop=None)
@@ -145,22 +138,16 @@ class Bytecode:
     def _access(self, op: str, step: Read | Copy, *operands: int) -> None:
         self._emit("stop" if self._is_on_device else op, *operands, stop=step)
 
-    def _stop_if(self, condition: int, step: Reserve | Guard | Misfit) -> None:
+    def _stop_if(self, condition: int, step: Reserve | Guard | Dimension) -> None:
         jump = self._emit("unless", condition)
         self._emit("stop", stop=step)
         self._land(jump)
 
-    def _bind(self, inputs: tuple[Entry, ...]) -> None:
-        """A variable takes the first dimension that is exactly it. The others must then fit."""
-        others = []
-        for entry, registers in zip(inputs, self.dimensions, strict=True):
-            for axis, (size, register) in enumerate(zip(entry.shape, registers, strict=True)):
-                if isinstance(size, Var) and size not in self.variables:
-                    self.variables[size] = register
-                else:
-                    others.append((Misfit(entry, axis), size, register))
-        for misfit, size, register in others:
-            self._stop_if(self._apply("sub", register, self._value(size)), misfit)
+    def _bind(self, plan: Plan) -> None:
+        registers = dict(zip(plan.dimensions, chain(*self.dimensions), strict=True))
+        self.variables |= {var: registers.pop(given) for var, given in plan.bindings.items()}
+        for given, register in registers.items():
+            self._stop_if(self._apply("sub", register, self._value(given.size)), given)
 
     def _steps(self, steps: Steps) -> None:
         for step in steps:

@@ -16,10 +16,22 @@ from refcomp.ir.dtypes import to_numpy
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node
 from refcomp.runtime import pool
-from refcomp.runtime.bytecode import Bytecode, Misfit
+from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.devices.programs import DeviceFunction
 from refcomp.runtime.kernel import raise_failure
-from refcomp.runtime.plans import Copy, Entry, Home, KernelCall, Plan, Read, Reserve, Size, as_node
+from refcomp.runtime.plans import (
+    Copy,
+    Dimension,
+    Entry,
+    Home,
+    KernelCall,
+    Plan,
+    Read,
+    Reserve,
+    Size,
+    as_node,
+)
+from refcomp.runtime.refusals import by_age, refusal
 from refcomp.runtime.storage import HostStorage, Pointer, Storage
 
 Array = NDArray[Any]
@@ -176,7 +188,7 @@ class Run:
                     self._call(step, runtime)
                 case Read() | Copy():
                     self._access(step)
-                case Guard() | Misfit():
+                case Guard() | Dimension():
                     raise self._refusal(step)
             cells[0] += 1
 
@@ -224,29 +236,25 @@ class Run:
             if size > _ALWAYS_KEPT:
                 self._demands.setdefault(home, deque(maxlen=_RECENT_RUNS))
 
-    def _refusal(self, step: Guard | Misfit) -> BrokenGuard:
-        if isinstance(step, Misfit):
-            entry, size = step.entry, step.entry.shape[step.axis]
-            dimensions = self._bytecode.dimensions[self._plan.inputs.index(entry)]
-            return BrokenGuard(
-                f"the input {entry.name!r} must be {entry}{self._where(as_node(size))}, "
-                f"but has the shape {tuple(self._cells[register] for register in dimensions)}"
-            )
-        reason = f" ({step.reason})" if step.reason else ""
-        error = BrokenGuard(
-            f"{step.label or 'the model'} was compiled for {step.condition}{reason}, "
-            f"which does not hold{self._where(step.condition)}"
-        )
+    def _refusal(self, step: Guard | Dimension) -> BrokenGuard:
+        asked = refusal(self._plan, step)
+        if isinstance(step, Dimension):
+            dimensions = self._bytecode.dimensions[self._plan.inputs.index(step.entry)]
+            shape = f"its shape is {tuple(self._cells[register] for register in dimensions)}"
+            return BrokenGuard(_but(asked, *self._values(as_node(step.size)), shape))
+        error = BrokenGuard(_but(asked, *self._values(step.condition)))
         error.label, error.observed = step.label, {}
         for earlier in self._plan.steps:
             if isinstance(earlier, Read) and self._bytecode.reads[earlier] < self._cells[0]:
                 error.observed[earlier.key] = self.value(earlier.var)
         return error
 
-    def _where(self, node: Node) -> str:
-        ordered = sorted(node.vars, key=lambda var: var.serial)
-        values = " and ".join(f"{var.name} is {self.value(var)}" for var in ordered)
-        return f", where {values}" if values else ""
+    def _values(self, node: Node) -> list[str]:
+        return [f"{var.name} is {self.value(var)}" for var in by_age(node)]
+
+
+def _but(asked: str, *facts: str) -> str:
+    return f"{asked}, but {' and '.join(facts)}" if facts else asked
 
 
 def _fail(call: KernelCall, status: int) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from refcomp.errors import ArgumentError
 from refcomp.ir.dtypes import is_float, to_numpy
 from refcomp.runtime.dlpack import as_array
-from refcomp.runtime.executor import Executor, Run, Stopwatch, Watch
+from refcomp.runtime.executor import BrokenGuard, Executor, Run, Stopwatch, Watch
 from refcomp.runtime.formats import params as params_files
 from refcomp.runtime.formats.archives import FilePath, opening
 from refcomp.runtime.loading import Addresses
@@ -165,7 +165,7 @@ class GraphExecutor:
         return measure(whole if end_to_end else self.run, number, repeat, min_repeat_ms or 0)
 
     def profile(self, repeat: int = 5) -> list[KernelTime]:
-        """The median time of each call, in running order."""
+        """The median time of each call that is made, over all its turns, in running order."""
         watches = [Stopwatch() for _ in range(max(repeat, 1))]
         for watch in watches:
             self._run(watch)
@@ -173,7 +173,7 @@ class GraphExecutor:
         return [KernelTime(call.name, call.label, seconds) for call, seconds in medians.items()]
 
     def debug_run(self, path: FilePath | None = None) -> dict[str, Array]:
-        """Run, and return the inputs, what each kernel wrote, and the outputs.
+        """Run, and return the inputs, what each kernel last wrote, and the outputs.
 
         With `path` they also go to a params file, or to the .npz or .safetensors file that it
         names, even if a kernel fails on the way.
@@ -216,7 +216,11 @@ class GraphExecutor:
         return self._executor
 
     def _run(self, watch: Watch | None = None) -> None:
-        self._outputs = self._ready()([self._arrays[entry] for entry in self.plan.inputs], watch)
+        executor = self._ready()
+        try:
+            self._outputs = executor([self._arrays[entry] for entry in self.plan.inputs], watch)
+        except BrokenGuard as error:  # here no other plan can serve
+            raise ArgumentError(str(error)) from None
 
 
 def private_copy(array: Array) -> Array:

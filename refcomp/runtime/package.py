@@ -14,8 +14,8 @@ from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats import params_format
 from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
 from refcomp.runtime.formats.documents import reading
-from refcomp.runtime.formats.graph_json import from_graph_json, to_graph_json
 from refcomp.runtime.formats.params import save_param_dict, view_params
+from refcomp.runtime.formats.plan_text import from_text, to_text
 from refcomp.runtime.formats.suffixes import warn_if_misnamed
 from refcomp.runtime.graph_executor import Array, GraphExecutor, private_copy
 from refcomp.runtime.loading import Library
@@ -24,7 +24,8 @@ from refcomp.runtime.params_identity import ParamsIdentity
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.requirements import Requirements
 
-_GRAPH, _PARAMS, _RUNTIME = "mod.json", "mod.params", "runtime.o"
+_PLANS = {1: "mod.json", 2: "plan.json"}  # by the version
+_PARAMS, _RUNTIME = "mod.params", "runtime.o"
 _FILLER = "padding before "
 _SMALLEST_MAPPED_PARAMS, _SMALLEST_MAPPED_TENSOR = 16 << 20, 64 << 10  # in bytes
 
@@ -38,15 +39,15 @@ def write_package(
     identity: ParamsIdentity,
 ) -> None:
     """`kernels` has the object code of each symbol. `params` may be only some of the plan's."""
+    version, text = to_text(plan)
     members = {
-        _GRAPH: to_graph_json(plan).encode(),
+        _PLANS[version]: text.encode(),
         _PARAMS: save_param_dict(_padded(params)),
         _RUNTIME: pool.object_code(requirements.triple, standalone=True),
         **{_kernel_member(symbol): code for symbol, code in kernels.items()},
     }
-    write_archive(
-        path, "package", members, requirements=asdict(requirements), params=asdict(identity)
-    )
+    fields = {"requirements": asdict(requirements), "params": asdict(identity)}
+    write_archive(path, "package", members, version=version, **fields)
 
 
 def _kernel_member(symbol: str) -> str:
@@ -57,7 +58,8 @@ class Package:
     """The compiled model at `path`. It is executable code: open only what you would run.
 
     Opening verifies the checksums, on any machine. The code is loaded by the first `executor`.
-    `inputs` and `outputs` give each name's `dtype` and `shape`, and `params` the stored weights.
+    `inputs` and `outputs` give each name's `dtype` and `shape`, in which an open size is no int,
+    and prints as its name or its formula. `params` has the stored weights.
     Large weights are mapped from the file, so replace it by renaming, and never write into it.
     With `copy` they are read into memory instead, and the file may then change.
     """
@@ -71,7 +73,8 @@ class Package:
                 stated = archive.manifest.get("params")  # which release 0.1 did not write
                 self.identity = ParamsIdentity.from_document(stated) if stated else ParamsIdentity()
             self._manifest = archive.manifest
-            self.plan = from_graph_json(bytes(archive[_GRAPH]))
+            version = archive.manifest["version"]
+            self.plan = from_text(version, bytes(archive[_PLANS[version]]))
             symbols = dict.fromkeys(call.symbol for call in self.plan.calls)
             self._kernels = {symbol: bytes(archive[_kernel_member(symbol)]) for symbol in symbols}
             self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan, copy)
@@ -139,7 +142,7 @@ def _fitting(stored: Mapping[str, Array], plan: Plan, copy: bool) -> dict[str, A
     mapped = () if copy else _mapped(params)
     for name, array in params.items():
         if expected.get(name) != (array.dtype.name, array.shape):
-            raise FormatError(f"the tensor {name!r} in {_PARAMS} is not as {_GRAPH} describes it")
+            raise FormatError(f"the tensor {name!r} in {_PARAMS} is not as the plan describes it")
         if name not in mapped or array.ctypes.data % ALIGNMENT:
             params[name] = private_copy(array)
         params[name].flags.writeable = False

@@ -135,6 +135,17 @@ Step = KernelCall | Reserve | Guard | Read | Assign | Copy | Branch | Loop
 Steps = tuple[Step, ...]
 
 
+class Dimension(NamedTuple):
+    """An axis of an input."""
+
+    entry: Entry
+    axis: int
+
+    @property
+    def size(self) -> Any:
+        return self.entry.shape[self.axis]
+
+
 class Output(NamedTuple):
     """`entry` is the memory of `source`, under the model's name and shape for it."""
 
@@ -174,11 +185,29 @@ class Plan:
         return {home: size for r in reserves for home, size in r.blocks if isinstance(home, int)}
 
     @property
+    def dimensions(self) -> list[Dimension]:
+        return [Dimension(entry, axis) for entry in self.inputs for axis in range(len(entry.shape))]
+
+    @property
+    def bindings(self) -> dict[Var, Dimension]:
+        """A variable takes the first dimension that is exactly it. The others must then fit."""
+        found: dict[Var, Dimension] = {}
+        for dimension in self.dimensions:
+            if isinstance(dimension.size, Var):
+                found.setdefault(dimension.size, dimension)
+        return found
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether its inputs and outputs do, whatever happens between them."""
+        entries = (*self.inputs, *(entry for entry, _ in self.outputs))
+        return all(isinstance(size, int) for entry in entries for size in entry.shape)
+
+    @property
     def is_fixed(self) -> bool:
         """Whether every run makes the same calls, on the same shapes."""
-        shapes = (size for entry in self.inputs for size in entry.shape)
         is_straight = all(isinstance(step, KernelCall | Reserve) for step in self.steps)
-        return is_straight and self.nesting is None and all(isinstance(n, int) for n in shapes)
+        return is_straight and self.nesting is None and self.has_fixed_shapes
 
     def with_calls(self, change: Callable[[KernelCall], KernelCall]) -> Plan:
         def changed(step: Step) -> Step:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from refcomp.runtime.formats.suffixes import suffix_of
 from refcomp.runtime.graph_executor import Array, GraphExecutor, KernelTime
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.package import Package
-from refcomp.runtime.samples import FILL_MODES
+from refcomp.runtime.samples import FILL_MODES, sample_shapes
 from refcomp.runtime.timing import Timing, measure
 
 
@@ -86,6 +86,7 @@ def run(
     inputs: Mapping[str, Any] | None = None,
     *,
     fill_mode: str | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
     params: Any = None,
     benchmark: bool = False,
     repeat: int = 10,
@@ -97,20 +98,22 @@ def run(
 
     `fill_mode` makes up the inputs that are not given: "zeros", "ones" or "random". Without it, a
     missing input is an error, unless `inputs` is left out altogether: then all are random.
+    `input_shapes` gives those their shapes, where the model leaves sizes open.
     `params` are as for `GraphExecutor.load_params`, and the other options as for its `benchmark`.
     """
     if not isinstance(inputs, Mapping | None):
         raise ArgumentError(f"inputs maps names to arrays, and is not a {type(inputs).__name__}")
     fill_mode = "random" if inputs is None and fill_mode is None else fill_mode
+    if input_shapes and not fill_mode:
+        raise ArgumentError("input shapes are for the inputs that are made up; choose a fill mode")
     if fill_mode is not None and fill_mode not in FILL_MODES:
         raise ArgumentError(f"the fill modes are {', '.join(FILL_MODES)}, not {fill_mode!r}")
     if isinstance(package, str | os.PathLike) and suffix_of(package) == coreml.SUFFIX:
         return _predict(package, inputs or {}, fill_mode, (number, repeat) if benchmark else (1, 1))
     executor = _executor_of(package, params)
     executor.set_input(inputs)
-    for seed, entry in enumerate(executor.plan.inputs):
-        if fill_mode and entry.name not in (inputs or ()):
-            executor.set_input(entry.name, FILL_MODES[fill_mode](entry.shape, entry.dtype, seed))
+    if fill_mode:
+        _fill(executor, inputs or {}, fill_mode, input_shapes or {})
     start = time.perf_counter()
     executor.run()
     times = Timing((time.perf_counter() - start,))
@@ -119,6 +122,36 @@ def run(
     kernels = executor.profile(repeat) if profile else []
     fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
     return Result(executor.get_outputs(), fed, times, kernels, tuple(executor.files))
+
+
+def _fill(
+    executor: GraphExecutor,
+    inputs: Mapping[Any, Any],
+    fill_mode: str,
+    shapes: Mapping[str, Sequence[int]],
+) -> None:
+    """Make up the inputs that are not among `inputs`."""
+    entries = executor.plan.inputs
+    missing = {entry.name for entry in entries if entry.name not in inputs}
+    for name, shape in shapes.items():
+        if name not in missing:
+            raise ArgumentError(
+                f"a shape is given for {name!r}, but the inputs that are made up are "
+                f"{', '.join(map(repr, sorted(missing))) or 'none'}"
+            )
+        is_listed = isinstance(shape, list | tuple)
+        if not is_listed or not all(hasattr(n, "__index__") and n >= 0 for n in shape):
+            raise ArgumentError(f"the shape of {name!r} must be a list of sizes, not {shape!r}")
+    known = {e.name: executor.get_input(e.name).shape for e in entries if e.name not in missing}
+    chosen = sample_shapes(executor.plan, {**known, **shapes})
+    for seed, entry in enumerate(entries):
+        if entry.name in missing:
+            try:
+                array = FILL_MODES[fill_mode](chosen[entry.name], entry.dtype, seed)
+            except (MemoryError, ValueError) as error:
+                shape = chosen[entry.name]
+                raise ArgumentError(f"cannot make {entry.name!r} of the shape {shape}") from error
+            executor.set_input(entry.name, array)
 
 
 def _predict(

@@ -68,3 +68,65 @@ def convolutional():
     shapes = {"first": (32, 3, 3, 3), "second": (32, 32, 3, 3), "dense": (32, 10)}
     random = np.random.default_rng(1)
     return parse(graph, **{k: random.standard_normal(s, "float32") / 9 for k, s in shapes.items()})
+
+
+def rows():
+    """The perceptron on any number of rows. `scale` has one value for each."""
+    graph = """net (float[n, 8] x, float[n, 1] scale) => (float[n, 5] y, float[m] flat) {
+        product = MatMul(x, w)
+        hidden = Relu(product)
+        unscaled = MatMul(hidden, v)
+        y = Mul(unscaled, scale)
+        flat = Reshape(hidden, shape)
+    }"""
+    return parse(graph, w=W, v=V, shape=np.array([-1]))
+
+
+def rows_case(n):
+    random = np.random.default_rng(n)
+    x, scale = (random.integers(-3, 4, (n, width)).astype("float32") for width in (8, 1))
+    hidden = np.maximum(x @ W, 0)
+    return {"x": x, "scale": scale}, {"y": hidden @ V * scale, "flat": hidden.reshape(-1)}
+
+
+def deciding():
+    """Data decides a size, a branch, and the turns of a loop that stacks rows."""
+    return parse("""net (float[n] x, int64 turns) => (
+        int64[1, found] at, float[k] chosen, float[t, n] stack, float[n] last, float[n] same
+    ) {
+        positive = Relu(x)
+        at = NonZero(positive)
+        zero = Constant <value = int64 {0}> ()
+        any = Greater(turns, zero)
+        chosen = If (any) <
+            then_branch = a () => (float[n] p) { p = Neg(x) },
+            else_branch = b () => (float[m] q) { q = Concat <axis = 0> (x, x) }>
+        last, stack = Loop (turns, , x) <
+            body = c (int64 i, bool go, float[n] s) => (bool on, float[n] next, float[n] row) {
+                on = Identity(go)
+                next = Add(s, x)
+                row = Neg(s)
+            }>
+        same = Identity(x)
+    }""")
+
+
+def deciding_case(n, turns):
+    x = np.random.default_rng(n).integers(-3, 4, n).astype("float32")
+    return {"x": x, "turns": np.array(turns)}, {
+        "at": np.array(np.nonzero(x > 0)),
+        "chosen": -x if turns else np.concatenate([x, x]),
+        "stack": -np.arange(1, turns + 1, dtype="float32")[:, None] * x,
+        "last": (turns + 1) * x,
+        "same": x,
+    }
+
+
+DECIDING_SIZES = [(5, 3), (0, 2), (1, 0), (300, 40), (7, 1)]
+
+
+def branching():
+    """Its inputs and its output have fixed shapes."""
+    return parse("""net (float[4] x, bool c) => (float[4] y) { y = If (c) <
+        then_branch = a () => (float[4] p) { p = Relu(x) },
+        else_branch = b () => (float[4] q) { q = Neg(x) }> }""")

@@ -108,7 +108,7 @@ def test_a_debug_run_dumps_what_the_arena_reuses(tmp_path):
     executor.set_input(x=x)
     executor.debug_run(tmp_path / "dump.params")
     dumped = rc.load_param_dict_from_file(tmp_path / "dump.params")
-    assert package.plan.arena_bytes < 4 * x.nbytes
+    assert package.plan.arenas[0] < 4 * x.nbytes
     assert list(dumped) == ["x", *(call.name for call in package.plan.calls), "y"]
     for power, array in zip((1, 2, 3, 4, 5, 6, 6), dumped.values(), strict=True):
         np.testing.assert_equal(array, np.linalg.matrix_power(x, power))

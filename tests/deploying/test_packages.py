@@ -129,19 +129,19 @@ def test_a_bad_input_is_named(package, inputs, message):
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        ("g (float[n] x) => (float[n] y) { y = Relu(x) }", "'x' .* makes 'y'.*--input-shapes"),
-        ("g (float[4] x, int64[1] s) => (float[n] y) { y = Reshape(x, s) }", r"'y' \(Reshape"),
-        ("g (float[4] x) => (int64[1, n] y) { r = Relu(x) y = NonZero(r) }", r"'y' \(NonZero"),
+        ("g (float[] x) => (float[] y) { y = Relu(x) }", "'x' .* makes 'y'.*rank.*--input-shapes"),
+        ("g (float[4] x, int64[n] s) => (float[] y) { y = Reshape(x, s) }", r"'y' \(Reshape.*Fix"),
         ("g (float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x) }", "SequenceConstruct"),
+        ("g (seq(float[4]) x) => (int64 y) { y = SequenceLength(x) }", "'x' .* not a tensor"),
         (
-            """g (float[4] x, bool c) => (float[4] y) { y = If (c) <
+            """g (float[4] x, bool c) => (float[] y) { y = If (c) <
                 then_branch = a () => (float[4] p) { p = Relu(x) },
-                else_branch = b () => (float[4] q) { q = Neg(x) }> }""",
+                else_branch = b () => (float q) { q = ReduceSum <keepdims = 0> (x) }> }""",
             r"'y' \(If",
         ),
     ],
 )
-def test_what_is_decided_at_run_time_is_refused_by_its_node(graph, message, tmp_path):
+def test_what_no_one_plan_can_serve_is_refused_by_its_node(graph, message, tmp_path):
     with pytest.raises(rc.UnsupportedError, match=message):
         rc.compile(parse(graph), package_path=tmp_path / "never.tar")
     assert not list(tmp_path.iterdir())
@@ -178,7 +178,7 @@ def without(members, name):
         (lambda m: [m | {"mod.params": m["mod.params"][:-1] + b"!"}], "mod.params .* checksum"),
         (lambda m: [without(m, "mod.json")], "mod.json is missing"),
         (lambda m: [without(m, "manifest.json")], "manifest.json is missing"),
-        (lambda m: [with_manifest(m, version=2)], "version 2.*upgrade"),
+        (lambda m: [with_manifest(m, version=3)], "version 3.*upgrade"),
         (lambda m: [with_manifest(m, format="refcomp model")], "open it with refcomp.load"),
         (lambda m: [m | {"extra.o": b""}], "'extra.o' has no checksum"),
         (lambda m: [m | {"../x": b""}], "'../x' has a path that leads outside"),

@@ -22,7 +22,8 @@ from refcomp.runtime.formats.documents import check_version, reading, to_json, t
 from refcomp.runtime.formats.git_lfs import refuse_pointer
 
 MANIFEST = "manifest.json"
-VERSIONS = {"model": 1, "package": 1, "library": 1}
+# The newest of each kind.
+VERSIONS = {"model": 1, "package": 2, "library": 1}
 _OPENERS = {"model": "refcomp.load", "package": "refcomp.run", "library": "refcomp.load_module"}
 _MAGIC_AT = 257  # where a tar header has "ustar"
 
@@ -44,7 +45,7 @@ class Archive:
 
 
 def write_archive(path: FilePath, kind: str, members: Mapping[str, Data], **fields: Any) -> None:
-    """Write `members` atomically, after a manifest that also holds `fields`."""
+    """Write `members` atomically, after a manifest with `fields`, such as an older `version`."""
     sums = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
     manifest = {"format": f"refcomp {kind}", "version": VERSIONS[kind], **fields, "sha256": sums}
     with (

@@ -139,7 +139,7 @@ class _Reader:
                 var = Var(name)
                 var.likely = likely
                 return var
-            case "const", int(value):
+            case "const", int(value) if abs(value) <= 2**64:
                 return Const(value, "bool") if isinstance(value, bool) else Const(value)
             case "select", condition, a, b:
                 return Select(self._nodes[condition], self._nodes[a], self._nodes[b])
