@@ -64,9 +64,7 @@ def test_it_is_profiled_timed_and_dumped(deciding):
 
 def test_a_size_that_does_not_fit_is_named(rows):
     inputs = models.rows_case(3)[0] | {"scale": np.ones((2, 1), "float32")}
-    message = (
-        r"axis 0 of the input 'scale' must be n, where n is axis 0 of .* 'x', but n is 3"
-    )
+    message = r"axis 0 of the input 'scale' must be n, where n is axis 0 of .* 'x', but n is 3"
     with pytest.raises(rc.ArgumentError, match=message):
         rc.run(rows, inputs)
 
