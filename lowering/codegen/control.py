@@ -40,10 +40,8 @@ def _truth(condition: Number) -> Typed:
 
 @primitive("range", "unrolled")
 def _range(name: str, *bounds: Number) -> Typed:
-    def emit(builder: Builder, *values: Value) -> Value:
-        return builder.record([I64(0), *values][-2:])
-
-    return Record(name, (Number(INDEX), Number(INDEX))), emit
+    """The next statement takes the bounds apart, so they stay a pair of Python's."""
+    return Record(name, (Number(INDEX), Number(INDEX))), lambda _, *given: (I64(0), *given)[-2:]
 
 
 @primitive("getiter")
@@ -52,10 +50,10 @@ def _start_loop(bounds: Record) -> Typed:
 
     def emit(builder: Builder, values: Value) -> Value:
         counter = builder.local(I64)
-        builder.store(builder.extract_value(values, 0), counter)
+        builder.store(values[0], counter)
         if bounds.role == "unrolled":
             builder.loop_entries.append(builder.block)
-        return builder.record([counter, builder.extract_value(values, 1)])
+        return builder.record([counter, values[1]])
 
     return Record("iterator", (Pointer(INDEX), Number(INDEX))), emit
 
@@ -66,7 +64,7 @@ def _advance_loop(iterator: Record) -> Typed:
         counter, stop = (builder.extract_value(state, position) for position in range(2))
         value = builder.load(counter, typ=I64)
         builder.store(builder.add(value, I64(1), flags=["nsw"]), counter)
-        return builder.record([value, builder.icmp_signed("<", value, stop)])
+        return value, builder.icmp_signed("<", value, stop)
 
     return Pair(Number(INDEX), Number("bool")), emit
 

@@ -169,10 +169,10 @@ class _TargetContext(BaseContext):
         return value  # the source spells out every conversion
 
     def pair_first(self, builder: Builder, pair: Value, its_type: Any) -> Value:
-        return builder.extract_value(pair, 0)
+        return pair[0]
 
     def pair_second(self, builder: Builder, pair: Value, its_type: Any) -> Value:
-        return builder.extract_value(pair, 1)
+        return pair[1]
 
 
 @cache

@@ -194,7 +194,8 @@ def with_expressions(statement: Statement, change: Callable[[Node], Node]) -> St
     """`statement` with its own expressions changed. A buffer's extents are left alone."""
     match statement:
         case For(_, start, stop):
-            return replace(statement, start=change(start), stop=change(stop))
+            if (bounds := (change(start), change(stop))) != (start, stop):
+                return replace(statement, start=bounds[0], stop=bounds[1])
         case While(condition) | If(condition) | Assert(condition):
             return replace(statement, condition=change(condition))
         case Let(var, value):
