@@ -30,6 +30,7 @@ def error(actual, expected):
     [
         ("resnet18", "dynamo", [(1, 0)]),
         ("resnet50", "torchscript", [(1, 0)]),
+        ("efficientnet", "dynamo", [(1, 0)]),
         ("distilgpt2", "dynamo", [(2, 11)]),
         ("minilm", None, [(1, 128), (3, 17), (1, 1)]),
         ("lstm", "dynamo", [(3, 16)]),

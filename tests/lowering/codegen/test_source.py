@@ -89,3 +89,22 @@ def test_a_very_long_expression_is_cut_into_functions(lanes):
         result = np.zeros_like(x)
         run(x, result)
         assert result.tolist() == chain(x).tolist()
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize(
+    ("dtype", "number"),
+    [("float32", 0.1), ("float32", -0.0), ("float64", 0.1), ("int8", -128), ("uint64", 2**64 - 1)],
+)
+def test_a_plain_number_takes_the_dtype_of_the_other_operand(dtype, number, lanes):
+    source, constant = te.placeholder((4,), dtype), te.const(number, dtype)
+    chosen = te.compute((4,), lambda i: te.if_then_else(i < 3, constant * source[i], constant))
+    schedule = te.create_schedule(chosen.op)
+    schedule[chosen].vectorize(schedule[chosen].split(chosen.op.axis[0], factor=lanes)[1])
+    module, x = rc.build(schedule, [source, chosen]), np.array([3, 9, 13, 7], dtype)
+    assert f"{dtype}(" not in module.get_source()
+    expected = np.array([number] * 4, dtype) * np.array([3, 9, 13, 1], dtype)
+    for run in (module, module.unjitted):
+        result = np.ones_like(x)
+        run(x, result)
+        assert result.tobytes() == expected.tobytes()
