@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from refcomp.ir.algebra import Facts
-from refcomp.ir.statements import Buffer, Function
+from refcomp.ir.statements import Buffer, Function, If, replace_buffers
 from refcomp.lowering import arguments
 from refcomp.lowering.bounds import Bounds, infer_bounds
 from refcomp.lowering.custom import Pass, vetted
@@ -27,6 +27,7 @@ from refcomp.lowering.passes.loop_kinds import settle_loop_kinds
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
 from refcomp.lowering.passes.simplify import simplify_statements
+from refcomp.lowering.passes.small_launches import keep_small_loops_serial
 from refcomp.lowering.passes.spare_lanes import unmask_spare_lanes
 from refcomp.lowering.passes.tails import separate_tails
 from refcomp.lowering.passes.trim import trim_loops
@@ -63,6 +64,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         *([fuse_products_of_halves] if target.traits.uses_llvm else []),
         mask_conditionals,
         unmask_spare_lanes,
+        keep_small_loops_serial,
         # A C compiler makes its own vectors.
         *([widths, flatten_indices, vectorize] if target.traits.uses_llvm else [flatten_indices]),
         place_allocations,
@@ -114,6 +116,22 @@ def to_loops(
     return function, bounds
 
 
+def with_variants(
+    schedule: Schedule, args: Sequence[Any], name: str = "main", strict: bool = False
+) -> Function:
+    """The same loops, behind a test for each variant of the schedule."""
+    function, _ = to_loops(schedule, args, name, strict)
+    for condition, variant in reversed(schedule.variants):
+        other, _ = to_loops(variant, args, name, strict)
+        same = {id(array): buffer for buffer, array in function.constants}
+        pairs = zip(other.params, function.params, strict=True)
+        buffers = {theirs: ours for theirs, ours in pairs if isinstance(theirs, Buffer)}
+        buffers |= {buffer: same[id(array)] for buffer, array in other.constants}
+        body = If(condition, replace_buffers(other.body, buffers), function.body)  # type: ignore[arg-type]
+        function = replace(function, body=(body,))
+    return function
+
+
 def run_passes(function: Function, passes: Sequence[Pass]) -> Function:
     for step in passes:
         function = step(function)
@@ -133,7 +151,7 @@ def lower(
     passes: Sequence[Pass] | None = None,
 ) -> Function:
     """The loop IR of a schedule, the same for every target."""
-    return run_passes(to_loops(schedule, args, name, strict)[0], common_passes(passes))
+    return run_passes(with_variants(schedule, args, name, strict), common_passes(passes))
 
 
 def admit(function: Function, passes: Sequence[Pass] | None = None) -> Function:

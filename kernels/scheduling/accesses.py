@@ -1,8 +1,11 @@
 """How a stage walks through memory: the stride of each load along each axis."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, lru_cache, reduce
+from types import MappingProxyType
 
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import Facts, Polynomial, polynomial, simplify
@@ -12,13 +15,24 @@ from refcomp.ir.traversal import loads, substitute, walk
 from refcomp.te import ComputeOp, IterVar
 
 _AXIS = Var("axis")
+_assumed: ContextVar[Mapping[Var, int]] = ContextVar("assumed", default=MappingProxyType({}))
+
+
+@contextmanager
+def assuming_sizes(values: Mapping[Var, int]) -> Iterator[None]:
+    """Within this, schedules are made as if these sizes were fixed. They still serve any."""
+    token = _assumed.set(values)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
 
 
 def likely(size: Node | Polynomial) -> int:
     """The value of an index at the likely sizes. It may only choose among correct results."""
     node = size.node() if isinstance(size, Polynomial) else size
     if not isinstance(node, Const):
-        values = {var: Const(var.likely) for var in node.vars}
+        values = {var: Const(_assumed.get().get(var, var.likely)) for var in node.vars}
         node = simplify(substitute(node, values), Facts())
     return node.value if isinstance(node, Const) else TYPICAL_SIZE  # type: ignore[no-any-return]
 
@@ -114,9 +128,15 @@ class Accesses:
         """The bytes of the values that it computes with."""
         return max(4, *(dtypes.itemsize(value.dtype) for value in self.op.values))
 
+    @property
+    def may_be_large(self) -> bool:
+        """Whether a model's open sizes decide its work. It then forks only if that is large."""
+        return any(var.bounds for axis in self.sizes for var in axis.extent.vars)
+
     def is_open(self, *axes: IterVar) -> bool:
         """Whether the number of values that these axes take is known only when it runs."""
-        return any(a.extent.vars and self.sizes[a] == estimate(a.extent) for a in axes)
+        fixed = _assumed.get().keys()
+        return any(a.extent.vars - fixed and self.sizes[a] == estimate(a.extent) for a in axes)
 
     def elements(self, load: Load) -> int:
         """How many elements `load` reaches, counting those in overlapping windows again."""

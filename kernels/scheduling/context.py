@@ -93,7 +93,11 @@ class StageLoops:
         It fuses only as many as give every thread several tasks. The loops are returned.
         """
         result = [loop for loop, _ in loops]
-        if not self.may_fork or not loops or work < WORTH_FORKING:
+        if (
+            not self.may_fork
+            or not loops
+            or (work < WORTH_FORKING and not self.accesses.may_be_large)
+        ):
             return result
         count, tasks = 0, 1
         while count < len(loops) and tasks < 12 * self.machine.threads:

@@ -16,7 +16,7 @@ from refcomp.ir.nodes import Const
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.kernels.scheduling.panels import Panel, packable_operand
-from refcomp.kernels.scheduling.tiles import Tile
+from refcomp.kernels.scheduling.tiles import Tile, is_packed, term_distance
 from refcomp.te import IterVar, PlaceholderOp, Stage
 
 _MOST_ROWS = 512  # in a task, if their number is open
@@ -56,9 +56,7 @@ class _Contraction:
         self.row_tiles = ceildiv(self.length, tile.height)
         self.depth = self.size(*self.terms)
         self.panel_bytes = self.depth * tile.width * accesses.itemsize
-        steps = [accesses.stride(tile.vector, axis) for axis in accesses.reduce]
-        nearest = min((abs(step or 0) for step in steps), default=tile.width)
-        self.is_packed = tile.is_contiguous and nearest <= tile.width
+        self.is_packed, nearest = is_packed(accesses, tile), term_distance(accesses, tile)
         self.span_bytes = self.depth * nearest * accesses.itemsize  # of a panel where it lies
 
     def size(self, *axes: IterVar) -> int:
@@ -117,7 +115,9 @@ class _Contraction:
         outer = [*batch, *blocks, panel] if rows_first else [*batch, panel, *blocks]
         root.reorder(*outer, *rows, lane)
         task = root.fuse(*outer)
-        if self.frame.may_fork and (self.is_open or self.accesses.work >= 2 * WORTH_FORKING):
+        if self.frame.may_fork and (
+            self.accesses.may_be_large or self.accesses.work >= 2 * WORTH_FORKING
+        ):
             root.parallel(task)
         return task, rows, lane
 

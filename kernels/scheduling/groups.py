@@ -200,6 +200,7 @@ def _join(
     units = [*group.units, replace(unit, places=places)]
     ops = [op for member in units for op in (member.root, member.anchor) if op]
     is_tiny = all(math.prod(stages[op].sizes.values()) <= _TINY for op in ops)
+    is_tiny &= not any(stages[op].may_be_large for op in ops) or bool(coordinates)
     is_enough = is_tiny or math.prod(coordinates.values()) >= 4 * machine.threads
     if len(units) > _MOST_UNITS or not is_enough:
         return False

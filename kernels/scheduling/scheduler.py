@@ -23,6 +23,8 @@ from refcomp.kernels.scheduling.keys import definition_key
 from refcomp.kernels.scheduling.records import Picks, RecordFiles, Records
 from refcomp.kernels.scheduling.reductions import chunk_terms, schedule_reduction
 from refcomp.kernels.scheduling.scans import stream_scans
+from refcomp.kernels.scheduling.tiles import Tile
+from refcomp.kernels.scheduling.variants import variants
 from refcomp.lowering.inlining import Inliner
 from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
@@ -45,7 +47,8 @@ def auto_schedule(
     """A fast schedule for a tensor or a list of them, which can be changed further by hand.
 
     With `strict`, it keeps the order of float reductions. `tuning_records` is what `tune`
-    returned, or a list of such paths.
+    returned, or a list of such paths. For symbolic sizes it may hold variants for short ones, of
+    which a call takes the fitting one. A change by hand drops those.
     """
     target, picks = Target.parse(target), None
     if tuning_records is not None:
@@ -56,12 +59,23 @@ def auto_schedule(
 
 def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) -> Schedule:
     """The same, with some of its decisions taken by a tuner."""
+    schedule, products = _one_schedule(choices, outputs, target, strict)
+    schedule.variants = variants(
+        products, schedule, lambda: _one_schedule(Choices(), outputs, target, strict)[0]
+    )
+    return schedule
+
+
+def _one_schedule(
+    choices: Choices, outputs: Any, target: Target, strict: bool
+) -> tuple[Schedule, list[tuple[Accesses, Tile]]]:
+    """A schedule for the likely sizes, and each product in it that has a tile."""
     schedule = create_schedule(outputs)
     wanted = [tensor for op in schedule.outputs for tensor in op.outputs]
     if new := stream_scans(wanted, with_outer_loops=not target.traits.is_gpu):
         schedule = Schedule(list(dict.fromkeys(new.get(t, t).op for t in wanted)), new)
     if target.traits.is_gpu:
-        return schedule_for_gpu(schedule, strict)
+        return schedule_for_gpu(schedule, strict), []
     order = dependency_order(schedule.outputs)
     inlined = choose_inlined(order, schedule.outputs)
     inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})
@@ -81,7 +95,8 @@ def schedule_with(choices: Choices, outputs: Any, target: Target, strict: bool) 
         size = sum(volume(state.extents) for state in scan.state_placeholder)
         if volume(axis.extent for axis in scan.axis) > 1 and 4 * size >= WORTH_FORKING:
             schedule[scan].parallel(schedule[scan].fuse(*scan.axis))
-    return schedule
+    units = (unit for group in groups for unit in group.units)
+    return schedule, [(stages[unit.anchor or unit.root], unit.tile) for unit in units if unit.tile]
 
 
 def tuned_picks(key: str, outputs: Any, target: Target, strict: bool, records: Records) -> Picks:
@@ -161,7 +176,8 @@ def _schedule_group(run: Scheduling, group: Group, stages: Mapping[Operation, Ac
         if site:
             stage.compute_at(*site)
         elif blocks:
-            site, loops = _outer_loops(stage, parts, sum(stages[op].work for op in group.ops))
+            is_large = sum(stages[op].work for op in group.ops) >= WORTH_FORKING
+            site, loops = _outer_loops(stage, parts, is_large or accesses.may_be_large)
         _schedule_unit(run, stage, anchor, own, sizes, loops, may_fork=not blocks)
 
 
@@ -175,7 +191,7 @@ def _finished_apart(run: Scheduling, unit: Unit) -> tuple[Stage | None, dict[Ite
 
 
 def _outer_loops(
-    stage: Stage, sizes: Mapping[IterVar, int], work: int
+    stage: Stage, sizes: Mapping[IterVar, int], forks: bool
 ) -> tuple[tuple[Stage, IterVar], dict[IterVar, IterVar]]:
     """One loop over the tasks of a group, and what is left of each axis within a task."""
     parts = {axis: stage.split(axis, size) if size > 1 else (axis,) for axis, size in sizes.items()}
@@ -184,7 +200,7 @@ def _outer_loops(
         *outer, *(leaf for leaf in stage.leaf_iter_vars if all(leaf is not o for o in outer))
     )
     task = stage.fuse(*outer)
-    if work >= WORTH_FORKING:
+    if forks:
         stage.parallel(task)
     return (stage, task), {axis: part[1] for axis, part in parts.items() if len(part) > 1}
 

@@ -94,7 +94,8 @@ def _along(
             moved *= length / max(volume(a.extent for a in rows), 1)  # all the rows share a copy
         if column is not accesses.spatial[-1] and not is_free:
             moved += results
-        tallest = (machine.target.vector_registers - 1) // ceildiv(width, lanes) - 1
+        # With no register to spare, LLVM now and then spills a sum.
+        tallest = (machine.target.vector_registers - 2) // ceildiv(width, lanes) - 1
         tallest = min(tiled, tallest, 12 if len(rows) == 1 and not is_open else 8)
         for step, height in _heights(tiled, sizes[column], width, lanes, tallest):
             cost = step * depth * results / (tiled * sizes[column]) + _SCATTERED * moved
@@ -128,3 +129,14 @@ def _step(height: int, vectors: int) -> float:
     """The cost of one term of a tile. Loads are never quite hidden, so fewer of them is better."""
     loads = height + vectors
     return max(height * vectors, 1.2 * loads, 3 * vectors, _LATENCY) + 0.25 * loads + 0.5
+
+
+def is_packed(accesses: Accesses, tile: Tile) -> bool:
+    """Whether each panel of the vector operand lies in one piece."""
+    return tile.is_contiguous and term_distance(accesses, tile) <= tile.width
+
+
+def term_distance(accesses: Accesses, tile: Tile) -> int:
+    """The fewest elements between one term's vector and another's."""
+    steps = [accesses.stride(tile.vector, axis) for axis in accesses.reduce]
+    return min((abs(step or 0) for step in steps), default=tile.width)

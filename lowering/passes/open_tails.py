@@ -6,8 +6,9 @@
                                                 for i in unrolled(2): ...
                                             elif 0 < left: ...
 
-So a tail runs a smaller tile, with no test inside it. A vector has just two versions: whole, and
-masked. Only the statements that work in a tile's buffer are repeated, and not the loops around.
+So a tail runs a smaller tile, with no test inside it. A vector, or a tile with no loop in it, has
+just two versions: whole, and guarded. Only the statements that work in a tile's buffer are
+repeated, and not the loops around them.
 """
 
 from collections.abc import Sequence
@@ -78,7 +79,8 @@ def _versions(
     body: Body, guards: Sequence[TileGuard], facts: Facts, budget: int, settled: Settled
 ) -> Body:
     first, spread = guards[0], guards[0].greatest - guards[0].least
-    is_exact = not first.is_vector and spread < _TALLEST and spread < budget
+    is_long = any(getattr(s, "kind", "") == "serial" for s in walk_statements(body))
+    is_exact = is_long and not first.is_vector and spread < _TALLEST and spread < budget
     count = spread + 1 if is_exact else 2
 
     def version(last: int) -> Body:

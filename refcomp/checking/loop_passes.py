@@ -60,7 +60,7 @@ def verify(
     `MismatchError` names the first pass whose result is wrong, and shows what it changed.
     """
     target, common = Target.parse(target), pipeline.common_passes(passes)
-    original, _ = pipeline.to_loops(schedule, args, strict=strict)
+    original = pipeline.with_variants(schedule, args, strict=strict)
     trials = prepare_trials(args, sizes, inputs, seed, strict, most_points=_FREE_POINTS)
     is_small = _accesses(original, trials[0]) <= _MOST_INTERPRETED
     is_masked = False  # once it is, both arms of a conditional run

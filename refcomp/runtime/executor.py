@@ -105,6 +105,7 @@ class Run:
         self._demands: dict[Home, deque[int]] = {}  # of the latest runs, on each large block
         self._passing = [*{*self._plan.inputs, *(s for _, s in self._plan.outputs)}]
         self._passing = [home for home in self._passing if home not in executor.params]
+        self._handed_out: dict[Home, list[Any]] = {s: [] for _, s in self._plan.outputs}
         for entry, pointer in executor.held.items():
             self._give(entry, pointer)
         self._link(native=True)
@@ -226,7 +227,10 @@ class Run:
             self._memory.pop(home, None)  # so that the two are not held at once
             cells[capacity], size = -1, max(size, 2 * held) if step.grows else size
             try:
-                block = self._storage.allocate(size)
+                if home in self._handed_out:
+                    block = self._storage.for_caller(size, self._handed_out[home])
+                else:
+                    block = self._storage.allocate(size)
             except (MemoryError, OverflowError, ValueError):
                 raise MemoryError(f"these sizes need {size:,} bytes for the tensors") from None
             if old:

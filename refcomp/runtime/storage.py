@@ -1,5 +1,6 @@
 """Where the blocks of a running Plan lie: in the host's memory, or in that of a device."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,12 +21,20 @@ class Pointer(NamedTuple):
         return Pointer(self.buffer, self.offset + count)
 
 
+_RECYCLED = range(64 << 10, 8 << 20)  # bytes; a smaller block is recycled by the C library
+_UNSHARED = (lambda old: sys.getrefcount(old.buffer))(Pointer(np.empty(0)))
+
+
 class Storage(ABC):
     """Arrays that it is given must be contiguous."""
 
     @abstractmethod
     def allocate(self, size: int) -> Pointer:
         """Bytes that last as long as a pointer to them, or MemoryError."""
+
+    def for_caller(self, size: int, earlier: list[Any]) -> Pointer:
+        """Bytes for an output. `earlier` is the storage's own list for that output."""
+        return self.allocate(size)
 
     @abstractmethod
     def holding(self, array: NDArray[Any]) -> Pointer:
@@ -49,6 +58,20 @@ class HostStorage(Storage):
     def allocate(self, size: int) -> Pointer:
         array = np.empty(size + ALIGNMENT, np.uint8)
         return Pointer(array, -array.ctypes.data % ALIGNMENT)
+
+    def for_caller(self, size: int, earlier: list[Any]) -> Pointer:
+        """A buffer that the caller has let go of serves again: fresh pages cost a fault each.
+
+        It has room to spare, since an output such as a decoder's cache grows from call to call.
+        """
+        earlier[:] = [old for old in earlier if size <= old.buffer.size - ALIGNMENT <= 2 * size]
+        for old in earlier:
+            if sys.getrefcount(old.buffer) == _UNSHARED:
+                return old
+        if size not in _RECYCLED:
+            return self.allocate(size)
+        earlier[:] = [*earlier[-2:], self.allocate(size + size // 4)]
+        return earlier[-1]
 
     def holding(self, array: NDArray[Any]) -> Pointer:
         return Pointer(array)

@@ -65,6 +65,10 @@ def as_condition(value: Any) -> Node:
 
 def as_index(value: Any, what: str = "a subscript") -> Node:
     """The 64-bit node for a DSL value that is used as a subscript or an extent."""
+    if type(value) is IterVar:
+        return value.symbol
+    if type(value) is int and 0 <= value <= dtypes.MAX_SIZE:
+        return Const(value)
     return typing_rules.widen(as_node(value), what)
 
 

@@ -149,3 +149,11 @@ def test_a_compile_holds_up_neither_a_known_shape_nor_the_child_of_a_fork(monkey
         status = os.waitpid(child, 0)[1]
         finish.set()
     assert (status, waiting.result()[0].tolist()) == (0, [0, 1])
+
+
+def test_an_output_is_used_again_only_once_nothing_refers_to_it():
+    prepared = backend.prepare(parse("g (int64[N] x) => (y) { y = Neg(x) }"))
+    kept = [memoryview(prepared.run([count(20_000) + n])[0][:1]) for n in range(5)]
+    assert [view[0] for view in kept] == [0, -1, -2, -3, -4]
+    addresses = {prepared.run([count(20_000 + n)])[0].ctypes.data for n in range(50)}
+    assert len(addresses) == 1 and [view[0] for view in kept] == [0, -1, -2, -3, -4]

@@ -136,6 +136,12 @@ LOWERING_FAULTS = (
         "end.node().vars <= fixed",
         "isinstance(end := polynomial(store.buffer.extents[-1]), Polynomial)",
     ),
+    Fault(
+        "keep_small_loops_serial",
+        "a small loop takes only its first turn",
+        "Select(is_small, loop.stop, Call('add', task, ONE))",
+        "Call('add', task, ONE)",
+    ),
     Fault("trim_loops", "a trimmed loop stops early", "(rest - step).node()", "rest.node()"),
     Fault(
         "run_threads_as_loops",

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refcomp.errors import ScheduleError
+from refcomp.ir.nodes import Node
 from refcomp.ir.origin import caller
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar
@@ -20,6 +21,7 @@ class Schedule:
     """`s[tensor]` or `s[op]` gives a stage. The tensors and their operations never change.
 
     `auto_schedule` may rewrite a definition. Then `substitutes` stand for the given tensors.
+    It may also leave `variants`: the first whose condition on sizes holds runs in this one's place.
     """
 
     def __init__(
@@ -29,6 +31,7 @@ class Schedule:
         self.schemes: dict[Operation, Scheme] = {}
         self.readers: dict[Operation, dict[Operation, None]] = {}
         self.steps: list[Step] = []
+        self.variants: list[tuple[Node, Schedule]] = []
         self._stages: dict[Operation, Stage] = {}
         order = dependency_order([*outputs, *(tensor.op for tensor in self.substitutes)])
         scans = [op for op in order if isinstance(op, ScanOp)]
@@ -89,6 +92,7 @@ class Schedule:
 
     def record(self, description: str, changed: Schemes) -> None:
         self.steps.append(Step(description, caller(), changed))
+        self.variants = []
         for key, scheme in changed.items():
             old = self.schemes.get(key)
             self.schemes[key] = scheme
