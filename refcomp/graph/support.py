@@ -19,6 +19,7 @@ from refcomp.graph.schemas import newest_opset, schema_of
 from refcomp.graph.values import Value, tensors_in
 from refcomp.ir import dtypes
 from refcomp.kernels import registry
+from refcomp.kernels.operators import microsoft
 from refcomp.te.tensor import Tensor
 
 CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
@@ -52,7 +53,8 @@ def _parameters(function: Callable[..., Any]) -> tuple[int, frozenset[str]]:
 def attributes_for(node: Node, keywords: Collection[str]) -> dict[str, Any]:
     """The node's attributes, less those that have no keyword and only spell out their default."""
     schema = None if all(name in keywords for name in node.attributes) else schema_of(node)
-    defaults = attribute_defaults(schema) if schema else {}
+    idle = microsoft.IDLE_ATTRIBUTES if node.domain == microsoft.DOMAIN else {}
+    defaults = attribute_defaults(schema) if schema else idle
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in node.attributes.items()

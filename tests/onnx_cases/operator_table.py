@@ -11,6 +11,7 @@ import onnx
 
 from refcomp.graph.support import CONTROL_FLOW, has_usable_body
 from refcomp.kernels import registry
+from refcomp.kernels.operators import microsoft
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 FIRST_OPSET = 7
@@ -31,6 +32,19 @@ standard is silent or contradicts itself, and marks the few choices that go agai
 """
 
 
+_MICROSOFT = """
+## ONNX Runtime's operators
+
+ONNX Runtime's model builder, optimisers and quantisers write these, in the domain `com.microsoft`.
+SimplifiedLayerNormalization is in the default domain, where they put it. The definitions are in
+`kernels/operators/microsoft/`. An attribute or an input that is not implemented is refused by name:
+those for quantised, windowed or shared caches, for beam search, and for a GPU's packed weights.
+
+| Operator | Definition | Where ONNX Runtime's specification does not decide |
+|---|---|---|
+"""
+
+
 def schemas_by_operator():
     """The versions of each operator that a model from the first opset on can mean, oldest first."""
     versions = defaultdict(list)
@@ -47,9 +61,20 @@ def definition_for(schema):
     return registry.find(schema.name, opset)
 
 
+def _file(definition):
+    return f"`{definition.function.__module__.rpartition('.')[2]}.py`"
+
+
+def _microsoft_rows():
+    listed = (d for versions in registry.definitions().values() for d in versions)
+    for d in sorted(listed, key=lambda definition: definition.name):
+        if d.function.__module__.startswith(microsoft.__name__):
+            yield f"| {d.name} | {_file(d)} | {' '.join(d.unspecified)} |\n"
+
+
 def _source(schema):
     if definition := definition_for(schema):
-        return f"`{definition.function.__module__.rpartition('.')[2]}.py`"
+        return _file(definition)
     if schema.name in CONTROL_FLOW:
         return "control flow"
     return "function body" if has_usable_body(schema) else None
@@ -69,7 +94,7 @@ def page():
             else:
                 refused.append(name if run == schemas else f"{name} ({versions})")
     ending = f"\n\n## Refused\n\nThese raise `UnsupportedError`: {', '.join(refused)}.\n"
-    return _INTRODUCTION + "\n".join(rows) + ending
+    return _INTRODUCTION + "\n".join(rows) + ending + _MICROSOFT + "".join(_microsoft_rows())
 
 
 if __name__ == "__main__":

@@ -16,9 +16,12 @@ def on_refcomp(operator, case, opset=None, target="numpy"):
 
 
 def on_onnxruntime(operator, case, opset=None):
+    return model_on_onnxruntime(*node_model(operator, case, opset))
+
+
+def model_on_onnxruntime(model, feeds):
     import onnxruntime
 
-    model, feeds = node_model(operator, case, opset)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1

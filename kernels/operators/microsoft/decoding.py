@@ -1,0 +1,184 @@
+"""A decoder's attention, in which each sequence of a batch has a length of its own.
+
+The cache has room for the longest. A sequence's new keys go straight after its earlier ones:
+
+    sequence 0    past past past new
+    sequence 1    past new  0    0
+"""
+
+import math
+
+from refcomp import te
+from refcomp.errors import ExprError
+from refcomp.kernels.operators.attention import (
+    _by_head,
+    _scores,
+    _weighted,
+    join_heads,
+    rotary_embedding,
+)
+from refcomp.kernels.operators.creation import filled
+from refcomp.kernels.operators.microsoft import contrib_operator, refuse_inputs
+from refcomp.kernels.operators.microsoft.attention import stretched
+from refcomp.kernels.operators.normalization import rms_normalization
+from refcomp.kernels.operators.operands import check_rank, check_shape, one_size, only_element
+from refcomp.kernels.operators.pointwise import wide
+from refcomp.kernels.operators.precision import narrowed, widened
+from refcomp.kernels.operators.reshaping import moved, reshaped
+from refcomp.kernels.operators.slicing import Span, concat, pieces, sliced
+from refcomp.kernels.operators.softmax import softmax
+from refcomp.kernels.static import Size, as_size, is_certain, larger, require, shape_of
+from refcomp.te import Expr, Tensor
+
+
+@contrib_operator("RotaryEmbedding")
+def rotary_embedding_by_position(
+    x: Tensor,
+    position_ids: Tensor,
+    cos_cache: Tensor,
+    sin_cache: Tensor,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    check_rank(x, "the input", 3, or_more=True)
+    check_rank(cos_cache, "cos_cache", 2)
+    if position_ids.ndim < 2:  # the position of the first token
+        first, tokens = only_element(position_ids, "position_ids", "int64"), (1, x.shape[-2])
+        position_ids = te.compute(tokens, lambda _, t: first + t, "positions")
+    half = rotary_embedding_dim // 2 or shape_of(cos_cache)[1]
+    require(half <= cos_cache.shape[1], f"cos_cache {cos_cache.shape} needs {half} columns")
+    return rotary_embedding(
+        x,
+        *(sliced(cache, {1: Span(0, half)}) for cache in (cos_cache, sin_cache)),
+        position_ids,
+        interleaved=interleaved,
+        num_heads=num_heads or as_size(shape_of(x)[-1] // (2 * half)),
+        rotary_embedding_dim=2 * half,
+    )
+
+
+def _extended(past: Tensor | None, new: Tensor, starts: Tensor, room: Size) -> Tensor:
+    """A cache of `room` rows, in which each sequence has `new` from its start on."""
+    batch, heads, count, width = shape_of(new)
+    if past is not None:
+        check_rank(past, "the cache", 4)
+        check_shape(past, "the cache", (batch, heads, shape_of(past)[2], width))
+
+    def element(b: Expr, h: Expr, j: Expr, d: Expr) -> Expr:
+        row = j - starts[b]
+        value = te.const(0, new.dtype)
+        if not is_certain(count == 0):
+            value = te.if_then_else(row < count, new[b, h, row, d], value)
+        return value if past is None else te.if_then_else(row < 0, past[b, h, j, d], value)
+
+    return te.compute((batch, heads, room, width), element, "cache")
+
+
+def _softmax_with_sink(scores: Tensor, sinks: Tensor) -> Tensor:
+    """Each head has one more score, whose share goes to no value."""
+    check_shape(sinks, "head_sink", shape_of(scores)[1:2])
+    column = te.compute((*scores.shape[:3], 1), lambda b, h, i, _: wide(sinks[h]), "sink")
+    return sliced(softmax(concat(scores, column, axis=3), [3]), {3: Span(0, shape_of(scores)[3])})
+
+
+@contrib_operator(
+    "GroupQueryAttention",
+    unspecified=(
+        "Padding after a sequence's tokens counts as more tokens. Later rows of its cache are 0.",
+        "A window includes the query's own position.",
+    ),
+)
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    seqlens_k: Tensor,
+    total_sequence_length: Tensor,
+    cos_cache: Tensor | None = None,
+    sin_cache: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
+    *,
+    kv_num_heads: int,
+    num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    qk_norm_epsilon: float = 9.999999974752427e-07,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = -1,
+    softcap: float = 0.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    refuse_inputs(k_scale=k_scale, v_scale=v_scale)
+    check_rank(query, "the query", 3)
+    if key is None or value is None:
+        heads = num_heads, kv_num_heads, kv_num_heads
+        q, k, v = pieces(_by_head(query, sum(heads), "the packed query"), 1, heads)
+    else:
+        q = _by_head(query, num_heads, "the query")
+        k, v = _by_head(key, kv_num_heads, "the key"), _by_head(value, kv_num_heads, "the value")
+    if q_norm_weight:
+        q = rms_normalization(q, q_norm_weight, epsilon=qk_norm_epsilon)
+    if k_norm_weight:
+        k = rms_normalization(k, k_norm_weight, epsilon=qk_norm_epsilon)
+    (batch, _, length, _), total = shape_of(q), one_size(total_sequence_length, "the total length")
+    last = reshaped(seqlens_k, (batch,))
+    check_shape(query_seqlens, "query_seqlens", (batch,))
+
+    def starts_of(new: Tensor) -> Tensor:
+        def start(b: Expr) -> Expr:
+            count = query_seqlens[b] if query_seqlens else te.cast(new.shape[2], last.dtype)
+            return te.max(last[b] + 1 - count, 0)
+
+        return te.compute((batch,), start, "start")
+
+    starts = starts_of(q)
+
+    def position(b: Expr, t: Expr) -> Expr:
+        if position_ids is None:
+            return starts[b].astype("int64") + t
+        return te.if_then_else(total == length, position_ids[0, 0] + t, position_ids[b, t])
+
+    def rotated(x: Tensor) -> Tensor:
+        if cos_cache is None or sin_cache is None:
+            raise ExprError("do_rotary needs cos_cache and sin_cache")
+        positions = te.compute((batch, x.shape[2]), position, "positions")
+        return rotary_embedding_by_position(
+            x, positions, cos_cache, sin_cache, interleaved=rotary_interleaved
+        )
+
+    q, k = (rotated(q), rotated(k)) if do_rotary else (q, k)
+    room = larger(total, shape_of(past_key)[2]) if past_key else total
+    keys = _extended(past_key, k, starts_of(k), room)
+    values = _extended(past_value, v, starts_of(v), room)
+    scores = _scores(widened(q), widened(keys), scale or None)
+    if attention_bias is not None:
+        covered = shape_of(attention_bias)[-1]
+        added = stretched(attention_bias, (batch, num_heads, length, covered), "attention_bias")
+
+    def score(b: Expr, h: Expr, i: Expr, j: Expr) -> Expr:
+        own, found = starts[b] + i, scores[b, h, i, j]
+        found = softcap * te.tanh(found / softcap) if softcap else found
+        if attention_bias is not None:
+            found += wide(added(b, h, i, j))
+        visible = j <= (own if causal else last[b])
+        if local_window_size > 0:
+            visible &= j > own - local_window_size
+        return te.if_then_else(visible, found, -math.inf)
+
+    masked = te.compute(scores.shape, score, "masked")
+    sinks = head_sink or (filled((num_heads,), 0, "float32") if smooth_softmax == 1 else None)
+    shares = _softmax_with_sink(masked, sinks) if sinks else softmax(masked, [3])
+    y = join_heads(moved(_weighted(shares, widened(values)), 1, 2))
+    return narrowed(y, query.dtype), keys, values
