@@ -11,6 +11,8 @@ RUNS = [
     (1, "networks"),
     (2, "networks --batch 8"),
     (2, "networks --avx2"),
+    (2, "networks resnet50-qdq minilm-fused"),
+    (2, "decoding"),
     *((2, name) for name in ("matmul", "operators", "ladder", "startup", "tuning", "overheads")),
     *((2, name) for name in ("oracle", "deployment", "math_accuracy", "seeded_bugs")),
 ]

@@ -15,8 +15,11 @@ from benchmarks.timing import THREADS, medians, print_table, require_close
 LENGTHS = {"resnet18": 0, "resnet50": 0, "minilm": 128, "distilgpt2": 32, "minilm-int8": 128}
 
 
-def require_within_noise(result, expected, unquantised):
+def require_agreement(name, feeds, result, expected):
     """One last bit can change a code, so a quantised model is held to what quantising costs it."""
+    if name not in models.UNQUANTISED:
+        return f"{require_close(result, expected):.0e}"
+    unquantised = peers.onnxruntime(str(models.path(models.UNQUANTISED[name])), feeds)()
     error, noise = (np.linalg.norm(x - expected) for x in (result, unquantised))
     if not error < noise:
         raise AssertionError(f"the results differ by {error / noise:.2f} times the rounding noise")
@@ -24,18 +27,13 @@ def require_within_noise(result, expected, unquantised):
 
 
 def measure(name, batch, target):
-    path, feeds = str(models.path(name)), models.inputs(name, batch, LENGTHS[name])
+    path, feeds = str(models.path(name)), models.inputs(name, batch, LENGTHS.get(name, 128))
     calls = {
         "refcomp": peers.refcomp(path, feeds, target),
         "ONNX Runtime": peers.onnxruntime(path, feeds),
         "OpenVINO": peers.openvino(path, feeds),
     }
-    results = calls["refcomp"](), calls["ONNX Runtime"]()
-    if name.endswith("-int8"):
-        unquantised = str(models.path(name.removesuffix("-int8")))
-        error = require_within_noise(*results, peers.onnxruntime(unquantised, feeds)())
-    else:
-        error = f"{require_close(*results):.0e}"
+    error = require_agreement(name, feeds, calls["refcomp"](), calls["ONNX Runtime"]())
     return medians(calls, seconds=2.0), error
 
 
