@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,8 @@ import numpy as np
 import pytest
 
 from refcomp import conformance
+from refcomp.conformance.adapters.functions import preparer
+from refcomp.conformance.adapters.replay import replay
 from refcomp.conformance.case import assemble
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.findings import Finding
@@ -56,3 +59,11 @@ def test_a_result_may_be_a_view_of_an_input():
 
 def test_a_function_of_a_model_and_inputs_is_a_back_end():
     assert conformance.verdict(str(STATEFUL), calls_of(3, 5, 5)).verdict == "pass"
+
+
+def test_a_stored_case_of_two_calls_still_replays(capsys):
+    folder, backends = STATEFUL.parents[1] / "stored" / "two_calls", runpy.run_path(str(STATEFUL))
+    replay(folder, preparer(backends["run"]))
+    assert "gives a right result" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="call 2"):
+        replay(folder, preparer(backends["fixed_shape"]))
