@@ -8,8 +8,8 @@ _LONGEST = 1500
 _FRAME = re.compile(
     r'^[ \t]*File ".*", line \d+.*(\n {4,}\S.*)*\n?'
     r"|^[ \t]*(#\d+ |\[bt\] |at \S+[:(]|frame #\d|\S+\(\S*\+0x\w+\)).*\n?"
-    r"|^[ \t]*\d+:? +(0x\w+|<unknown>|__\w+|\S*::\S).*\n?"
-    r"|^.*\b(backtrace|stack trace|traceback)( \(.*\))?:[ \t]*\n",
+    r"|^[ \t]*\d+:? +(0x\w+ .*|<unknown>|\S*::\S*(\(.*)?)$\n?"
+    r"|^[ \t]*(\w+ )?(backtrace|trace|traceback)( \(.*\))?:[ \t]*\n( +(\d+:|at) \S.*\n?)*",
     re.M | re.I,
 )
 _TELLING = re.compile(r"error|caused by|panic|fatal|assert|fail|exception", re.I)
@@ -17,7 +17,7 @@ _TELLING = re.compile(r"error|caused by|panic|fatal|assert|fail|exception", re.I
 
 def printable(text: str) -> str:
     """The text, in characters that a terminal and XML can hold."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+    return text.translate({ord(c): " " for c in set(text) if not c.isprintable() and c != "\n"})
 
 
 def condensed(message: str) -> str:

@@ -32,7 +32,7 @@ from refcomp.graph.schemas import newest_opset
 from refcomp.ir import dtypes
 from refcomp.runtime.files import atomic_write
 
-_DRAWS = 8  # of an operator, before it is called missing
+_DRAWS = 6  # of an operator, before it is called missing
 _PLAIN = ("Neg", "Relu", "Transpose", "Identity")  # a back end has one of these, at the least
 
 
@@ -81,13 +81,13 @@ class _Probe:
 
     def operator(self, name: str) -> None:
         """Note whether an operator is missing, or which of its inputs must be constant."""
-        cases = [case for case in _cases_of(name, self._opset) if not self.support.lack(case)]
-        free, fixed, runs = set[str](), set[str](), False
+        cases = (case for case in _cases_of(name, self._opset) if not self.support.lack(case))
+        free, fixed, runs, node = set[str](), set[str](), False, None
         for case in cases:
             node = case.model.graph.node[-1]
             formals = dict(zip(node.input, input_names(node, case.opset), strict=False))
             formals.pop("", None)
-            if runs and free.issuperset(formals.values()):
+            if runs and (free | fixed).issuperset(formals.values()):
                 continue
             if self._runs(_feeding(case, formals)):
                 runs, free = True, free | {*formals.values()}
@@ -99,7 +99,9 @@ class _Probe:
             elif formals and self._runs(_feeding(case, ())):
                 runs = True
                 fixed.update(formals.values())
-        if cases and not runs:
+            if runs and len(free | fixed) >= len(onnx.defs.get_schema(name, case.opset).inputs):
+                break
+        if node and not runs:
             self.reasons[name] = self._complaint
             missing = (*self.support.missing_operators, name)
             self.support = replace(self.support, missing_operators=missing)

@@ -146,6 +146,12 @@ def test_the_cause_in_the_middle_of_a_long_error_is_kept(frame):
     assert text.startswith("compiling stopped\nError: the stride is 0") and len(text) < 200
 
 
+def test_a_rust_error_keeps_its_chain_of_causes_and_loses_its_backtrace():
+    error = "Failed to analyse\n\nCaused by:\n    0: ops::Pad was refused\n    1: no such axis"
+    frames = "   0: <T as core::Into>::into\n             at ./lib.rs:3:1\n  10: _start"
+    assert condensed(f"{error}\n\nStack backtrace:\n{frames}") == error
+
+
 def test_values_that_differ_print_differently_and_a_long_model_keeps_its_last_node():
     case = case_of("Add", [1], [2])
     outcome = outcome_of(case, [3.0000002])
