@@ -70,10 +70,12 @@ def _printed(x: Any) -> Any:
 
 def _value_text(value: Any) -> str:
     def text(x: Any) -> str:
+        shown = _printed(x if x.size <= _MOST_ELEMENTS else x.ravel())  # then only its ends
         digits = np.array2string(
-            _printed(x), 100, separator=", ", floatmode="unique", threshold=_MOST_ELEMENTS
+            shown, 100, separator=", ", floatmode="unique", threshold=_MOST_ELEMENTS
         )
-        return f"{x.dtype}{list(x.shape)}{chr(10) if chr(10) in digits else ' '}{digits}"
+        gap = "\n" if "\n" in digits else " "
+        return f"{x.dtype}{list(x.shape)}{gap}{digits}"
 
     texts = map_tensors(text, value)
     return (

@@ -86,7 +86,14 @@ class _Probe:
         for case in cases:
             node = case.model.graph.node[-1]
             formals = dict(zip(node.input, input_names(node, case.opset), strict=False))
-            formals.pop("", None)
+            # An empty input may never be read, so it shows nothing.
+            empty = (k for k, x in case.inputs.items() if isinstance(x, np.ndarray) and not x.size)
+            for absent in (
+                "",
+                *empty,
+                *(x.name for x in case.model.graph.initializer if 0 in x.dims),
+            ):
+                formals.pop(absent, None)
             if runs and (free | fixed).issuperset(formals.values()):
                 continue
             if self._runs(_feeding(case, formals)):
