@@ -51,9 +51,13 @@ def load_support(path: str | os.PathLike[str] | None) -> Support:
         node, problem = mistake.args
         raise FormatError(f"{path}, line {node.start_mark.line + 1}: {problem}") from None
     except yaml.MarkedYAMLError as error:
-        start = error.context_mark and f" {error.context} from line {error.context_mark.line + 1}"
-        where = f"{path}, line {error.problem_mark.line + 1}"
-        raise FormatError(f"{where}: this is not YAML: {error.problem}{start or ''}") from None
+        mark, start = error.problem_mark, error.context_mark
+        problem = error.problem + (f", {error.context} from line {start.line + 1}" if start else "")
+        # Quoted, so that a tab or a non-breaking space shows. The cause may lie a line earlier.
+        lines = mark.buffer.rstrip("\0").splitlines()[max(mark.line - 1, 0) : mark.line + 1]
+        near = ", ".join(f"{line!r:.80}" for line in lines)
+        where = f"{path}, line {mark.line + 1}"
+        raise FormatError(f"{where}: this is not YAML: {problem}. It reads {near}") from None
     except yaml.reader.ReaderError as error:
         line = data[: error.position].count(b"\n") + 1
         raise FormatError(f"{path}, line {line}: this is not text in UTF-8") from None

@@ -1,7 +1,7 @@
 """`probe`: a first file for `--supports`, from a few small cases of each operator.
 
 It asks only whether a case runs, never whether the result is right. So a wrong value cannot be
-declared away, but an operator that always crashes is taken to be missing.
+declared away, but an operator that always raises an error is taken to be missing.
 """
 
 from collections.abc import Iterable, Iterator
@@ -124,7 +124,8 @@ class _Probe:
     def _runs(self, case: Case) -> bool:
         unasked = [None] * len(case.model.graph.output)  # which spares the oracle's time
         outcome = self._subject.trial(replace(case, later=()), Reference(unasked, unasked))
-        if refused := outcome.verdict in ("crash", "timeout", "unsupported"):
+        has_died = outcome.symptom.startswith("the process ")  # which is a fault, never a refusal
+        if refused := outcome.verdict in ("crash", "unsupported") and not has_died:
             self._complaint = shortened(outcome.message, 120)
         return not refused
 

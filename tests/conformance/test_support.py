@@ -51,6 +51,7 @@ def test_a_file_as_people_type_it_means_the_same(edit, tmp_path):
         ("opset: 17\nopset: 18", "line 2: opset is given twice"),
         ("refusals:\n - error: no kernel", "line 2: .* in quotes"),
         ("missing_dtypes:\n\t- bool", "line 2: this is not YAML"),
+        ("version: 1\nopset:\xa018\nrefusals: []", r"line 3: .*'opset:\\xa018'"),
         ("opset = 18", "line 1: each line here should be `key: value`"),
         ("version: 2\nnew_key: 1", "upgrade refcomp"),
     ],
