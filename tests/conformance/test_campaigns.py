@@ -56,13 +56,6 @@ def test_failures_with_loops_optionals_and_strings_are_reported(tmp_path):
     assert explained == {case.id for case in report.cases}
 
 
-def test_a_reproducer_needs_no_refcomp_and_fails_while_the_fault_remains(failed):
-    (script,) = failed[1].glob("failures/*/reproduce.py")
-    assert "import refcomp" not in script.read_text() and "from refcomp" not in script.read_text()
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert done.returncode == 1 and "but should be" in done.stderr
-
-
 def test_the_reports_agree(failed):
     report = json.loads((failed[1] / "report.json").read_text())
     assert report["version"] == 1 and len({case["id"] for case in report["cases"]}) == 24

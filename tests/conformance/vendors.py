@@ -40,9 +40,9 @@ class Vendor:
         return [values[port.name] for port in model.graph.output]
 
 
-def rounding(narrow, step=lambda node, inputs, run: run(inputs), wide="float32"):
+def rounding(narrow, step=lambda node, inputs, run: run(inputs)):
     def rounded(arrays):
-        return [x.astype(narrow).astype(wide) if x.dtype == wide else x for x in arrays]
+        return [x.astype(narrow).astype(x.dtype) if x.dtype == "float32" else x for x in arrays]
 
     return Vendor(lambda node, inputs, run: rounded(step(node, rounded(inputs), run)))
 
@@ -93,10 +93,8 @@ def _refusing(node, inputs, run):
     raise RuntimeError("internal error: unsupported layout")
 
 
-right = Vendor(changing())
 float16, bfloat16 = rounding(np.float16), rounding(ml_dtypes.bfloat16)
-single = rounding(np.float32, wide="float64")
-float16_fused, bfloat16_fused = rounding(np.float16, _fused), rounding(ml_dtypes.bfloat16, _fused)
+bfloat16_fused = rounding(ml_dtypes.bfloat16, _fused)
 fused, tailless, limited, refusing = map(Vendor, (_fused, _tailless, _limited, _refusing))
 without_compiler, two_crashes = Vendor(_without_compiler), Vendor(_two_crashes)
 two_faults = Vendor(changing(Exp=lambda y: y * np.float32(1.05), Cos=lambda y: y + np.float32(1)))
