@@ -26,9 +26,7 @@ from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import Backend
 from refcomp.graph.offloading.running import RegionProgram
 from refcomp.graph.session import Session
-from refcomp.graph.support import check_support
 from refcomp.graph.values import Value
-from refcomp.lowering.target import Target
 from refcomp.oracle.scalars import Array
 from refcomp.runtime.executor import Executor, Watch
 
@@ -84,6 +82,7 @@ class _CheckedExecutor(Executor):
             found,
         )
         self.plan = self._observed.executor.plan
+        found.plans += 1
 
     def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
         executor = self._observed.executor
@@ -99,6 +98,7 @@ class _CheckedExecutor(Executor):
 @dataclass
 class _Findings:
     is_checking: bool = True
+    plans: int = 0
     kernels: int = 0
     passes: dict[str, None] = field(default_factory=dict)
     regions: dict[str, float] = field(default_factory=dict)
@@ -109,38 +109,44 @@ class _Findings:
         return program(arrays)
 
 
-def check_model(
-    network: Network,
-    inputs: Mapping[str, Any],
-    target: str,
-    seed: int,
-    strict: bool,
-    backends: Sequence[Backend] = (),
-) -> ModelReport:
-    """Raise MismatchError, naming the pass or the kernel that goes wrong first, or else report."""
-    Target.parse(target)
-    check_support(network)
-    feeds, expected = _accepted_inputs(network, inputs, seed)
-    launch = _Findings()
-    checked = partial(_CheckedExecutor, target=target, strict=strict, found=launch)
-    runner = Session(network, target, ahead=False, backends=backends, compile_with=checked).runner
-    runner.launch = launch.launch_region
-    outputs = runner.run(feeds)
-    launch.is_checking = False
-    try:
-        found = differences(network, feeds, outputs, expected)
-    except MismatchError as error:
-        raise MismatchError(f"each pass and kernel is right on its own, but {error}") from None
-    return ModelReport(
-        {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)},
-        launch.kernels,
-        {difference.name: difference.error for difference in found},
-        _median_seconds(lambda: runner.run(feeds)),
-        launch.regions,
-        tuple(contradictions(network.graph, feeds, outputs).values()),
-        tuple(launch.passes),
-        tuple(difference.name for difference in found if not difference.is_decided),
-    )
+class ModelChecker:
+    """Checks a model on one input after another. They share its plans, as a user's calls would."""
+
+    def __init__(
+        self, network: Network, target: str, strict: bool, backends: Sequence[Backend] = ()
+    ) -> None:
+        self._network, self._found = network, _Findings()
+        checked = partial(_CheckedExecutor, target=target, strict=strict, found=self._found)
+        session = Session(network, target, ahead=False, backends=backends, compile_with=checked)
+        self._runner = session.runner
+        self._runner.launch = self._found.launch_region
+
+    @property
+    def plans(self) -> int:
+        """How many have been compiled."""
+        return self._found.plans
+
+    def check(self, inputs: Mapping[str, Any], seed: int = 0, is_timed: bool = True) -> ModelReport:
+        """Raise MismatchError, naming the pass or the kernel that goes wrong first, or report."""
+        network, found = self._network, self._found
+        feeds, expected = _accepted_inputs(network, inputs, seed)
+        found.is_checking, found.kernels, found.passes, found.regions = True, 0, {}, {}
+        outputs = self._runner.run(feeds)
+        found.is_checking = False
+        try:
+            errors = differences(network, feeds, outputs, expected)
+        except MismatchError as error:
+            raise MismatchError(f"each pass and kernel is right on its own, but {error}") from None
+        return ModelReport(
+            {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)},
+            found.kernels,
+            {difference.name: difference.error for difference in errors},
+            _median_seconds(lambda: self._runner.run(feeds)) if is_timed else 0.0,
+            found.regions,
+            tuple(contradictions(network.graph, feeds, outputs).values()),
+            tuple(found.passes),
+            tuple(difference.name for difference in errors if not difference.is_decided),
+        )
 
 
 def _accepted_inputs(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from refcomp.checking.models import ModelReport, check_model
+from refcomp.checking.models import ModelChecker, ModelReport
 from refcomp.checking.outputs import check_outputs
 from refcomp.driver import saved_models
 from refcomp.driver.detached_params import DetachedParams
@@ -71,7 +71,7 @@ class Model:
         Inputs that are not given are drawn from `seed`. `MismatchError` names the pass or the
         kernel that goes wrong first, and its node.
         """
-        return check_model(self.network, inputs or {}, target, seed, strict, self.backends)
+        return ModelChecker(self.network, target, strict, self.backends).check(inputs or {}, seed)
 
     def validate(self, result: Result) -> dict[str, float]:
         """Compare a package's result with the oracle's for this model, on the same inputs.

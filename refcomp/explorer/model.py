@@ -5,8 +5,9 @@ Control flow divides a model into several programs. Those that one run reaches a
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,14 @@ from refcomp.graph.session import Session
 from refcomp.graph.support import check_support
 from refcomp.graph.traces import request_for, trace_network
 from refcomp.graph.values import Value
+from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
-from refcomp.kernels.scheduling.accesses import likely
+from refcomp.kernels.scheduling.accesses import assuming_sizes, likely
 from refcomp.kernels.scheduling.records import Records
 from refcomp.kernels.scheduling.scheduler import machine_for
+from refcomp.lowering.counting import facts_at
 from refcomp.lowering.target import Target
-from refcomp.runtime.executor import Stopwatch
+from refcomp.runtime.executor import Run, Stopwatch
 from refcomp.runtime.host import thread_count
 from refcomp.runtime.plans import KernelCall, Plan, Size, as_node
 from refcomp.te import Tensor
@@ -113,10 +116,12 @@ def model_views(
 
     parts = partition(network, feeds, model.backends) if model.backends else None
     seconds: dict[KernelCall, float] = {}
+    read: dict[Var, int] = {}
     if measure:
         session = Session(
             network, ahead=False, backends=model.backends, compile_with=compile_watched
         )
+        session.runner.run(feeds, partial(_note_sizes, read))
         seconds = _timed(session, feeds)
     else:
         for part, blanks in _own_stages(parts) if parts else [(graph, feeds)]:
@@ -126,10 +131,14 @@ def model_views(
     kernels: list[Kernel] = []
     blocks: list[Block] = []
     texts: dict[str, int] = {}
+    arena_bytes = 0
     for plan in plans:
-        blocks += _blocks(plan, len(rows))
-        rows += _kernel_rows(plan, describer, len(rows))
-        kernels += _kernels(plan, lower_plan(plan, target, strict, records), seconds, texts)
+        functions = lower_plan(plan, target, strict, records)
+        with assuming_sizes(_sizes_of(plan, feeds) | read):  # the figures are those of this run
+            blocks += _blocks(plan, len(rows))
+            rows += _kernel_rows(plan, describer, len(rows))
+            kernels += _kernels(plan, functions, seconds, texts)
+            arena_bytes = max(arena_bytes, sum(map(_likely, plan.arenas.values())))
     note = (
         "Stages that share their loops are one kernel, so what passes between them stays in cache."
     )
@@ -146,7 +155,7 @@ def model_views(
         kernels,
         list(map(Listing, texts)),
         blocks,
-        max((sum(map(_likely, plan.arenas.values())) for plan in plans), default=0),
+        arena_bytes,
         sum(entry.size for plan in plans for entry in plan.params),
     )
 
@@ -167,6 +176,19 @@ def _placements(parts: Partition) -> dict[Node, tuple[str, str]]:
             note = f"{region.backend} runs it, as the composite {match.name}."
             placed |= dict.fromkeys(match.nodes, (region.name, note))
     return placed
+
+
+def _note_sizes(
+    sizes: dict[Var, int], call: KernelCall, run: Run, launch: Callable[[], None]
+) -> None:
+    sizes.update({size: run.value(size) for size in call.sizes})
+    launch()
+
+
+def _sizes_of(plan: Plan, feeds: Mapping[str, Value]) -> dict[Var, int]:
+    """Those that the inputs' shapes give."""
+    shapes = ((entry.shape, getattr(feeds.get(entry.name), "shape", ())) for entry in plan.inputs)
+    return {v: n for pair in shapes for v, n in zip(*pair, strict=False) if isinstance(v, Var)}
 
 
 def _timed(session: Session, feeds: Mapping[str, Value]) -> dict[KernelCall, float]:
@@ -219,8 +241,12 @@ def _kernels(
     printed = {key: clipped(str(function)) for key, function in functions.items()}
     for call in plan.calls:
         workload = call.source.workload
+        facts = facts_at({size: likely(size) for size in workload.sizes})
         yield Kernel(
-            sum(count_flops(op) for op in workload.ops if not op.variables),
+            sum(
+                count_flops(op, facts_at({v: likely(v) for v in op.variables}))
+                for op in workload.ops
+            ),
             sum(_likely(entry.size) for entry in (*call.inputs, *call.outputs)),
             seconds.get(call, 0.0) if seconds else None,
             texts.setdefault(printed[workload.key], len(texts)),

@@ -110,6 +110,6 @@ def _flops_by_operator(graph: Graph, outputs: Iterable[Tensor]) -> Counter[str]:
     operators = {node.label: node.operator for node in graph.nodes}
     flops: Counter[str] = Counter()
     for op in dependency_order(tensor.op for tensor in outputs):
-        if isinstance(op, ComputeOp) and not op.variables:
+        if isinstance(op, ComputeOp) and not any(axis.extent.vars for axis in op.axis):
             flops[operators.get(tracing.outermost(op.attrs.get("node", "")), "")] += count_flops(op)
     return flops

@@ -20,9 +20,6 @@ from refcomp.te.expr import from_index
 from refcomp.te.sizes import NoExample, OpenSizes
 from refcomp.te.tensor import dependency_order
 
-# The first call may be a short one, and loops shaped for a long one also serve that well enough.
-_LEAST_LIKELY = 64
-
 
 def request_for(feeds: Mapping[str, Value], are_blank: bool = False) -> Request:
     """The signature has each input's name and structure, and each tensor's dtype and rank."""
@@ -111,7 +108,7 @@ def _inputs(graph: Graph, request: Request, sizes: OpenSizes, has_sizes: bool) -
         key, name = (
             (f"{says}={size}", str(says)) if is_named else (f"{number}.{axis}", f"{name}_{axis}")
         )
-        likely = max(size, _LEAST_LIKELY if axis else 1)
+        likely = _likely(size, axis, request.arrays[number].ndim)
         return sizes.given(sizes.new(key, name, likely, size if has_sizes else None))
 
     def traced(name: str, form: Any, shape: Sequence[Size] | None) -> Value:
@@ -126,3 +123,14 @@ def _inputs(graph: Graph, request: Request, sizes: OpenSizes, has_sizes: bool) -
 
     signature: Any = request.signature
     return {name: traced(name, form, declared.get(name)) for name, form in signature}
+
+
+def _likely(size: int, axis: int, rank: int) -> int:
+    """A batch, a length or an image's side, unless the first call is far larger than is usual.
+
+    It hardly depends on that call, so the next process finds its kernels and its tuning records.
+    """
+    likely = 1 if axis == 0 else 224 if rank > 3 and axis > 1 else 128
+    while size >= 8 * likely:
+        likely *= 64 if likely == 1 else 16
+    return likely

@@ -46,6 +46,10 @@ class Course:
     number: int
     repeat: int
     min_repeat_ms: float
+    sizes: Sequence[int] = ()  # the open ones, which follow the tensors
+
+    def slots(self, arrays: Sequence[Array], constants: Sequence[Array]) -> list[int]:
+        return [*(x.ctypes.data for x in arrays), *self.sizes, *(x.ctypes.data for x in constants)]
 
 
 def check(
@@ -62,7 +66,7 @@ def check(
         trials.append(Trial(label, args, feeds, expected))
 
     def call(*arrays: Array) -> None:
-        Steps([(kernel, [array.ctypes.data for array in (*arrays, *constants)])]).run()
+        Steps([(kernel, course.slots(arrays, constants))]).run()
 
     run_trials(call, trials)
 
@@ -145,7 +149,7 @@ class _Lane:
 
     def __init__(self, memory: _Memory, runner: Runner, course: Course) -> None:
         self._memory, (kernel, self._constants) = memory, runner
-        call = kernel, [array.ctypes.data for array in (*memory.arrays, *self._constants)]
+        call = kernel, course.slots(memory.arrays, self._constants)
         self._steps = Steps([call])
         needed = math.ceil(course.min_repeat_ms / 1e3 / min(self.lap(), self.lap()))
         self._steps = Steps([call] * max(course.number, min(needed, _MOST_CALLS)))

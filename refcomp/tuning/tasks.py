@@ -35,6 +35,7 @@ class Task:
 
     `weights` are the positions of the arguments that are a model's constants. The model reads
     `footprint` bytes of those between two uses of one. `inputs` fixes arguments for the checks.
+    `sizes` has the value at which it is timed for each open size, in the order of the arguments.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Task:
     weights: tuple[int, ...] = ()
     footprint: int = 0
     inputs: Mapping[Any, Any] = field(default_factory=dict)
+    sizes: Mapping[Any, int] = field(default_factory=dict)
 
 
 def tasks_of(subject: Any, target: Target, strict: bool, inputs: Mapping[Any, Any]) -> list[Task]:
@@ -107,6 +109,7 @@ def _model_tasks(
     """Data can decide which kernels a run calls, so the model is really run."""
     plans: list[Plan] = []
     counts: Counter[str] = Counter()  # by the names of the calls
+    seen: dict[Any, int] = {}
 
     def compile_here(trace: Trace) -> Executor:
         executor = compile_trace(trace, target if target.runs_here else "numba", strict)
@@ -115,6 +118,7 @@ def _model_tasks(
 
     def count(call: KernelCall, run: Run, launch: Callable[[], None]) -> None:
         counts[call.name] += 1
+        seen.update({size: run.value(size) for size in call.sizes})
         launch()
 
     feeds = example_inputs(network.graph, inputs, seed=0)
@@ -128,8 +132,9 @@ def _model_tasks(
     tasks = []
     for key, layer in ((key, layer) for key, layer in layers.items() if calls[key]):
         workload = layer.workload
-        program = _automatic(workload.definition[1], _fixed(workload.arguments), target, strict)
+        program = _automatic(workload.definition[1], workload.arguments, target, strict)
         weights = tuple(n for n, t in enumerate(layer.inputs) if isinstance(t.op, ConstantOp))
+        sizes = {v.handle: seen.get(v, v.likely) for v in workload.sizes}  # type: ignore[attr-defined]
         name = layer.nodes[0] if layer.nodes else layer.name
-        tasks.append(Task(name, key, program, calls[key], weights, footprint))
+        tasks.append(Task(name, key, program, calls[key], weights, footprint, sizes=sizes))
     return tasks

@@ -11,15 +11,16 @@ from refcomp.checking.schedules import prepare_trials
 from refcomp.driver.executors import Cluster
 from refcomp.driver.scripts import Scheduled
 from refcomp.errors import ArgumentError
+from refcomp.ir.constants import value_at
 from refcomp.ir.dtypes import to_numpy
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.keys import digest, schedule_key
 from refcomp.kernels.scheduling.records import Outcome, Picks, Record, Records, Setting
-from refcomp.kernels.static import shape_of
 from refcomp.lowering import pipeline
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
+from refcomp.te import Tensor
 from refcomp.tuning import measuring
 from refcomp.tuning.measuring import Baseline, Code, Job
 from refcomp.tuning.paired_timing import Course
@@ -87,9 +88,13 @@ class Trials:
 
     def baseline(self) -> Baseline:
         task, options = self.task, self._options
-        params = [(arg.name, shape_of(arg), arg.dtype) for arg in self._default.args]
+        at = {size.symbol: value for size, value in task.sizes.items()}
+        params = [
+            (tensor.name, tuple(value_at(extent, at) for extent in tensor.extents), tensor.dtype)
+            for tensor in _tensors(self._default)
+        ]
         timing = options.number, options.repeat, options.min_repeat_ms
-        course = Course(params, task.weights, task.footprint, *timing)
+        course = Course(params, task.weights, task.footprint, *timing, tuple(at.values()))
         default, threads = self._code(self._default), self._setting.threads
         return Baseline(task.key, default, course, self._target, threads, options.timeout)
 
@@ -181,9 +186,16 @@ class Trials:
 
     def _examples(self) -> measuring.Examples:
         args, options = self._default.args, self._options
-        trials = prepare_trials(args, None, self.task.inputs, options.seed, options.strict)
-        return {t.label: [(t.feeds | t.expectations)[arg] for arg in args] for t in trials}
+        tensors = _tensors(self._default)
+        trials = prepare_trials(
+            args, self.task.sizes, self.task.inputs, options.seed, options.strict
+        )
+        return {t.label: [(t.feeds | t.expectations)[arg] for arg in tensors] for t in trials}
+
+
+def _tensors(program: Scheduled) -> list[Tensor]:
+    return [arg for arg in program.args if isinstance(arg, Tensor)]
 
 
 def _signature(program: Scheduled) -> list[object]:
-    return [(shape_of(arg), arg.dtype) for arg in program.args]
+    return [(tensor.extents, tensor.dtype) for tensor in _tensors(program)]

@@ -11,15 +11,18 @@ import numpy as np
 import onnx
 
 import refcomp as rc
+from refcomp.checking.models import ModelChecker
 from tests.fuzzing.models import random_model
 
 
 def try_model(seed, size_count=1, target="numba"):
     """A report for each of the model's first sizes. Every eighth model is compiled `strict`."""
     model = random_model(seed)
-    loaded = rc.load(model.proto)
+    checker = ModelChecker(rc.load(model.proto).network, target, strict=seed % 8 == 7)
     feeds = (model.inputs(model.sizes(number)) for number in range(size_count))
-    return [loaded.check(inputs, target, strict=seed % 8 == 7) for inputs in feeds]
+    reports = [checker.check(inputs, is_timed=False) for inputs in feeds]
+    assert checker.plans <= 1, f"these sizes took {checker.plans} plans"
+    return reports
 
 
 def save_failure(seed, size_count, folder):
@@ -35,7 +38,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
     parser.add_argument("stop", type=int, nargs="?", default=2000, help="the seed after the last")
-    parser.add_argument("--sizes", type=int, default=1, help="how many sizes to run each model at")
+    parser.add_argument("--sizes", type=int, default=3, help="how many sizes to run each model at")
     parser.add_argument("--target", default="numba")
     parser.add_argument("--failures", type=Path, default=Path("build/model-failures"))
     options = parser.parse_args()

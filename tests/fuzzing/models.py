@@ -15,7 +15,7 @@ USUAL_SIZES = (
     {"batch": 1, "length": 16, "height": 14, "width": 14},
     {"batch": 2, "length": 13, "height": 9, "width": 7},
 )
-ODD_SIZES = (1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33)
+ODD_SIZES = (1, 2, 3, 5, 6, 7, 8, 9, 11, 13, 15, 16, 17, 25, 31, 33)  # around each tile
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class RandomModel:
         if not number:
             return USUAL_SIZES[random.integers(len(USUAL_SIZES))]
         odd = {name: int(random.choice(ODD_SIZES)) for name in ("length", "height", "width")}
+        if number % 3 == 2:  # nothing at all, in one way or another
+            return {**odd, "batch": int(random.choice([0, 2])), "length": 0}
         return {"batch": int(random.choice([1, 2, 3, 5])), **odd}
 
     def inputs(self, sizes):

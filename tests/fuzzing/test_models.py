@@ -11,8 +11,7 @@ from tests.fuzzing.models import random_model
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_random_model_passes_its_check(seed):
-    (report,) = try_model(seed)
-    assert report.kernels
+    assert all(report.kernels for report in try_model(seed, size_count=3))
 
 
 def test_random_models_are_valid_and_give_numbers_at_odd_sizes():

@@ -57,11 +57,11 @@ def test_layers_that_differ_only_in_weights_share_a_kernel(compiled):
     assert len({call.symbol for call in plan.calls}) == 1
 
 
-def test_plans_for_different_ranks_share_their_packed_weights(compiled):
+def test_plans_for_different_shapes_share_their_packed_weights(compiled):
     model = parse("g (float[] x) => (y) { y = MatMul(x, w) }")
     model.graph.initializer.append(numpy_helper.from_array(np.eye(64, dtype="float32"), "w"))
     prepared = backend.prepare(model)
-    for rows in ((48,), (2, 48)):
+    for rows in ((48,), (96,)):
         prepared.run([np.ones((*rows, 64), "float32")])
     first, second = (plan.weights for plan in compiled)
     assert first["p0"] is second["p0"]

@@ -36,9 +36,10 @@ def test_it_says_which_sizes_it_assumed():
     assert lines(DENSE)[-1] == "FLOPs: 16, assuming x:[1, 3]"
 
 
-def test_it_counts_up_to_the_node_where_data_decides():
+def test_it_says_where_data_starts_to_decide_the_count():
     model = parse("g (float[5] x) => (y) { a = Neg(x) [find] y = NonZero(a) }")
-    assert lines(model)[-1] == "FLOPs: 5, until data decides at node 'find' (NonZero, opset 21)"
+    negated_and_counted = "FLOPs: 10, and more that data decides"
+    assert lines(model)[-1] == f"{negated_and_counted}, from node 'find' (NonZero, opset 21) on"
 
 
 def test_a_model_that_cannot_run_still_has_a_summary():

@@ -162,3 +162,15 @@ def test_a_dask_cluster_measures_on_its_workers_with_the_targets_cpu(path):
         with pytest.raises(rc.ArgumentError, match=f"has the CPU penryn.*{host.cpu()}"):
             rc.tune(doubling, "llvm -mcpu=penryn", path, scheduler=cluster.scheduler_address)
     assert sorted(r.picks["width"] for r in Records(path) if not r.outcome.error) == [1, 2]
+
+
+def test_a_model_with_open_sizes_is_tuned_for_the_kernels_that_it_runs(path, compiled):
+    model = dense()
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_param = "rows"
+    rc.tune(model, tuning_records=path, trials=2, **QUICK)
+    records = list(Records(path))
+    assert len(records) == 2 and all(record.outcome.seconds > 0 for record in records)
+    rc.backend.prepare(model, tuning_records=path).run([[[0.0] * 32] * 3])
+    keys = {call.source.workload.key for call in compiled[-1].calls}
+    assert {record.setting.workload for record in records} <= keys

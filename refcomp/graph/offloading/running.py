@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from refcomp.compiler.dispatch import KEPT_PLANS
 from refcomp.errors import MismatchError
-from refcomp.graph.ir import Network
+from refcomp.graph.ir import Graph, Network, Port
 from refcomp.graph.offloading.backends import Backend
 from refcomp.graph.offloading.partitioning import Partition, partition
 from refcomp.graph.offloading.regions import Region
@@ -44,6 +44,14 @@ class RegionProgram:
 
 
 @dataclass(frozen=True)
+class _Stage:
+    """Some of refcomp's own nodes, and the constants that their plans have built in."""
+
+    constants: Mapping[str, NDArray[Any]]
+    runner: Any
+
+
+@dataclass(frozen=True)
 class _Prepared:
     partition: Partition
     runners: list[Any]
@@ -58,6 +66,7 @@ class MixedRunner:
         self._network, self._backends, self._runner = network, backends, runner
         self.launch = RegionProgram.__call__
         self._prepared: OrderedDict[Hashable, _Prepared] = OrderedDict()
+        self._stages: dict[Hashable, _Stage] = {}
         self._lock = threading.Lock()
 
     def prepare(self, inputs: Mapping[str, Value]) -> _Prepared:
@@ -76,10 +85,27 @@ class MixedRunner:
         runners = [
             RegionProgram(stage, backends[stage.backend])
             if isinstance(stage, Region)
-            else self._runner(Network(stage, self._network.functions))
+            else self._stage_runner(stage)
             for stage in found.stages
         ]
         return _Prepared(found, runners)
+
+    def _stage_runner(self, stage: Graph) -> _Stage:
+        """Partitions for other shapes share it. A constant that differs becomes an input."""
+        key = stage.nodes, stage.outputs, tuple(stage.initializers)
+        known = self._stages.get(key)
+        same = {
+            name: array
+            for name, array in (known.constants if known else stage.initializers).items()
+            if array is (new := stage.initializers[name]) or np.array_equal(array, new)
+        }
+        if not known or len(same) < len(known.constants):
+            fed = tuple(Port(name) for name in stage.initializers if name not in same)
+            graph = replace(stage, inputs=(*stage.inputs, *fed), initializers=same)
+            known = self._stages[key] = _Stage(
+                same, self._runner(replace(self._network, graph=graph))
+            )
+        return known
 
     def run(self, inputs: Mapping[str, Value], watch: Watch | None = None) -> list[Value]:
         prepared = self.prepare(inputs)
@@ -92,7 +118,8 @@ class MixedRunner:
             if isinstance(runner, RegionProgram):
                 results = self.launch(runner, list(given.values()))
             else:
-                results = runner.run(given, watch)
+                fed = {k: x for k, x in stage.initializers.items() if k not in runner.constants}  # type: ignore[union-attr]
+                results = runner.runner.run(given | fed, watch)
             values.update(zip((x.name for x in stage.outputs), results, strict=True))
             for name in (name for name in given if last_use[name] is stage):
                 del values[name]

@@ -231,3 +231,12 @@ def test_onnx_runtime_takes_what_it_can_run_and_refcomp_the_rest():
     ones = np.ones((1, 1, 5), "float32")
     assert rc.backend.run_model(model, [ones])[0].tolist() == [[[2, 2, 3, 2, 2]]]
     assert list(model.check().regions) == ["onnxruntime_0", "onnxruntime_1"]
+
+
+def test_refcomps_own_share_is_not_compiled_for_each_shape(compiled):
+    nodes = "r = Relu(x) n = Neg(r) s = Shape(x) y = Reshape(n, s)"
+    prepared = rc.backend.prepare(offloaded(nodes, is_op("Relu")))
+    for rows in (2, 3, 4, 1, 0, 5):
+        x = np.ones((rows, 2), "float32")
+        np.testing.assert_array_equal(prepared.run([x])[0], -x, strict=True)
+    assert len(compiled) <= 3
