@@ -243,10 +243,7 @@ def _kernels(
         workload = call.source.workload
         facts = facts_at({size: likely(size) for size in workload.sizes})
         yield Kernel(
-            sum(
-                count_flops(op, facts_at({v: likely(v) for v in op.variables}))
-                for op in workload.ops
-            ),
+            sum(count_flops(op, facts) for op in workload.ops),
             sum(_likely(entry.size) for entry in (*call.inputs, *call.outputs)),
             seconds.get(call, 0.0) if seconds else None,
             texts.setdefault(printed[workload.key], len(texts)),

@@ -23,14 +23,14 @@ from refcomp.te.tensor import dependency_order
 
 def request_for(feeds: Mapping[str, Value], are_blank: bool = False) -> Request:
     """The signature has each input's name and structure, and each tensor's dtype and rank."""
-
-    def form(value: Value) -> Hashable:
-        if isinstance(value, list):
-            return ("sequence", *map(form, value))
-        return None if value is None else (value.dtype, value.ndim)
-
-    signature = tuple([(name, form(value)) for name, value in feeds.items()])
+    signature = tuple([(name, _form(value)) for name, value in feeds.items()])
     return Request(signature, list(tensors_in(feeds.values())), are_blank)
+
+
+def _form(value: Value) -> Hashable:
+    if isinstance(value, list):
+        return ("sequence", *map(_form, value))
+    return None if value is None else (value.dtype, value.ndim)
 
 
 def nested(nesting: Sequence[Any] | None, flat: Sequence[Any]) -> list[Value]:

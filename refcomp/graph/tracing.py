@@ -31,6 +31,9 @@ from refcomp.te.tensor import ConstantOp, Operation, PlaceholderOp, Tensor, depe
 # never builds a chain. A larger one, such as a transposed weight, is left to the compiler.
 _FOLDED_SIZE = 256
 
+# All traces of a graph have the same tensors for its weights, so its plans share the packed ones.
+_constants: WeakKeyDictionary[Graph, dict[str, Tensor]] = WeakKeyDictionary()
+
 Arrays = dict[Tensor, NDArray[Any]]
 Evaluate = Callable[[list[Tensor], dict[Any, Any]], list[NDArray[Any]]]
 
@@ -91,8 +94,9 @@ class Tracer:
 
     def graph(self, graph: Graph, frame: Frame) -> list[Value]:
         """The outputs of a graph. `frame` has its inputs, and what it captures."""
-        constants = {name: te.constant(array, name) for name, array in graph.initializers.items()}
-        frame = replace(frame, values=constants | frame.values)
+        if graph not in _constants:
+            _constants[graph] = {k: te.constant(x, k) for k, x in graph.initializers.items()}
+        frame = replace(frame, values=_constants[graph] | frame.values)
         values, last_use = frame.values, graph.last_use
         self._frames.append(frame)
         try:
