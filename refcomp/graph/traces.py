@@ -18,7 +18,6 @@ from refcomp.runtime.collector import collecting_seldom
 from refcomp.te import Tensor
 from refcomp.te.expr import from_index
 from refcomp.te.sizes import NoExample, OpenSizes
-from refcomp.te.tensor import dependency_order
 
 
 def request_for(feeds: Mapping[str, Value], are_blank: bool = False) -> Request:
@@ -89,11 +88,7 @@ def _finished(graph: Graph, inputs: list[Tensor], results: list[Value], sizes: O
     names = [port.name for port, value in pairs for _ in tensors_in([value])]
     is_flat = all(isinstance(value, Tensor) for value in results)
     nesting = None if is_flat else map_tensors(lambda _: next(numbers), results)
-    trace = Trace(inputs, flat, sizes.events, names, nesting)
-    if sizes.variables:
-        ops = dependency_order(tensor.op for tensor in trace.outputs)
-        sizes.limit({extent for op in ops for extent in op.output(0).extents})
-    return trace
+    return Trace(inputs, flat, sizes.events, names, nesting)
 
 
 def _inputs(graph: Graph, request: Request, sizes: OpenSizes, has_sizes: bool) -> dict[str, Value]:

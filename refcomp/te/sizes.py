@@ -12,7 +12,7 @@ breaks a guard needs another trace.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -137,7 +137,10 @@ class OpenSizes:
             raise ExprError(f"a size can be at most {MAX_SIZE}, but is {self._observed[key]}")
         self._reads[var] = Read(var, tensor, position, key)
         self.events.append(self._reads[var])
-        if not is_size:
+        if is_size:
+            fits = Call("le", var, Const(MAX_SIZE))
+            self.events.append(Guard(fits, self.label, "no size may be larger"))
+        else:
             var.bounds = integer_range("int64")
             self._own.remove(var)
         if var not in self.equal:
@@ -197,32 +200,6 @@ class OpenSizes:
             return False
         self._assume(condition, reason)
         return True
-
-    def limit(self, extents: Iterable[Node]) -> None:
-        """Bound each size, under a guard, so that the extents that are sums of it fit an int32.
-
-        Axes are int32 in a definition, and only then can conditions on them be reasoned about.
-        """
-        weights: dict[Var, int] = {}
-        for extent in extents:
-            linear = {m[0]: c for m, c in polynomial(extent).terms.items() if len(m) == 1}
-            for var in (var for atom in linear for var in atom.vars):
-                weights[var] = max(weights.get(var, 1), sum(map(abs, linear.values())))
-        places = {e.var: n + 1 for n, e in enumerate(self.events) if isinstance(e, Read)}
-        for var in sorted(weights, key=lambda var: (-places.get(var, 0), var.serial)):
-            most = 2**30 >> weights[var].bit_length()
-            is_given = var in self._own and var not in self._reads
-            if (
-                weights[var] > 1
-                and (is_given or var in places)
-                and self.examples.get(var, 0) <= most
-            ):
-                var.bounds = 0, most
-                self.events.insert(places.get(var, 0), Guard(Call("le", var, Const(most)), ""))
-        for read in (read for read in self._reads.values() if read.var in places):
-            if read.var.bounds == (0, MAX_SIZE):
-                fits = Guard(Call("le", read.var, Const(MAX_SIZE)), "", "no size may be larger")
-                self.events.insert(self.events.index(read) + 1, fits)
 
     def _exact(self, node: Node) -> Node:
         if (index := exact(node)) is None:
