@@ -1,11 +1,20 @@
 """`refcomp compile`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from refcomp.cli.arguments import InputShapes, Target, load_model, protect_files
+from refcomp.cli.arguments import (
+    Inputs,
+    InputShapes,
+    Target,
+    load_inputs,
+    load_model,
+    protect_files,
+)
+from refcomp.errors import ArgumentError
 
 
 def compile(
@@ -37,11 +46,19 @@ def compile(
     strict: Annotated[
         bool, typer.Option("--strict", help="No approximations, and no reordered float sums.")
     ] = False,
+    upper_bounds: Annotated[
+        str | None,
+        typer.Option(help='For a C project: the most of each open size, as "n:8 m:512".'),
+    ] = None,
+    inputs: Inputs = None,
 ) -> None:
-    """Compile a model to a package, a shared library, a C project or Core ML."""
+    """Compile a model to a package, a shared library, a C project or Core ML.
+
+    A C project checks itself on the inputs of -i, or else on random ones.
+    """
     from refcomp.driver import output_formats
 
-    protect_files(output, model, tuning_records)
+    protect_files(output, model, tuning_records, inputs)
     chosen = output_formats.FORMATS.get(output_format or "tar")
     output_formats.compile(
         load_model(model, input_shapes),
@@ -55,4 +72,16 @@ def compile(
         cross_options=cross_compiler_options,
         dump_code=dump_code,
         strict=strict,
+        upper_bounds=_parse_bounds(upper_bounds or ""),
+        check_inputs=load_inputs(inputs) if inputs else None,
     )
+
+
+def _parse_bounds(text: str) -> dict[str, int]:
+    bound = r"\s*(\w+)\s*[:=]\s*([0-9]{1,18})\b[\s,]*"
+    if rest := re.sub(bound, " ", text).strip():
+        raise ArgumentError(f'--upper-bounds looks like "n:8 m:512"; cannot read {rest!r}')
+    pairs = re.findall(bound, text)
+    if len(dict(pairs)) < len(pairs):
+        raise ArgumentError(f"--upper-bounds names a size twice: {text!r}")
+    return {name: int(value) for name, value in pairs}

@@ -6,9 +6,10 @@ the sizes of its inputs, and one more for each size that data decides, each bran
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from operator import attrgetter
 
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import ZERO, Call, Const, Node, Var
@@ -34,29 +35,32 @@ from refcomp.runtime.plans import (
 )
 
 Lifetimes = Mapping[Entry, range]  # the positions of the steps during which each must be kept
+SizeOf = Callable[[Entry], Size]  # the bytes that a tensor is given
+_OWN_SIZE = attrgetter("size")
 
 
-def place_tensors(plan: Plan) -> Plan:
+def place_tensors(plan: Plan, size_of: SizeOf = _OWN_SIZE) -> Plan:
     """The plan with a place for all that kernels write, and the steps that reserve it."""
-    placer = _Placer({source for _, source in plan.outputs})
+    placer = _Placer({source for _, source in plan.outputs}, size_of)
     return replace(plan, steps=placer.block(plan.steps))
 
 
 class _Placer:
     """A tensor among `results` keeps memory of its own, which goes to the caller."""
 
-    def __init__(self, results: set[Entry]) -> None:
-        self._results, self._arenas = results, 0
+    def __init__(self, results: set[Entry], size_of: SizeOf) -> None:
+        self._results, self._size_of, self._arenas = results, size_of, 0
         self._placed: dict[Entry, Entry] = {}
 
     def block(self, steps: Steps) -> Steps:
         reserves: dict[int, Reserve] = {}
-        for lifetimes in _by_arena(steps):
+        for lifetimes in _by_arena(steps, self._size_of):
             own = [entry for entry in lifetimes if entry in self._results]
-            offsets, size = lay_out({e: span for e, span in lifetimes.items() if e not in own})
+            shared = {entry: span for entry, span in lifetimes.items() if entry not in own}
+            offsets, size = lay_out(shared, self._size_of)
             for entry, offset in offsets.items():
                 self._placed[entry] = replace(entry, offset=offset, arena=self._arenas)
-            blocks: list[tuple[Home, Size]] = [(entry, entry.size) for entry in own]
+            blocks: list[tuple[Home, Size]] = [(entry, self._size_of(entry)) for entry in own]
             first = min(span.start for span in lifetimes.values())
             blocks += [*(reserves[first].blocks if first in reserves else ()), (self._arenas, size)]
             reserves[first], self._arenas = Reserve(tuple(blocks)), self._arenas + 1
@@ -81,7 +85,7 @@ class _Placer:
         return step
 
 
-def _by_arena(steps: Steps) -> list[Lifetimes]:
+def _by_arena(steps: Steps, size_of: SizeOf) -> list[Lifetimes]:
     """The tensors that a block's own calls write, by the step that completes their sizes."""
     known_at: dict[Var, int] = {}
     last_use = {e: n for n, step in enumerate(steps) for e in _read_by(step)}
@@ -89,7 +93,7 @@ def _by_arena(steps: Steps) -> list[Lifetimes]:
     for position, step in enumerate(steps):
         known_at |= dict.fromkeys(assigned_in((step,)), position)
         for entry in step.outputs if isinstance(step, KernelCall) else ():
-            since = max((known_at.get(var, -1) for var in as_node(entry.size).vars), default=-1)
+            since = max((known_at.get(v, -1) for v in as_node(size_of(entry)).vars), default=-1)
             arenas[since][entry] = range(position, last_use.get(entry, position) + 1)
     return list(arenas.values())
 
@@ -105,13 +109,13 @@ def _read_by(outer: Step) -> list[Entry]:
     return found
 
 
-def lay_out(lifetimes: Lifetimes) -> tuple[dict[Entry, Size], Size]:
+def lay_out(lifetimes: Lifetimes, size_of: SizeOf = _OWN_SIZE) -> tuple[dict[Entry, Size], Size]:
     """The offset of each tensor, and the total size. They come in the order of their births.
 
     The likely sizes decide only who lies above whom. A tensor then starts where the last of those
     beneath it ends, which is right for any sizes.
     """
-    sizes = {entry: _in_cache_lines(as_node(entry.size)) for entry in lifetimes}
+    sizes = {entry: _in_cache_lines(as_node(size_of(entry))) for entry in lifetimes}
     starts, neighbours = _first_fit(lifetimes, {e: max(likely(sizes[e]), 1) for e in sizes})
     ends: dict[Entry, Node] = {}
     offsets: dict[Entry, Size] = {}

@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +52,8 @@ def compile(
     cross_options: Options = None,
     dump_code: str | Sequence[str] = (),
     strict: bool = False,
+    upper_bounds: Mapping[str, int] | None = None,
+    check_inputs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Compile a model, for all its sizes. The result is a Package, or the path of another format.
 
@@ -62,6 +64,9 @@ def compile(
     `module_name` starts the C symbols. `cross` and `cross_options` are the C compiler and its
     options. `dump_code` lists the forms to write beside the result: ir, py, ll, asm and c.
 
+    A C project never allocates, so it takes `upper_bounds` for the open sizes, by name. It checks
+    itself on `check_inputs`, and on random values for the inputs that those leave out.
+
     No input is replaced, nor is a file beside the result that refcomp did not write. If anything
     fails, every file stays as it was.
     """
@@ -69,6 +74,11 @@ def compile(
     if params not in chosen.params:
         raise ArgumentError(f"params is {params!r}, but this format has {', '.join(chosen.params)}")
     check_name(module_name)
+    for option, value in {"upper_bounds": upper_bounds, "check_inputs": check_inputs}.items():
+        if not isinstance(value, Mapping | None):
+            raise ArgumentError(f"{option} is a dict, by name, and not a {type(value).__name__}")
+        if value and chosen is not FORMATS["c"]:
+            raise ArgumentError(f"{option} is only for a C project, whose output format is c")
     forms = machine_code.dump_forms(dump_code)
     if package_path is None and (chosen is not FORMATS["tar"] or forms or params == "separate"):
         raise ArgumentError("say where the result goes, with package_path")
@@ -82,7 +92,15 @@ def compile(
     inputs = [*model.files, *(records.files if records else ())]
     _check_destination(path, is_folder=chosen is FORMATS["c"])
     protect_inputs(path, inputs)
-    options = params, module_name, cross, cross_options, forms
+    options = (
+        params,
+        module_name,
+        cross,
+        cross_options,
+        forms,
+        upper_bounds or {},
+        check_inputs or {},
+    )
     with workspace() as scratch:
         chosen.write(Request(model.network, target, strict, records, scratch / path.name, *options))
         publish(scratch, path, inputs)

@@ -1,52 +1,90 @@
 """Writing a model as a C project, with the oracle's results for it to check itself against."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from refcomp.checking.outputs import allowed_errors
 from refcomp.compiler.kernels import lower_plan, with_symbols
-from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.errors import ArgumentError, RefcompError, UnsupportedError
 from refcomp.export.machine_code import Request
 from refcomp.export.plans import calling_python
+from refcomp.export.upper_bounds import UpperBounds
 from refcomp.graph.examples import example_inputs
+from refcomp.graph.feeds import checked_feeds, with_shapes
 from refcomp.graph.session import Session
+from refcomp.ir.algebra.intervals import hull
 from refcomp.lowering.codegen.c import project, verifying
-from refcomp.lowering.codegen.exports.routines import joined, model_routine
+from refcomp.lowering.codegen.exports.routines import joined
+from refcomp.runtime.plans import Plan
+from refcomp.runtime.samples import sample_shapes
 
 
 def write_project(request: Request) -> None:
     request = replace(request, target=replace(request.target, kind="c"))
-    plan, name, network = request.planned(), request.module_name, request.network
-    if not plan.is_fixed:
-        raise UnsupportedError("a C project needs fixed shapes and no control flow")
-    kernels = project.Kernels(name, request.target, request.strict)
-    functions, written = lower_plan(plan, request.target, request.strict, request.records), {}
-    for call in plan.calls:
-        written[call.symbol] = kernels.add(functions[call.symbol], call.source.name)
-        if written[call.symbol].calls_python:
-            raise calling_python(call.label)
-    plan = with_symbols(plan, written)
-    routine, weights = model_routine(plan, name), joined(plan.weights.values())
+    name, embedded = request.module_name, request.params == "embedded"
+    bounds = UpperBounds(request.planned(), request.upper_bounds)
+    plan, kernels = _with_kernels(bounds, request)
+    weights = joined(plan.weights.values())
+    files = project.sources(plan, name, kernels, weights, embedded)
 
-    oracle = Session(network, "numpy", ahead=False)
-    inputs = example_inputs(network.graph, {}, seed=0)
-    try:
-        expected = oracle.run(inputs)
-    except ArgumentError:  # an index of 1 was out of range
-        inputs = {key: np.zeros_like(array) for key, array in inputs.items()}
-        expected = oracle.run(inputs)
-    embedded = request.params == "embedded"
-    files = project.sources(routine, kernels, weights, embedded)
-    files |= verifying.sources(
-        routine.function,
-        [inputs[entry.name] for entry in plan.inputs],
-        expected,
-        allowed_errors(network, inputs, expected),
-        embedded,
-    )
+    inputs, expected = _example(plan, bounds, request)
+    allowed = allowed_errors(request.network, inputs, expected)
+    arrays = [inputs[entry.name] for entry in plan.inputs]
+    files |= verifying.sources(plan, name, arrays, expected, allowed, embedded)
     files["Makefile"] = project.makefile(name, request.target, request.cross, request.cross_options)
     request.path.mkdir()
     contents = {file: text.encode() for file, text in files.items()}
     for file, data in (contents | ({} if embedded else {f"{name}_weights.bin": weights})).items():
         (request.path / file).write_bytes(data)
+
+
+def _with_kernels(bounds: UpperBounds, request: Request) -> tuple[Plan, project.Kernels]:
+    """The static plan, whose calls have the symbols of these kernels."""
+    plan, written = bounds.static_plan(), {}
+    kernels = project.Kernels(request.module_name, request.target, request.strict)
+    functions = lower_plan(plan, request.target, request.strict, request.records)
+    for key, function in functions.items():
+        calls = [call for call in plan.calls if call.symbol == key]
+        sizes = list(zip(*(call.sizes for call in calls), strict=True))
+        ranges = [hull(*(bounds.ranges[var] for var in given)) for given in sizes]
+        try:
+            written[key] = kernels.add(function, calls[0].source.name, ranges)
+        except UnsupportedError:  # a tensor within it may have no bound
+            bounds.require(var for given in sizes for var in given)
+            raise
+        if written[key].calls_python:
+            raise calling_python(calls[0].label)
+    return with_symbols(plan, written), kernels
+
+
+def _example(plan: Plan, bounds: UpperBounds, request: Request) -> tuple[dict[str, Any], list[Any]]:
+    """Inputs for the project's own check, and the oracle's outputs for them."""
+    graph, given = request.network.graph, request.check_inputs
+    shapes = sample_shapes(plan, {name: np.shape(array) for name, array in given.items()})
+    drawn = checked_feeds(graph, example_inputs(with_shapes(graph, shapes), given, seed=0))
+    # A 1 may be out of range as an index, and random data may decide too large a size.
+    zeros = {name: x if name in given else np.zeros_like(x) for name, x in drawn.items()}
+    oracle = Session(request.network, "numpy", ahead=False)
+    for inputs in (drawn, zeros):
+        try:
+            expected = oracle.run(inputs)
+            _check_fit(plan, bounds, expected)
+        except RefcompError as error:
+            failure = error
+        else:
+            return inputs, expected
+    raise type(failure)(
+        f"the project checks itself on inputs that fit the model, and these do not: {failure}. "
+        "Give others with check_inputs or -i"
+    ) from failure
+
+
+def _check_fit(plan: Plan, bounds: UpperBounds, expected: list[Any]) -> None:
+    ranges: Mapping[Any, tuple[int, int]] = bounds.ranges
+    for (entry, _), array in zip(plan.outputs, expected, strict=True):
+        for size, length in zip(entry.shape, array.shape, strict=True):
+            if size in ranges and length > ranges[size][1]:
+                raise ArgumentError(f"{size} is {length}, over its bound")

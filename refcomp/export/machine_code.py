@@ -1,6 +1,6 @@
 """Writing a model's machine code: as a package, as a shared library, and as listings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,15 +10,17 @@ from refcomp.export.plans import calling_python, plan_model
 from refcomp.graph.ir import Network
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling.records import Records
-from refcomp.lowering.codegen.c.headers import header
-from refcomp.lowering.codegen.exports.routines import joined, model_routine
+from refcomp.lowering.codegen.c import library
+from refcomp.lowering.codegen.c.headers import model_header
+from refcomp.lowering.codegen.exports.routines import Routine, joined, signature
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime import exports, host, package, pool
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
-from refcomp.runtime.formats.graph_json import to_graph_json
+from refcomp.runtime.formats.descriptions import Description
 from refcomp.runtime.formats.params import save_param_dict_to_file
+from refcomp.runtime.formats.plan_text import to_text
 from refcomp.runtime.graph_executor import Array
 from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.overwrites import MARK
@@ -47,6 +49,8 @@ class Request:
     cross: FilePath | None
     cross_options: Options
     dump_code: tuple[str, ...]
+    upper_bounds: Mapping[str, int]
+    check_inputs: Mapping[str, Array]
 
     def planned(self) -> Plan:
         """The model as planned. This also writes the listings that were asked for."""
@@ -89,7 +93,7 @@ def write_package(request: Request) -> None:
 
 
 def write_library(request: Request) -> None:
-    from refcomp.lowering.codegen.exports.assembling import assemble
+    from refcomp.lowering.codegen.exports.assembling import assemble_model
 
     target, name = request.target, request.module_name
     if not request.cross and target.architecture != host.architecture(host.triple()):
@@ -97,18 +101,21 @@ def write_library(request: Request) -> None:
             f"a library for {target.triple} needs its linker: give cross or --cross-compiler"
         )
     plan, params, kernels = _compiled(request)
-    if not plan.is_fixed:
-        raise UnsupportedError("a shared library needs fixed shapes and no control flow")
     if sum(entry.size for entry in plan.params) > _MOST_WEIGHT_BYTES:
         raise UnsupportedError("a shared library holds under 2 GB of weights; make a package")
-    routine = model_routine(plan, name)
-    files = {"entry.o": assemble(routine, target, graph=to_graph_json(plan))}
+    text, messages = library.source(plan, name)
+    version, graph = to_text(plan)
+    function, routine = Function(name, (), (), ()), None
+    if plan.has_fixed_shapes:
+        routine = Routine(function := signature(plan, name), f"{name}_plan", messages)
+    description = Description(function, target.requirements, graph, version)
+    files = {"entry.o": assemble_model(description, routine, target), "plan.c": text.encode()}
     files |= {f"{symbol}.o": code for symbol, code in kernels.items()}
     with workspace() as folder:
         (folder / "weights").write_bytes(joined(params.values()))
         files["weights.s"] = _including(f"{name}_weights", folder / "weights")
         options = {"cc": request.cross, "options": request.cross_options}
-        exports.link_library(request.path, files, header(routine.function).encode(), None, options)
+        exports.link_library(request.path, files, model_header(plan, name).encode(), None, options)
 
 
 def _including(symbol: str, path: Path) -> bytes:

@@ -61,6 +61,12 @@ def type_code(dtype: str) -> int | None:
     return foreign.get(dtype) or {"i": 0, "u": _UNSIGNED, "f": 2, "b": 6}[dtype[0]]
 
 
+def packed_type(dtype: str) -> int | None:
+    """A whole DLDataType, of one lane, as the word that it is in memory."""
+    code = type_code(dtype)
+    return None if code is None else code | max(bits(dtype), 8) << 8 | 1 << 16
+
+
 def as_array(value: Any, what: str, written: bool = False) -> Any:
     """A plain array that shares the memory of `value`. `what` names it in errors.
 

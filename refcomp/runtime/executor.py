@@ -182,7 +182,7 @@ class Run:
                 case Reserve():
                     self._reserve(step)
                 case KernelCall() if status:
-                    _fail(step, status)
+                    raise_failure(status, step.failures)
                 case KernelCall() if watch:
                     watch(step, self, partial(self._call, step, runtime, waits=True))
                 case KernelCall():
@@ -214,7 +214,7 @@ class Run:
         else:
             code(*map(self.array, entries), *map(self.value, call.sizes))
         if status:
-            _fail(call, status)
+            raise_failure(status, call.failures)
 
     def _reserve(self, step: Reserve) -> None:
         cells = self._cells
@@ -259,7 +259,3 @@ class Run:
 
 def _but(asked: str, *facts: str) -> str:
     return f"{asked}, but {' and '.join(facts)}" if facts else asked
-
-
-def _fail(call: KernelCall, status: int) -> None:
-    raise_failure(status, [f"{call.label}: {message}" for message in call.messages])

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from refcomp.runtime.callbacks import array_at
 from refcomp.runtime.formats import elf
 from refcomp.runtime.formats.archives import FilePath, is_archive, opening, read_archive
 from refcomp.runtime.formats.descriptions import Description, descriptions_in, entry_parameters
-from refcomp.runtime.formats.graph_json import from_graph_json
+from refcomp.runtime.formats.plan_text import from_text
 from refcomp.runtime.formats.seals import verify_seal
 from refcomp.runtime.graph_executor import GraphExecutor
 from refcomp.runtime.kernel import OUT_OF_MEMORY, raise_failure
@@ -40,9 +41,12 @@ class LoadedModule:
     """
 
     def __init__(self, descriptions: Sequence[Description], address: Addresses, file: Path) -> None:
-        self.graph = next((d.graph for d in descriptions if d.graph), "")  # a model's JSON
+        self._model = next((d for d in descriptions if d.graph), None)
+        self.graph = self._model.graph if self._model else ""  # a model's JSON
         self._address, self._file = address, file
-        self._functions = {d.function.name: _bound(d, address) for d in descriptions}
+        self._functions = {
+            d.function.name: cache(partial(_bound, d, address)) for d in descriptions
+        }
         self.entry_name = "main" if "main" in self else next(iter(self))
 
     def __iter__(self) -> Iterator[str]:
@@ -51,19 +55,20 @@ class LoadedModule:
     def __getitem__(self, name: str) -> Module:
         if name not in self._functions:
             raise ArgumentError(f"this library has no function {name!r}, only {', '.join(self)}")
-        return self._functions[name]
+        return self._functions[name]()
 
     def __call__(self, *arguments: Any) -> None:
-        self._functions[self.entry_name](*arguments)
+        self[self.entry_name](*arguments)
 
     def __repr__(self) -> str:
         return f"<LoadedModule of {', '.join(self)}>"
 
     def executor(self, params: Any = None) -> GraphExecutor:
         """As `Package.executor`, for a library that a model was compiled to."""
-        if not self.graph:
+        if not self._model:
             raise ArgumentError(f"this library holds no model, only {', '.join(self)}")
-        plan, start = from_graph_json(self.graph), self._address(f"{self.entry_name}_weights")
+        plan = from_text(self._model.version, self.graph)
+        start = self._address(f"{self._model.function.name}_weights")
         offsets, _ = pack(entry.size for entry in plan.params)
         weights = {
             entry.name: array_at(start + at, entry.dtype, math.prod(entry.shape))
@@ -214,6 +219,11 @@ def _assembled(file: Path) -> bytes:
 def _bound(description: Description, address: Addresses) -> Module:
     """A module that calls a function's plain C entry."""
     function = description.function
+    if description.has_open_shapes:
+        raise ArgumentError(
+            f"the model {function.name} has open shapes, so it makes its own outputs; "
+            "run it with load_module(path).executor(), or with refcomp.run"
+        )
     types = [
         _FLOAT_TYPES.get(p.dtype, ctypes.c_int64) if isinstance(p, Var) else ctypes.c_void_p
         for p in entry_parameters(function)

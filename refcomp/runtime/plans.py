@@ -81,6 +81,11 @@ class KernelCall:
     sizes: tuple[Var, ...] = ()
     source: Any = None
 
+    @property
+    def failures(self) -> list[str]:
+        """What each status of the kernel means, from 1, under the name of its nodes."""
+        return [f"{self.label}: {message}" for message in self.messages]
+
 
 @dataclass(frozen=True)
 class Reserve:

@@ -33,13 +33,24 @@ def check_standalone(triple: str) -> None:
 def assembly(triple: str, standalone: bool = False) -> str:
     """The pool as LLVM IR. A standalone one shows only `STANDALONE_ENTRY`, and needs no Python."""
     relax = _RELAX.get(host.architecture(triple), "")
-    text = files(__package__).joinpath("pool.ll").read_text()
-    text += files(__package__).joinpath("executor.ll").read_text()
+    text = _read("pool.ll")
     text += f"define internal void @relax() nounwind {{\n  {relax}\n  ret void\n}}\n"
-    if standalone:
-        text = re.sub(r"^define (?!internal)", "define internal ", text, flags=re.MULTILINE)
-        text += files(__package__).joinpath("standalone.ll").read_text()
-    return text
+    if not standalone:
+        return text + _read("executor.ll")
+    return _as("internal", text) + _read("standalone.ll")
+
+
+def machine_assembly() -> str:
+    """`refcomp_execute` as LLVM IR, for a model's library, which shows it to nothing outside."""
+    return _as("hidden", _read("executor.ll"))
+
+
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()
+
+
+def _as(linkage: str, text: str) -> str:
+    return re.sub(r"^define (?!internal)", f"define {linkage} ", text, flags=re.MULTILINE)
 
 
 def object_code(triple: str, standalone: bool = False) -> bytes:

@@ -3,11 +3,16 @@
 These sentences hold no values, so a library and a C project have them as constants.
 """
 
-from refcomp.ir.algebra import polynomial
-from refcomp.ir.algebra.facts import slack
+from bisect import bisect_left
+from itertools import pairwise
+
+from refcomp.ir.constants import value_at
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import ZERO, Call, Const, Node, Var
+from refcomp.ir.traversal import walk
 from refcomp.runtime.plans import Dimension, Plan, Read, as_node, walk_steps
+
+_PROBES = {*range(-2, 34), *(2**power + n for power in range(6, 34) for n in (-1, 0, 1))}
 
 
 def refusal(plan: Plan, step: Guard | Dimension) -> str:
@@ -48,15 +53,34 @@ def _where(plan: Plan, node: Node) -> str:
 def _limit(condition: Node) -> str | None:
     """A condition on one size in words, if it is of a simple kind."""
     match condition:
-        case Call("eq" | "ne" as op, (Var(), Const(n)) | (Const(n), Var())):
-            return f"{'other than ' * (op == 'ne')}{n}"
+        case Call("ne", (Var(), Const(n)) | (Const(n), Var())):
+            return f"other than {n}"
         case Call("eq", (a, b)) if ZERO in (a, b):
             match a if b is ZERO else b:
                 case Call("floormod", (Var(), Const(n))):
                     return f"a multiple of {n}"
-    claim = slack(condition) or polynomial(0)
-    match [(monomial, slope) for monomial, slope in claim.terms.items() if monomial]:
-        case [((Var(),), slope)]:
-            rest = claim.terms.get((), 0)
-            return f"at least {-(rest // slope)}" if slope > 0 else f"at most {rest // -slope}"
+    return _as_range(condition)
+
+
+def _as_range(condition: Node) -> str | None:
+    """`n == min(n, 512)` is "at most 512". Trying values finds that, whatever the formula."""
+    (var,) = condition.vars
+
+    def holds(value: int) -> bool:
+        return bool(value_at(condition, {var: value}))
+
+    constants = (node.value for node in walk(condition) if isinstance(node, Const))
+    probes = sorted({*_PROBES, *(abs(value) + n for value in constants for n in (-1, 0, 1))})
+    edges = [  # each is the first value with another verdict
+        low + bisect_left(range(low, high), True, key=lambda n: holds(n) != holds(low))
+        for low, high in pairwise(probe for probe in probes if probe < 2**62)
+        if holds(low) != holds(high)
+    ]
+    match holds(probes[0]), *edges:
+        case True, end:
+            return f"at most {end - 1}"
+        case False, start:
+            return f"at least {start}"
+        case False, start, end:
+            return f"from {start} to {end - 1}" if end - 1 > start else str(start)
     return None

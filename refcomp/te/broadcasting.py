@@ -29,7 +29,7 @@ def _common_extent(a: Node, b: Node) -> Node | None:
     if a is b or ONE in (a, b):
         return b if a is ONE else a
     if sizes := tracing.get():
-        if sizes.presume(Call("eq", a, b), f"the sizes {a} and {b} do not broadcast"):
+        if sizes.presume(Call("eq", a, b), "two sizes must broadcast"):
             return min(a, b, key=lambda extent: (bool(extent.vars), extent.rank[1]))
         for one, other in ((a, b), (b, a)):
             if sizes.presume(Call("eq", one, ONE)):

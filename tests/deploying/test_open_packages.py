@@ -78,6 +78,15 @@ def test_a_guard_names_the_node_the_input_and_the_limit():
     assert rc.run(package).inputs["x"].shape == (100,)
 
 
+def test_a_limit_that_a_formula_hides_is_given_as_a_number():
+    graph = """g (float[n] x) => (float[n] y) {
+        length = Shape(x) part = Slice(table, zero, length) y = Add(x, part) }"""
+    package = rc.compile(parse(graph, table=np.ones(77, "float32"), zero=np.array([0])))
+    assert rc.run(package, input_shapes={"x": (77,)}).outputs["y"].shape == (77,)
+    with pytest.raises(rc.ArgumentError, match="input 'x', must be at most 77, but n is 78"):
+        rc.run(package, input_shapes={"x": (78,)})
+
+
 def test_inputs_are_made_up_to_fit_those_that_are_given(rows):
     result = rc.run(rows, {"x": models.X}, fill_mode="ones")
     assert result.inputs["scale"].shape == (2, 1)

@@ -5,13 +5,14 @@ function of a range, which the runtime calls through a task that unpacks its arg
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refcomp.errors import UnsupportedError
 from refcomp.ir import statements as ir
 from refcomp.ir import traversal
-from refcomp.ir.dtypes import itemsize
+from refcomp.ir.algebra.intervals import Interval, hull, interval_of
+from refcomp.ir.dtypes import INDEX, itemsize
 from refcomp.ir.nodes import TRUE, Const, Node, Var
 from refcomp.lowering.codegen.c import slots
 from refcomp.lowering.codegen.c.expressions import ATOM, COMPARISON, SUM, UNARY, Speller
@@ -26,6 +27,7 @@ from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
 from refcomp.runtime.memory import pack
 
 ENTRY_MACRO = "RC_ENTRY"
+MOST_STATIC_BYTES = 2**31  # code reaches its data by offsets of 32 bits
 _TILE_BYTES = 8 << 10  # a buffer this small goes on the stack
 _STACK_BYTES = 128 << 10  # for all such buffers at once
 
@@ -47,21 +49,43 @@ def generate(function: ir.Function, original: ir.Function) -> Source:
     return Source(text, signature, tuple(writer.messages), writer.calls_python)
 
 
+def _with_locals(sizes: Mapping[Var, Interval], body: ir.Body) -> dict[Var, Interval]:
+    """The ranges of `sizes`, and so those of the indices that `body` defines."""
+    ranges = dict(sizes)
+    for statement in ir.walk_statements(body):
+        match statement:
+            case ir.For(var, start, stop):
+                found = interval_of(start, ranges)[0], interval_of(stop, ranges)[1] - 1
+            case ir.Let(var, value) if var.dtype == INDEX:
+                found = interval_of(value, ranges)
+            case _:
+                continue
+        ranges[var] = hull(found, ranges.get(var, found))
+    return ranges
+
+
 class Writer(Scopes):
-    """Writes one kernel into `functions`. If `static`, large buffers lie in scratch memory."""
+    """Writes one kernel into `functions`. With `ranges` of its sizes, it never allocates.
+
+    Its large buffers then lie in scratch memory, each as large as those sizes can make it.
+    """
 
     FOREVER, IF = "for (;;)", "if ({})"
 
-    def __init__(self, original: ir.Function, helpers: Helpers, static: bool = False) -> None:
+    def __init__(
+        self, original: ir.Function, helpers: Helpers, ranges: Mapping[Var, Interval] | None = None
+    ) -> None:
         super().__init__(original)
         self.speller = Speller(self.text_of, self.names, helpers)
-        self.scratch_bytes, self._static, self._kernel_name = 0, static, ""
+        self.scratch_bytes, self._static, self._kernel_name = 0, ranges is not None, ""
+        self._ranges = dict(ranges or {})
         self._read: set[Any] = set()
 
     def kernel(self, function: ir.Function, name: str, linkage: str = "") -> str:
         """Write `function` under `name`, and return its prototype."""
         self._kernel_name, body = name, limit_unrolling(function.body)
         self.updated = set(function.updated)
+        self._ranges = _with_locals(self._ranges, body) if self._ranges else {}
         roots = [node for s in ir.walk_statements(body) for node in ir.expressions(s)]
         self._read = {getattr(node, "source", node) for node in traversal.walk(*roots)}
         with self._function(f"{linkage}int32_t {name}", [], slot_order(function), body) as head:
@@ -126,8 +150,9 @@ class Writer(Scopes):
     def _allocate(self, buffer: ir.Buffer) -> None:
         self.evaluate(*buffer.extents)
         name, element = self.bind(buffer), c_type(buffer.dtype)
-        known = [max(extent.value, 0) for extent in buffer.extents if isinstance(extent, Const)]
-        fixed, count = len(known) == len(buffer.extents), max(math.prod(known), 1)
+        fixed = all(isinstance(extent, Const) for extent in buffer.extents)
+        most = (max(interval_of(extent, self._ranges)[1], 0) for extent in buffer.extents)
+        count = max(math.prod(most), 1)
         _, size = pack([count * itemsize(buffer.dtype)])
         if fixed and size <= _TILE_BYTES and self._stack_used + size <= _STACK_BYTES:
             self._stack_used += size
@@ -140,13 +165,15 @@ class Writer(Scopes):
             self.line(f"{element} *restrict {name} = {call};")
             self.return_if(f"!{name}", OUT_OF_MEMORY, "out of memory")
             self._heap.append(name)
-        elif fixed:
+        elif size < MOST_STATIC_BYTES:
             place = f"runtime->scratch() + {self._scratch_used}"
             self.line(f"{element} *restrict {name} = (void *)({place});")
             self._scratch_used += size
             self.scratch_bytes = max(self.scratch_bytes, self._scratch_used)
         else:
-            raise UnsupportedError(f"the size of {buffer.name} is not known until the model runs")
+            raise UnsupportedError(
+                f"{buffer.name}, within a kernel, may be too large for static memory"
+            )
 
     def _loop(self, loop: ir.For, start: str, stop: str) -> None:
         if loop.kind == "unrolled":

@@ -1,7 +1,9 @@
 """Users' names and words in C source, where they must stay names and words."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from importlib.resources import files
+from string import Template
 
 from refcomp.ir import operations
 
@@ -29,6 +31,16 @@ _ESCAPES = tuple(
 )
 
 
+class _Template(Template):
+    delimiter = "@"  # since a Makefile is full of "$"
+
+
+def filled(template: str, **fields: object) -> str:
+    """A file in `templates`, with its fields filled in."""
+    text = files(__package__).joinpath("templates", f"{template}.in").read_text()
+    return _Template(text).substitute(fields)
+
+
 def identifier(wanted: str, taken: Container[str]) -> str:
     """A C name like `wanted` that is not among `taken`."""
     stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted)[:40].strip("_")
@@ -40,6 +52,15 @@ def identifier(wanted: str, taken: Container[str]) -> str:
         number += 1
         name = f"{stem}_{number}"
     return name
+
+
+def identifiers(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Distinct C names, one for each."""
+    names, seen = [], set(taken)
+    for name in wanted:
+        names.append(identifier(name, seen))
+        seen.add(names[-1])
+    return names
 
 
 def string(data: str | bytes) -> str:

@@ -3,16 +3,16 @@
     int32_t NAME_run(parameters..., sizes...);
     const char *NAME_error(int32_t status);
 
-It checks what can be known of bare pointers, fills each kernel's slots from tables, and hands the
-steps to the thread pool.
+It checks what can be known of bare pointers, fills the kernel's slots, and hands it to the thread
+pool.
 """
 
 from functools import reduce
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from llvmlite import ir as ll
-from numba.core.cgutils import for_range
 
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Var
@@ -20,10 +20,11 @@ from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.exports.checks import (
     Checker,
     constant_array,
+    constant_data,
     constant_text,
     describe,
 )
-from refcomp.lowering.codegen.exports.routines import ARENA, WEIGHTS, Routine
+from refcomp.lowering.codegen.exports.routines import Routine
 from refcomp.lowering.codegen.primitives import (
     I1,
     I8,
@@ -36,7 +37,7 @@ from refcomp.lowering.codegen.primitives import (
     Value,
 )
 from refcomp.runtime.formats.descriptions import entry_parameters
-from refcomp.runtime.kernel import OUT_OF_MEMORY
+from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
 from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.pool import STANDALONE_ENTRY
 
@@ -53,7 +54,7 @@ def parameter_type(param: Buffer | Var) -> Any:
     return Number(param.dtype).llvm if dtypes.is_float(param.dtype) else I64
 
 
-def define_entry(module: Any, routine: Routine, weights: Value, messages: list[str]) -> Any:
+def define_entry(module: Any, routine: Routine, messages: list[str]) -> Any:
     """Define NAME_run, and add the meaning of each status to `messages`."""
     function = routine.function
     parameters = entry_parameters(function)
@@ -67,19 +68,19 @@ def define_entry(module: Any, routine: Routine, weights: Value, messages: list[s
     # An input that is also an output is copied, since a kernel assumes that nothing overlaps.
     copied = {b: builder.select(same, lengths[b], I64(0)) for b, same in shared.items()}
     rooms = [_rounded_up(builder, length) for length in copied.values()]
-    *starts, total = accumulate(rooms, builder.add, initial=I64(routine.arena_bytes))
-    spare = _spare_arena(module) if routine.arena_bytes else None
-    block = _obtain(builder, total, spare)
+    *starts, total = accumulate(rooms, builder.add, initial=I64(0))
+    block = _obtain(builder, total)
     for (buffer, length), start in zip(copied.items(), starts, strict=True):
         copy = builder.element(block, I8, start)
         _copy(builder, copy, values[buffer], length)
         values[buffer] = builder.select(shared[buffer], copy, values[buffer])
 
-    values |= {WEIGHTS: weights, ARENA: block}
-    status = _run_steps(builder, routine, values)
-    for output, (region, offset), size in routine.copies:
-        _copy(builder, values[output], builder.element(values[region], I8, offset), I64(size))
-    builder.external("free", VOID, _exchange(builder, spare, block) if spare else block)
+    for buffer, array in function.constants:
+        data = np.asarray(array, buffer.dtype).tobytes()
+        values[buffer] = constant_data(module, "constant", data)
+        values[buffer].align = ALIGNMENT
+    status = _launch(builder, routine, values)
+    builder.external("free", VOID, block)
     builder.ret(status)
     return builder.function
 
@@ -161,25 +162,10 @@ def _copy(builder: Builder, target: Value, source: Value, length: Value) -> None
     builder.intrinsic("memcpy", target, source, length, I1(0), result=VOID, of=types)
 
 
-def _spare_arena(module: Any) -> Value:
-    """Where one call leaves its arena for the next, which is then spared the page faults."""
-    spare = ll.GlobalVariable(module, I64, "spare_arena")
-    spare.linkage, spare.initializer = "internal", I64(0)
-    return spare
-
-
-def _exchange(builder: Builder, spare: Value, block: Value) -> Value:
-    before = builder.atomic_rmw("xchg", spare, builder.ptrtoint(block, I64), "acq_rel")
-    return builder.inttoptr(before, POINTER)
-
-
-def _obtain(builder: Checker, size: Value, spare: Value) -> Value:
+def _obtain(builder: Checker, size: Value) -> Value:
     """A block of `size` bytes, or null for none."""
-    cell = builder.local(POINTER)
-    builder.store(kept := _exchange(builder, spare, _NULL) if spare else _NULL, cell)
-    with builder.if_then(
-        builder.and_(builder.is_null(kept), builder.icmp_unsigned(">", size, I64(0)))
-    ):
+    cell = builder.local(POINTER, _NULL)
+    with builder.if_then(builder.icmp_unsigned(">", size, I64(0))):
         block = builder.external("aligned_alloc", POINTER, I64(ALIGNMENT), size)
         builder.store(block, cell)
         with builder.if_then(builder.is_null(block), likely=False):
@@ -194,45 +180,20 @@ def _word(builder: Builder, value: Value) -> Value:
     return builder.zext(builder.bitcast(value, as_integer), I64)
 
 
-def _run_steps(builder: Checker, routine: Routine, values: Values) -> Value:
-    """Loops over tables keep this short, however many kernels a model has."""
-    module, launches = builder.module, routine.launches
-    places = [place for launch in launches for place in launch.places]
-    bases = builder.local(ll.ArrayType(I64, len(values)))
-    for position, value in enumerate(values.values()):
-        builder.store(_word(builder, value), builder.element(bases, I64, position))
-
-    def look_up(name: str, entries: list[Any], at: Value, element: Any = I64) -> Value:
-        table = constant_array(module, name, element, entries)
-        return builder.load(builder.element(table, element, at), typ=element)
-
-    numbers = {region: position for position, region in enumerate(values)}
-    slots = builder.local(ll.ArrayType(I64, len(places)))
-    with for_range(builder, I64(len(places))) as loop:
-        region = look_up("regions", [numbers[place.region] for place in places], loop.index)
-        offset = look_up("offsets", [place.offset for place in places], loop.index)
-        base = builder.load(builder.element(bases, I64, region), typ=I64)
-        builder.store(builder.add(base, offset), builder.element(slots, I64, loop.index))
-
-    kernels = [
-        module.globals.get(launch.symbol) or ll.Function(module, _KERNEL, launch.symbol)
-        for launch in launches
-    ]
-    firsts = list(accumulate((len(launch.places) for launch in launches), initial=0))
-    step = ll.LiteralStructType([POINTER, POINTER])
-    steps = builder.local(ll.ArrayType(step, len(launches)))
-    with for_range(builder, I64(len(launches))) as loop:
-        own_slots = builder.element(slots, I64, look_up("firsts", firsts, loop.index))
-        record = builder.record([look_up("kernels", kernels, loop.index, POINTER), own_slots])
-        builder.store(record, builder.element(steps, step, loop.index))
-
+def _launch(builder: Checker, routine: Routine, values: Values) -> Value:
+    """Call the kernel, and give its status as one of the entry's."""
+    held = slot_order(routine.function)
+    slots = builder.local(ll.ArrayType(I64, len(held)))
+    for position, each in enumerate(held):
+        builder.store(_word(builder, values[each]), builder.element(slots, I64, position))
+    step = builder.local(ll.ArrayType(POINTER, 2))
+    for position, field in enumerate((ll.Function(builder.module, _KERNEL, routine.symbol), slots)):
+        builder.store(field, builder.element(step, POINTER, position))
     reached, no_times, usual_threads = builder.local(I64), (_NULL, I32(0)), I64(0)
-    arguments = steps, I64(len(launches)), reached, *no_times, usual_threads
+    arguments = step, I64(1), reached, *no_times, usual_threads
     status = builder.external(STANDALONE_ENTRY, I32, *arguments)
-    counts = (len(launch.messages) for launch in launches)
-    earlier = list(accumulate(counts, initial=len(builder.messages)))
-    builder.messages += [message for launch in launches for message in launch.messages]
-    shift = look_up("statuses", earlier, builder.load(reached, typ=I64), I32)
+    shift = I32(len(builder.messages))
+    builder.messages += routine.messages
     return builder.select(
         builder.icmp_signed(">", status, I32(0)), builder.add(status, shift), status
     )

@@ -5,7 +5,7 @@ from functools import partial
 
 from refcomp.ir.statements import Function
 from refcomp.lowering.codegen.c.headers import header
-from refcomp.lowering.codegen.exports.routines import check_exportable, kernel_routine
+from refcomp.lowering.codegen.exports.routines import Routine, check_exportable
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.exports import Exportable
@@ -19,15 +19,15 @@ def native_exportable(
     """`target` need not be the one that `kernel` was compiled for: this is how to cross-compile."""
 
     def make(form: str) -> bytes:
-        from refcomp.lowering.codegen.exports.assembling import assemble
+        from refcomp.lowering.codegen.exports.assembling import assemble_function
         from refcomp.lowering.codegen.native import emit
 
         check_exportable(function, kernel)
         check_standalone(target.triple)
         source = source_of(function, target, strict)
-        routine, weights = kernel_routine(function, kernel.symbol, source.messages)
+        routine = Routine(function, kernel.symbol, source.messages)
         code = emit(source, kernel.symbol, target, "ll").decode()
-        return assemble(routine, target, form, weights=weights, kernel=code)
+        return assemble_function(routine, target, form, code)
 
     forms = {"o": "o", "ll": "ll", "bc": "bc", "s": "asm"}
     makers = {suffix: partial(make, form) for suffix, form in forms.items()}
@@ -40,11 +40,11 @@ def c_exportable(
     """The kernel is the object that the C compiler made for this machine."""
 
     def objects() -> list[bytes]:
-        from refcomp.lowering.codegen.exports.assembling import assemble
+        from refcomp.lowering.codegen.exports.assembling import assemble_function
 
         check_exportable(function, kernel)
-        routine, weights = kernel_routine(function, kernel.symbol, kernel.messages)
-        return [assemble(routine, target, weights=weights), kernel.code]
+        routine = Routine(function, kernel.symbol, kernel.messages)
+        return [assemble_function(routine, target), kernel.code]
 
     forms = {"c": lambda: source().encode(), "h": lambda: _header(function, kernel)}
     return Exportable(forms, objects)

@@ -1,8 +1,7 @@
-"""What an exported function does when it is called, in a form that serves a kernel and a model."""
+"""What an exported function does when it is called: it calls one kernel, which may be a model."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,47 +9,19 @@ from numpy.typing import NDArray
 
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.ir import dtypes
-from refcomp.ir.nodes import Const, Var
+from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
-from refcomp.runtime.kernel import Kernel, slot_order
+from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.memory import pack
-from refcomp.runtime.plans import Entry, Plan
-
-WEIGHTS, ARENA = "weights", "arena"
+from refcomp.runtime.plans import Entry, Plan, as_node
 
 
-class Place(NamedTuple):
-    """What a slot holds: a parameter of the entry, or an address in the weights or the arena."""
-
-    region: Buffer | Var | str
-    offset: int = 0
-
-
-class Launch(NamedTuple):
-    """One call of a kernel. Its status `n` means `messages[n - 1]`."""
-
-    symbol: str
-    places: tuple[Place, ...]
-    messages: tuple[str, ...]
-    label: str = ""
-
-
-class Copy(NamedTuple):
-    """Fills an output that no kernel writes, since it repeats another tensor."""
-
-    output: Buffer
-    source: Place
-    size: int
-
-
-@dataclass(frozen=True)
-class Routine:
-    """The launches and then the copies, under the name and the parameters of `function`."""
+class Routine(NamedTuple):
+    """The kernel `symbol`, on the slots of `function`. Its status `n` means `messages[n - 1]`."""
 
     function: Function
-    launches: tuple[Launch, ...]
-    copies: tuple[Copy, ...] = ()
-    arena_bytes: int = 0
+    symbol: str
+    messages: tuple[str, ...]
 
 
 def check_name(name: str) -> None:
@@ -75,54 +46,14 @@ def check_exportable(function: Function, kernel: Kernel) -> None:
             )
 
 
-def kernel_routine(
-    function: Function, symbol: str, messages: tuple[str, ...]
-) -> tuple[Routine, bytes]:
-    """The routine that calls one kernel, and its weights."""
-    arrays = [np.asarray(array, buffer.dtype) for buffer, array in function.constants]
-    offsets, _ = pack(array.nbytes for array in arrays)
-    constants = {buffer: at for (buffer, _), at in zip(function.constants, offsets, strict=True)}
-    places = tuple(
-        Place(WEIGHTS, constants[held]) if held in constants else Place(held)  # type: ignore[index]
-        for held in slot_order(function)
-    )
-    return Routine(function, (Launch(symbol, places, messages),)), joined(arrays)
-
-
-def model_routine(plan: Plan, name: str) -> Routine:
-    """The routine that runs a model. Its weights are `joined` from the params, in their order."""
+def signature(plan: Plan, name: str) -> Function:
+    """A model as a function of its inputs and then its outputs. Their shapes must be fixed."""
 
     def buffer(entry: Entry) -> Buffer:
-        return Buffer(entry.name, tuple(map(Const, entry.shape)), entry.dtype)
+        return Buffer(entry.name, tuple(map(as_node, entry.shape)), entry.dtype)
 
-    inputs = [buffer(entry) for entry in plan.inputs]
-    outputs = [buffer(output.entry) for output in plan.outputs]
-    offsets, _ = pack(entry.size for entry in plan.params)
-    places = dict(zip(plan.inputs, map(Place, inputs), strict=True))
-    places |= {entry: Place(WEIGHTS, at) for entry, at in zip(plan.params, offsets, strict=True)}
-    places |= {
-        entry: Place(ARENA, at) for entry in plan.made if isinstance(at := entry.offset, int)
-    }
-    copies = []
-    for (entry, source), given in zip(plan.outputs, outputs, strict=True):
-        if places.setdefault(source, Place(given)).region is not given:
-            copies.append(Copy(given, places[source], entry.size))
-    launches = tuple(
-        Launch(
-            call.symbol,
-            tuple(places[entry] for entry in (*call.inputs, *call.outputs)),
-            tuple(f"{call.label}: {message}" for message in call.messages),
-            call.label,
-        )
-        for call in plan.calls
-    )
-    function = Function(name, (*inputs, *outputs), tuple(outputs), ())
-    return Routine(
-        function,
-        launches,
-        tuple(copies),
-        sum(n for n in plan.arenas.values() if isinstance(n, int)),
-    )
+    outputs = tuple(buffer(entry) for entry, _ in plan.outputs)
+    return Function(name, (*map(buffer, plan.inputs), *outputs), outputs, ())
 
 
 def joined(arrays: Iterable[NDArray[Any]]) -> bytes:

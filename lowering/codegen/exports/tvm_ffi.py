@@ -16,7 +16,7 @@ from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.exports.checks import Checker, constant_text, describe
 from refcomp.lowering.codegen.exports.entries import parameter_type
 from refcomp.lowering.codegen.primitives import I1, I8, I32, I64, POINTER, VOID, Value
-from refcomp.runtime.dlpack import type_code
+from refcomp.runtime.dlpack import packed_type
 from refcomp.runtime.formats.descriptions import entry_parameters
 from refcomp.runtime.kernel import OUT_OF_MEMORY
 
@@ -123,11 +123,9 @@ def _tensor(builder: Checker, given: Value, buffer: Buffer, what: str) -> tuple[
         builder.fail_if(differs, f"{what} {message}")
 
     expect(_DEVICE, _CPU, "must be on the CPU")
-    if (code := type_code(buffer.dtype)) is None:
+    if (packed := packed_type(buffer.dtype)) is None:
         builder.fail_if(I1(1), f"{what} has a byte for each {buffer.dtype}, which DLPack packs")
-    one_lane = 1 << 16
-    packed = (code or 0) | 8 * dtypes.itemsize(buffer.dtype) << 8 | one_lane
-    expect(_DTYPE, packed, f"must have dtype {buffer.dtype}")
+    expect(_DTYPE, packed or 0, f"must have dtype {buffer.dtype}")
     expect(_RANK, rank, f"must have the rank of {buffer.extents}")
 
     lengths, strides = (builder.field(tensor, at, POINTER) for at in (_SHAPE, _STRIDES))

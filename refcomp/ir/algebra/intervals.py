@@ -1,9 +1,10 @@
 """Interval arithmetic: the least and greatest value of an integer node, from its operands'."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from refcomp.ir.dtypes import INDEX, integer_range, is_float
 from refcomp.ir.nodes import TRUE, Call, Cast, Checked, Const, Node, Select, Var
+from refcomp.ir.traversal import walk
 
 Interval = tuple[int, int]  # both ends belong to it
 
@@ -12,6 +13,11 @@ def product(a: Interval, b: Interval) -> Interval:
     """The interval of `x * y`."""
     corners = (a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1])
     return min(corners), max(corners)
+
+
+def hull(*intervals: Interval) -> Interval:
+    """The smallest interval that covers them all."""
+    return min(low for low, _ in intervals), max(high for _, high in intervals)
 
 
 def _magnitude(a: Interval) -> int:
@@ -91,3 +97,12 @@ def of_node(node: Node, given: Sequence[Interval]) -> Interval:
         return whole
     exact = node.dtype == INDEX and not isinstance(node, Cast)
     return found if exact or (whole[0] <= found[0] and found[1] <= whole[1]) else whole
+
+
+def interval_of(root: Node, ranges: Mapping[Var, Interval]) -> Interval:
+    """The interval of an integer expression, where each variable in `ranges` has that one."""
+    done: dict[Node, Interval] = {}
+    for node in (node for node in walk(root) if not is_float(node.dtype)):
+        given = ranges.get(node) if isinstance(node, Var) else None
+        done[node] = given or of_node(node, [done[arg] for arg in operands(node)])
+    return done[root]

@@ -16,23 +16,31 @@ from refcomp.runtime.formats.documents import check_version, listed, reading, ty
 from refcomp.runtime.requirements import Requirements
 
 SECTION = ".refcomp"
-_VERSION = 1
+_NEWEST_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Description:
-    """`function` need have no body. For a model, `graph` is the text of its graph JSON."""
+    """`function` need have no body. For a model, `graph` is its plan, as `plan_text` has it.
+
+    The `version` is that of the plan. A model with open shapes has a function of no parameters.
+    """
 
     function: Function
     requirements: Requirements
     graph: str = ""
+    version: int = 1
+
+    @property
+    def has_open_shapes(self) -> bool:
+        return self.version > 1 and not self.function.params
 
     def to_bytes(self) -> bytes:
         """JSON, ended by a zero byte."""
         function, params = self.function, self.function.params
         variables = entry_variables(function)
         document = {
-            "version": _VERSION,
+            "version": self.version,
             "name": function.name,
             "variables": [[var.name, var.dtype, var.declared] for var in variables],
             "params": [
@@ -54,7 +62,7 @@ class Description:
         """The inverse of `to_bytes`, without the zero byte."""
         with reading("the description of a function"):
             document = json.loads(text)
-            check_version(document, _VERSION, "this library")
+            check_version(document, _NEWEST_VERSION, "this library")
             variables = [
                 Var(typed(name, str), _dtype(dtype), declared=_dtype(declared))
                 for name, dtype, declared in document["variables"]
@@ -74,7 +82,7 @@ class Description:
                 updated=tuple((params[a], params[b]) for a, b in document.get("updated", ())),
             )
             requirements = Requirements.from_document(document["requirements"])
-            return cls(function, requirements, typed(document["graph"], str))
+            return cls(function, requirements, typed(document["graph"], str), document["version"])
 
 
 def descriptions_in(image: bytes) -> list[Description]:
