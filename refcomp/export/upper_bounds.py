@@ -34,7 +34,7 @@ from refcomp.runtime.plans import (
 from refcomp.runtime.refusals import origin
 
 _ENDLESS = 2**4096  # stands for no bound, and dwarfs any product of sizes that have one
-_REASON = "this project was compiled with an upper bound"
+_LABEL = "an upper bound of this project"
 
 
 class UpperBounds:
@@ -111,9 +111,9 @@ class UpperBounds:
 
     def _guards(self, variables: Iterable[Var]) -> Iterator[Guard]:
         for var in (var for var in self._bounds if var in variables):
-            yield Guard(Call("le", var, Const(self._bounds[var])), "", _REASON)
+            yield Guard(Call("le", var, Const(self._bounds[var])), _LABEL)
             if _is_signed(var):
-                yield Guard(Call("le", Const(-self._bounds[var]), var), "", _REASON)
+                yield Guard(Call("le", Const(-self._bounds[var]), var), _LABEL)
 
     def _bounded(self, steps: Steps) -> Iterator[Step]:
         for step in steps:

@@ -20,11 +20,13 @@ def refusal(plan: Plan, step: Guard | Dimension) -> str:
     if isinstance(step, Dimension):
         where = _where(plan, as_node(step.size))
         return f"axis {step.axis} of the input {step.entry.name!r} must be {step.size}{where}"
-    start = "".join(f"{part}: " for part in (step.label, step.reason) if part)
-    if len(step.condition.vars) == 1 and (limit := _limit(step.condition)):
-        (var,) = step.condition.vars
-        return f"{start}{var.name}, {origin(plan, var)}, must be {limit}"
-    return f"{start}the model needs {step.condition}{_where(plan, step.condition)}"
+    condition, label = step.condition, step.label and f"{step.label}: "
+    why = f"{step.reason}: " if step.reason else ""
+    if len(condition.vars) == 1 and (limit := _limit(condition)):
+        (var,) = condition.vars
+        why = "" if var in plan.bindings else why  # the limit of an input says it all
+        return f"{label}{why}{var.name}, {origin(plan, var)}, must be {limit}"
+    return f"{label}{why}the model needs {condition}{_where(plan, condition)}"
 
 
 def origin(plan: Plan, var: Var) -> str:
