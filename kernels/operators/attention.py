@@ -65,7 +65,7 @@ def default_scale(width: Size, dtype: str) -> Any:
     return te.rsqrt(te.max(width, 1).astype("float64")).astype(dtype)
 
 
-def _by_head(x: Tensor, heads: int | None, what: str) -> Tensor:
+def by_head(x: Tensor, heads: int | None, what: str) -> Tensor:
     if x.ndim != 4:
         return moved(split_heads(x, heads, what), 2, 1)
     if heads:
@@ -74,7 +74,7 @@ def _by_head(x: Tensor, heads: int | None, what: str) -> Tensor:
     return x
 
 
-def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     batch, heads, queries, width = shape_of(q)
     _, fewer, keys, _ = shape_of(k)
     check_shape(k, "K, by head,", (batch, fewer, keys, width))
@@ -117,8 +117,8 @@ def _bias(scores: Tensor, mask: Tensor | None, visible: Callable[..., list[Expr]
             else te.if_then_else(unwrapped(j < covered), value, -math.inf)
         )
 
-    by_head = mask is not None and mask.ndim > 2
-    return te.compute((batch, heads if by_head else 1, queries, keys), element, "bias")
+    has_heads = mask is not None and mask.ndim > 2
+    return te.compute((batch, heads if has_heads else 1, queries, keys), element, "bias")
 
 
 def _probabilities(scores: Tensor, bias: Tensor | None) -> Tensor:
@@ -134,7 +134,7 @@ def _probabilities(scores: Tensor, bias: Tensor | None) -> Tensor:
     )
 
 
-def _weighted(probabilities: Tensor, v: Tensor) -> Tensor:
+def weighted_values(probabilities: Tensor, v: Tensor) -> Tensor:
     batch, heads, queries, keys = shape_of(probabilities)
     _, fewer, _, width = shape_of(v)
     j = te.reduce_axis((0, keys), "j")
@@ -174,8 +174,8 @@ def attention(
     check_choice(qk_matmul_output_mode, range(4), "qk_matmul_output_mode")
     if min(left_window_size, right_window_size) < -1:
         raise ExprError("a window's size must be 0 or more, or -1 for no limit")
-    queries = _by_head(q, q_num_heads, "Q")
-    keys, values = _by_head(k, kv_num_heads, "K"), _by_head(v, kv_num_heads, "V")
+    queries = by_head(q, q_num_heads, "Q")
+    keys, values = by_head(k, kv_num_heads, "K"), by_head(v, kv_num_heads, "V")
     (batch, _, length, _), fresh = shape_of(queries), shape_of(keys)[2]
     if past_key is not None and past_value is not None and nonpad_kv_seqlen is None:
         keys, values = concat(past_key, keys, axis=2), concat(past_value, values, axis=2)
@@ -194,7 +194,7 @@ def attention(
         )
         return conditions + [distance <= limit for distance, limit in limits if limit >= 0]
 
-    capped = scores = _scores(widened(queries), widened(keys), scale)
+    capped = scores = scaled_scores(widened(queries), widened(keys), scale)
     if softcap:
         capped = elementwise(lambda s: softcap * te.tanh(s / softcap), scores, name="softcap")
     plain = attn_mask is None and not visible(*[te.const(0)] * 3)
@@ -204,7 +204,7 @@ def attention(
     if not dtypes.is_float(precision):
         raise ExprError(f"softmax_precision must name a float, but names {precision}")
     probabilities = narrowed(_probabilities(widened(narrowed(masked, precision)), bias), precision)
-    y = _weighted(narrowed(probabilities, scores.dtype), narrowed(values, scores.dtype))
+    y = weighted_values(narrowed(probabilities, scores.dtype), narrowed(values, scores.dtype))
     y = narrowed(y if q.ndim == 4 else join_heads(moved(y, 1, 2)), q.dtype)
     shown = (scores, capped, masked, probabilities)[qk_matmul_output_mode]
     return y, keys, values, narrowed(shown, q.dtype)
@@ -228,7 +228,7 @@ def attention_23(
     softmax_precision: int | None = None,
 ) -> tuple[Tensor, ...]:
     if attn_mask is not None and attn_mask.ndim:
-        keys = sum(shape_of(_by_head(x, kv_num_heads, "K"))[2] for x in (k, past_key) if x)
+        keys = sum(shape_of(by_head(x, kv_num_heads, "K"))[2] for x in (k, past_key) if x)
         covered = shape_of(attn_mask)[-1]
         if is_certain(covered == 1) or (not presume(covered == keys) and covered == 1):
             attn_mask = expand(attn_mask, [keys])
@@ -260,7 +260,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    source = widened(_by_head(x, num_heads if x.ndim == 3 else None, "the input"))
+    source = widened(by_head(x, num_heads if x.ndim == 3 else None, "the input"))
     batch, _, length, width = shape_of(source)
     turned = rotary_embedding_dim or width
     require(

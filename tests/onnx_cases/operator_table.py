@@ -38,7 +38,7 @@ _MICROSOFT = """
 ONNX Runtime's model builder, optimisers and quantisers write these, in the domain `com.microsoft`.
 SimplifiedLayerNormalization is in the default domain, where they put it. The definitions are in
 `kernels/operators/microsoft/`. An attribute or an input that is not implemented is refused by name:
-those for quantised, windowed or shared caches, for beam search, and for a GPU's packed weights.
+those for quantised or shared caches, for beam search, and for a GPU's packed weights.
 
 | Operator | Definition | Where ONNX Runtime's specification does not decide |
 |---|---|---|
@@ -66,9 +66,8 @@ def _file(definition):
 
 
 def _microsoft_rows():
-    listed = (d for versions in registry.definitions().values() for d in versions)
-    for d in sorted(listed, key=lambda definition: definition.name):
-        if d.function.__module__.startswith(microsoft.__name__):
+    for key, (d, *_) in sorted(registry.definitions().items(), key=lambda item: item[1][0].name):
+        if key.startswith(microsoft.DOMAIN) or d.function.__module__.startswith(microsoft.__name__):
             yield f"| {d.name} | {_file(d)} | {' '.join(d.unspecified)} |\n"
 
 

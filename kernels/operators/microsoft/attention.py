@@ -6,7 +6,7 @@ from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
-from refcomp.kernels.operators.attention import _by_head, _scores, _weighted, join_heads
+from refcomp.kernels.operators.attention import by_head, join_heads, scaled_scores, weighted_values
 from refcomp.kernels.operators.matmul import matmul
 from refcomp.kernels.operators.microsoft import contrib_operator, refuse_inputs
 from refcomp.kernels.operators.microsoft.dynamic_quantization import matmul_integer_to_float
@@ -71,14 +71,14 @@ def _attend(
     unidirectional: int,
 ) -> tuple[Tensor, ...]:
     """The result, all keys, all values, and the scores that softmax was given."""
-    q, k, v = (_by_head(widened(x), heads, name) for x, name in zip(projected, "QKV", strict=True))
+    q, k, v = (by_head(widened(x), heads, name) for x, name in zip(projected, "QKV", strict=True))
     past_key, past_value = past
     if (past_key is None) != (past_value is None):
         raise ExprError("give past_key and past_value together")
     if past_key and past_value:
         k, v = concat(widened(past_key), k, axis=2), concat(widened(past_value), v, axis=2)
     check_shape(v, "V, by head,", (*shape_of(k)[:3], shape_of(v)[3]))
-    scores, earlier = _scores(q, k, scale or None), shape_of(past_key)[2] if past_key else 0
+    scores, earlier = scaled_scores(q, k, scale or None), shape_of(past_key)[2] if past_key else 0
     batch, _, queries, keys = shape = shape_of(scores)
     is_padding = mask and _is_padding(mask, batch, queries, keys)
     added = bias and stretched(bias, shape, "attention_bias")
@@ -92,7 +92,7 @@ def _attend(
         return te.if_then_else(j > earlier + i, -math.inf, value) if unidirectional else value
 
     masked = te.compute(shape, score, "masked")
-    return join_heads(moved(_weighted(softmax(masked, [3]), v), 1, 2)), k, v, masked
+    return join_heads(moved(weighted_values(softmax(masked, [3]), v), 1, 2)), k, v, masked
 
 
 def _unstacked(x: Tensor, axis: int, count: int) -> list[Tensor]:

@@ -58,6 +58,32 @@ def _unpacked(packed: Tensor, bits: int, rows: int, stored: int, used: int) -> T
     return te.compute((rows, used), lambda n, k: _code(matrix, bits, n, k), "codes")
 
 
+def dequantized_rows(
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    shape: tuple[int, int],
+    bits: int,
+    block_size: int,
+    block_numbers: Tensor | None = None,
+) -> Tensor:
+    """A matrix whose rows are cut into blocks: in order, or as `block_numbers` says."""
+    rows, depth = shape
+    blocks = _parts(depth, block_size)
+    codes = _unpacked(packed, bits, rows, blocks * block_size, depth)
+    if zero_points is None:
+        zeros = filled((rows, blocks), 2 ** (bits - 1), "uint8")
+    elif dtypes.is_float(zero_points.dtype):
+        codes, zeros = codes.astype(zero_points.dtype), reshaped(zero_points, (rows, blocks))
+    else:
+        zeros = _unpacked(zero_points, bits, rows, blocks, blocks)
+    steps = widened(reshaped(scales, (rows, blocks)))
+    if block_numbers is None:
+        return dequantize_linear(codes, steps, zeros, block_size=block_size)
+    steps, zeros = (gather(each, block_numbers, axis=1) for each in (steps, zeros))
+    return dequantize_linear(codes, steps, zeros, block_size=1)
+
+
 def _through_int8(a: Tensor, block_size: int) -> Tensor:
     """`a` rounded to 127 steps either side of 0, which span the largest value in each block."""
     depth, i = shape_of(a)[-1], te.reduce_axis((0, block_size), "i")
@@ -79,6 +105,7 @@ def _through_int8(a: Tensor, block_size: int) -> Tensor:
     unspecified=(
         "At accuracy_level 4, each block of A is rounded to int8, with its largest magnitude as "
         "127. At any other level A keeps its precision.",
+        "Packed zero points apply with g_idx too, though ONNX Runtime's CPU then ignores them.",
     ),
 )
 def matmul_n_bits(
@@ -101,20 +128,7 @@ def matmul_n_bits(
     check_shape(a, "A", (*shape_of(a)[:-1], K))
     if is_empty(shape_of(b)):  # which stands for a matrix of zeros
         return narrowed(plus(filled((*a.shape[:-1], N), 0, a.dtype), bias), a.dtype)
-    blocks = _parts(K, block_size)
-    codes = _unpacked(b, bits, N, blocks * block_size, K)
-    if zero_points is None:
-        zeros = filled((N, blocks), 2 ** (bits - 1), "uint8")
-    elif dtypes.is_float(zero_points.dtype):
-        codes, zeros = codes.astype(zero_points.dtype), reshaped(zero_points, (N, blocks))
-    else:
-        zeros = _unpacked(zero_points, bits, N, blocks, blocks)
-    steps = widened(reshaped(scales, (N, blocks)))
-    if g_idx is None:
-        weights = dequantize_linear(codes, steps, zeros, block_size=block_size)
-    else:  # each row of the weights names its own block
-        steps, zeros = (gather(each, g_idx, axis=1) for each in (steps, zeros))
-        weights = dequantize_linear(codes, steps, zeros, block_size=1)
+    weights = dequantized_rows(b, scales, zero_points, (N, K), bits, block_size, g_idx)
     left = _through_int8(widened(a), block_size) if accuracy_level == _INT8_LEVEL else widened(a)
     return narrowed(plus(matmul(left, moved(weights, 1, 0)), bias), a.dtype)
 

@@ -7,21 +7,23 @@ The cache has room for the longest. A sequence's new keys go straight after its 
 """
 
 import math
+from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.kernels.operators.attention import (
-    _by_head,
-    _scores,
-    _weighted,
+    by_head,
     join_heads,
-    rotary_embedding,
+    scaled_scores,
+    weighted_values,
 )
+from refcomp.kernels.operators.axes import replaced
 from refcomp.kernels.operators.creation import filled
 from refcomp.kernels.operators.microsoft import contrib_operator, refuse_inputs
 from refcomp.kernels.operators.microsoft.attention import stretched
+from refcomp.kernels.operators.microsoft.rotation import rotary_embedding_by_position
 from refcomp.kernels.operators.normalization import rms_normalization
-from refcomp.kernels.operators.operands import check_rank, check_shape, one_size, only_element
+from refcomp.kernels.operators.operands import check_rank, check_shape, one_size
 from refcomp.kernels.operators.pointwise import wide
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import moved, reshaped
@@ -29,34 +31,6 @@ from refcomp.kernels.operators.slicing import Span, concat, pieces, sliced
 from refcomp.kernels.operators.softmax import softmax
 from refcomp.kernels.static import Size, as_size, is_certain, larger, require, shape_of
 from refcomp.te import Expr, Tensor
-
-
-@contrib_operator("RotaryEmbedding")
-def rotary_embedding_by_position(
-    x: Tensor,
-    position_ids: Tensor,
-    cos_cache: Tensor,
-    sin_cache: Tensor,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-) -> Tensor:
-    check_rank(x, "the input", 3, or_more=True)
-    check_rank(cos_cache, "cos_cache", 2)
-    if position_ids.ndim < 2:  # the position of the first token
-        first, tokens = only_element(position_ids, "position_ids", "int64"), (1, x.shape[-2])
-        position_ids = te.compute(tokens, lambda _, t: first + t, "positions")
-    half = rotary_embedding_dim // 2 or shape_of(cos_cache)[1]
-    require(half <= cos_cache.shape[1], f"cos_cache {cos_cache.shape} needs {half} columns")
-    return rotary_embedding(
-        x,
-        *(sliced(cache, {1: Span(0, half)}) for cache in (cos_cache, sin_cache)),
-        position_ids,
-        interleaved=interleaved,
-        num_heads=num_heads or as_size(shape_of(x)[-1] // (2 * half)),
-        rotary_embedding_dim=2 * half,
-    )
 
 
 def _extended(past: Tensor | None, new: Tensor, starts: Tensor, room: Size) -> Tensor:
@@ -117,6 +91,7 @@ def group_query_attention(
     qk_norm_epsilon: float = 9.999999974752427e-07,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
+    sliding_window_cache: int = 0,
     smooth_softmax: int = -1,
     softcap: float = 0.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -124,10 +99,10 @@ def group_query_attention(
     check_rank(query, "the query", 3)
     if key is None or value is None:
         heads = num_heads, kv_num_heads, kv_num_heads
-        q, k, v = pieces(_by_head(query, sum(heads), "the packed query"), 1, heads)
+        q, k, v = pieces(by_head(query, sum(heads), "the packed query"), 1, heads)
     else:
-        q = _by_head(query, num_heads, "the query")
-        k, v = _by_head(key, kv_num_heads, "the key"), _by_head(value, kv_num_heads, "the value")
+        q = by_head(query, num_heads, "the query")
+        k, v = by_head(key, kv_num_heads, "the key"), by_head(value, kv_num_heads, "the value")
     if q_norm_weight:
         q = rms_normalization(q, q_norm_weight, epsilon=qk_norm_epsilon)
     if k_norm_weight:
@@ -159,19 +134,44 @@ def group_query_attention(
         )
 
     q, k = (rotated(q), rotated(k)) if do_rotary else (q, k)
-    room = larger(total, shape_of(past_key)[2]) if past_key else total
-    keys = _extended(past_key, k, starts_of(k), room)
-    values = _extended(past_value, v, starts_of(v), room)
-    scores = _scores(widened(q), widened(keys), scale or None)
+    capacity, firsts = shape_of(past_key)[2] if past_key else 0, starts_of(k)
+    window = local_window_size if sliding_window_cache else None
+    if window is not None:
+        require(
+            window > 0 and capacity >= window,
+            f"a sliding cache of {capacity} rows cannot hold a window of {window}",
+        )
+
+    def dropped(tokens: Expr) -> Any:
+        """How many of so many tokens have left the cache. They go in runs, once it is full."""
+        if window is None:
+            return 0
+        run = capacity - window + 1
+        return (te.max(tokens - capacity, 0) + run - 1) // run * run
+
+    rows = te.compute((batch,), lambda b: firsts[b] - dropped(firsts[b]), "first_row")
+    room = larger(total, capacity) if window is None else as_size(capacity + shape_of(k)[2])
+    keys, values = _extended(past_key, k, rows, room), _extended(past_value, v, rows, room)
+
+    def present(cache: Tensor) -> Tensor:
+        def element(b: Expr, h: Expr, j: Expr, d: Expr) -> Expr:
+            row = j + dropped(last[b] + 1) - dropped(firsts[b])
+            kept = j + dropped(last[b] + 1) <= last[b]
+            return te.if_then_else(kept, cache[b, h, row, d], 0)
+
+        shape = replaced(cache.shape, 2, capacity)
+        return cache if window is None else te.compute(shape, element, "present")
+
+    scores = scaled_scores(widened(q), widened(keys), scale or None)
     if attention_bias is not None:
         covered = shape_of(attention_bias)[-1]
         added = stretched(attention_bias, (batch, num_heads, length, covered), "attention_bias")
 
-    def score(b: Expr, h: Expr, i: Expr, j: Expr) -> Expr:
-        own, found = starts[b] + i, scores[b, h, i, j]
+    def score(b: Expr, h: Expr, i: Expr, row: Expr) -> Expr:
+        own, j, found = starts[b] + i, row + dropped(firsts[b]), scores[b, h, i, row]
         found = softcap * te.tanh(found / softcap) if softcap else found
         if attention_bias is not None:
-            found += wide(added(b, h, i, j))
+            found += te.if_then_else(j < covered, wide(added(b, h, i, j)), 0)
         visible = j <= (own if causal else last[b])
         if local_window_size > 0:
             visible &= j > own - local_window_size
@@ -180,5 +180,5 @@ def group_query_attention(
     masked = te.compute(scores.shape, score, "masked")
     sinks = head_sink or (filled((num_heads,), 0, "float32") if smooth_softmax == 1 else None)
     shares = _softmax_with_sink(masked, sinks) if sinks else softmax(masked, [3])
-    y = join_heads(moved(_weighted(shares, widened(values)), 1, 2))
-    return narrowed(y, query.dtype), keys, values
+    y = join_heads(moved(weighted_values(shares, widened(values)), 1, 2))
+    return narrowed(y, query.dtype), present(keys), present(values)

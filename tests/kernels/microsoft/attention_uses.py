@@ -21,9 +21,12 @@ def joined(x):
 def rotated(x, positions, cos, sin, interleaved=0):
     """Each pair as a complex number, turned by its angle."""
     half, y = cos.shape[1], x.copy()
+    positions = positions if positions.ndim == 3 else positions[..., None]
     places = np.arange(2 * half)
     first, second = places.reshape(half, 2).T if interleaved else places.reshape(2, half)
-    turned = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin)[positions][:, None]
+    turned = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin)[positions, np.arange(half)][
+        :, None
+    ]
     y[..., first], y[..., second] = turned.real, turned.imag
     return y
 
@@ -39,6 +42,40 @@ def rotary(n, m, rank=3, offset=False, half=WIDTH // 2, **attributes):
     y = rotated(by_head(x), positions, *caches, attributes.get("interleaved"))
     inputs = [by_head(x) if rank == 4 else x, [3] if offset else positions, *caches]
     return use("RotaryEmbedding", inputs, y if rank == 4 else joined(y), **attributes)
+
+
+def multimodal(n, m, streams, **attributes):
+    x, caches, positions = reals(n, m, HIDDEN), angles(8), whole(0, 40, (3, n, m), "int64")
+    attributes["num_heads"] = HEADS
+    y = joined(rotated(by_head(x), np.moveaxis(positions[streams], 0, 2), *caches))
+    return use(
+        "MRotaryEmbedding", [x, positions, *caches], y, mrope_section=[4, 3, 1], **attributes
+    )
+
+
+def sliding(n, m, seen):
+    """A window of 3 in a cache of 4 rows, which drops 2 tokens whenever it overflows."""
+
+    def cache(tokens):
+        first = 0
+        while tokens - first > 4:
+            first += 2
+        rows = np.full((2, 1, 2, 4, WIDTH), np.nan, "f")
+        rows[..., : tokens - first, :] = whole_cache[..., first:tokens, :]
+        return rows
+
+    total = seen + m
+    q, fresh, bias = reals(1, m, HIDDEN), reals(2, 1, total, 2 * WIDTH), reals(1, 1, m, total)
+    whole_cache = np.stack([by_head(x) for x in fresh])
+    age = np.arange(seen, total)[:, None] - np.arange(total)
+    hidden = (age < 0) | (age >= 3)
+    y = attended(by_head(q), *whole_cache.repeat(2, 2), None, hidden, bias)[0]
+    lengths = np.array([total - 1], "int32"), np.int32(total)
+    inputs = [q, *fresh[:, :, seen:], *np.nan_to_num(cache(seen)), *lengths, *[None] * 3, bias]
+    attributes = {"num_heads": HEADS, "kv_num_heads": 2, "local_window_size": 3}
+    return use(
+        "GroupQueryAttention", inputs, y, *cache(total), sliding_window_cache=1, **attributes
+    )
 
 
 def padding(kind, n, m, keys):
@@ -167,6 +204,10 @@ USES = {
     "rotary by head, interleaved": partial(rotary, rank=4, interleaved=1),
     "rotary from an offset": partial(rotary, offset=True),
     "rotary in part": partial(rotary, half=4, num_heads=HEADS, rotary_embedding_dim=8),
+    "multimodal in sections": partial(multimodal, streams=[0, 0, 0, 0, 1, 1, 1, 2]),
+    "multimodal in turns": partial(multimodal, streams=[0, 1, 2, 0, 1, 0, 0, 1], mrope_layout=1),
+    "sliding prompt": partial(sliding, seen=0),
+    "sliding chunk": partial(sliding, seen=7),
     "multi-head": multi_head,
     "multi-head across": partial(multi_head, cross=2, mask="ends", scale=0.5),
     "multi-head by head": partial(multi_head, cross=1, form="by head", mask="rows"),

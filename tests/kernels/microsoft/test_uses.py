@@ -11,11 +11,11 @@ from refcomp.conformance.cases.model import node_graph, node_model
 from refcomp.errors import UnsupportedError
 from refcomp.graph import support
 from refcomp.kernels import registry
-from tests.kernels.microsoft import attention_uses, float_uses, quantised_uses, uses
+from tests.kernels.microsoft import attention_uses, float_uses, layer_uses, quantised_uses, uses
 from tests.kernels.open_traces import OpenTrace
 from tests.onnx_cases.single_node import model_on_onnxruntime, on_onnxruntime, on_refcomp, run_node
 
-USES = attention_uses.USES | float_uses.USES | quantised_uses.USES
+USES = attention_uses.USES | float_uses.USES | layer_uses.USES | quantised_uses.USES
 
 
 def made(name, n=3, m=5):
@@ -99,7 +99,7 @@ def with_attributes(name, **attributes):
 @pytest.mark.parametrize(
     ("name", "attribute", "idle", "active"),
     [
-        ("grouped token", "sliding_window_cache", 0, 1),
+        ("grouped token", "qk_output", 0, 1),
         ("grouped token", "k_quant_type", "NONE", "PER_TENSOR"),
         ("attention", "do_rotary", 0, 1),
         ("4 bits", "weight_prepacked", 0, 1),
