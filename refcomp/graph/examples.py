@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.errors import ArgumentError
-from refcomp.graph.feeds import with_shapes
-from refcomp.graph.ir import Graph, Port, Size
+from refcomp.errors import ArgumentError, RefcompError
+from refcomp.graph.feeds import blank_inputs, with_shapes
+from refcomp.graph.ir import Graph, Network, Port, Size
+from refcomp.graph.traces import request_for, trace_network
 from refcomp.graph.values import Value
+from refcomp.ir.constants import value_at
 from refcomp.runtime.samples import random_tensor
 
 # Long enough for a sentence, and an image of this side survives five halvings.
 _ASSUMED_SIZE = 32
 
+Shapes = dict[str, tuple[int, ...]]
 
-def assumed_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
+
+def assumed_shapes(graph: Graph) -> Shapes:
     """A shape for each input that leaves sizes open. A size that leads a shape is a batch of 1."""
     declared = {p.name: p.type.shape for p in graph.required_inputs if p.type and p.type.shape}
     batches = {shape[0] for shape in declared.values()} - {None}
@@ -26,7 +30,23 @@ def assumed_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
         return 1 if axis == 0 or size in batches else _ASSUMED_SIZE
 
     shapes = {name: tuple(map(assumed, range(len(s)), s)) for name, s in declared.items()}
-    return {name: shape for name, shape in shapes.items() if shape != declared[name]}
+    shapes = {name: shape for name, shape in shapes.items() if shape != declared[name]}
+    return _fitted(graph, shapes) if len({*shapes.values()}) > 1 else shapes
+
+
+def _fitted(graph: Graph, shapes: Shapes) -> Shapes:
+    """`shapes`, less what the model contradicts: its mask may span a cache and the new tokens."""
+    try:
+        if (blanks := blank_inputs(with_shapes(graph, shapes))) is None:
+            return shapes
+        trace = trace_network(Network(graph), request_for(blanks, True), has_sizes=False)
+    except RefcompError:  # whatever runs the model will say why
+        return shapes
+    extents = {name: x.extents for name, x in zip(blanks, trace.inputs, strict=True)}
+    free: dict[Any, int] = {}
+    for name in reversed(shapes):
+        free.update(zip(extents[name], shapes[name], strict=True))
+    return {name: tuple(int(value_at(e, free)) for e in extents[name]) for name in shapes}
 
 
 def example_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str, Value]:
