@@ -15,6 +15,7 @@ from refcomp.conformance import standard
 from refcomp.conformance.case import Case
 from refcomp.conformance.cases import strategies
 from refcomp.conformance.cases.graphs.blocks import palettes
+from refcomp.conformance.cases.registry import generators
 from refcomp.conformance.cases.schemas import OLDEST_OPSET
 from refcomp.conformance.cases.usage import share
 from refcomp.conformance.seeded_examples import draw
@@ -62,7 +63,7 @@ class Suite:
         if opset is not None and not OLDEST_OPSET <= opset <= newest_opset(""):
             raise ArgumentError(f"the opset must be from {OLDEST_OPSET} to {newest_opset('')}")
         return cls(
-            _names(ops, "operator", {schema.name for schema in onnx.defs.get_all_schemas()}),
+            _operator_names(ops),
             opset,
             _names(dtypes, "dtype", all_dtypes.ALL),
             _names(sources, "source", SOURCES) or SOURCES,
@@ -142,6 +143,15 @@ def _strategy(suite: Suite, name: str, aim: str) -> st.SearchStrategy[Case]:
 def _in_turns(streams: dict[str, Iterator[Address]]) -> Iterator[Address]:
     while round_ := [a for s in _TURNS if s in streams and (a := next(streams[s], None))]:
         yield from round_
+
+
+def _operator_names(given: Any) -> tuple[str, ...]:
+    """One from outside the standard is named with its domain. A domain alone names all of its."""
+    outside = {name: name.rpartition(".")[0] for name in generators() if "." in name}
+    standard = (schema.name for schema in onnx.defs.get_all_schemas())
+    names = {*_names(given, "operator", {*standard, *outside, *outside.values()})}
+    names |= {name for name, domain in outside.items() if domain in names}
+    return tuple(sorted(names.difference(outside.values())))
 
 
 def _names(given: Any, what: str, known: Any) -> tuple[str, ...]:

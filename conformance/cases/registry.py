@@ -34,21 +34,24 @@ Draw = Callable[[DrawFn, int, str], NodeCase]
 
 @dataclass(frozen=True)
 class Generator:
-    """How to draw nodes of one operator."""
+    """How to draw nodes of one operator. One that ONNX has no schema for lists its `dtypes`."""
 
     operator: str
     draw: Draw
     varies: str | None = None
+    dtypes: tuple[str, ...] = ()
 
 
 _generators: dict[str, Generator] = {}
 
 
-def generates(*operators: str, varies: str | None = None) -> Callable[[Draw], Draw]:
+def generates(
+    *operators: str, varies: str | None = None, dtypes: tuple[str, ...] = ()
+) -> Callable[[Draw], Draw]:
     """Register the decorated function as the generator of these operators."""
 
     def register(draw: Draw) -> Draw:
-        _generators.update({name: Generator(name, draw, varies) for name in operators})
+        _generators.update({name: Generator(name, draw, varies, dtypes) for name in operators})
         return draw
 
     return register

@@ -42,8 +42,8 @@ _TRIES = 6
 
 
 def operators() -> list[str]:
-    """The operators for which `node_cases` can be drawn."""
-    return list(generators())
+    """The standard's operators for which `node_cases` can be drawn."""
+    return [name for name in generators() if "." not in name]
 
 
 def node_choices(
@@ -52,7 +52,7 @@ def node_choices(
     """The dtypes at each opset from which cases of an operator are drawn. There may be none."""
     if operator not in generators():
         return {}
-    choices = {}
+    choices = {1: [d for d in generators()[operator].dtypes if not dtypes or d in dtypes]}
     for version in [opset] if opset else versions(operator):
         if exists(operator, version):
             allowed = allowed_dtypes(operator, version, generators()[operator].varies)

@@ -16,7 +16,7 @@ from refcomp import te
 from refcomp.conformance.case import Case
 from refcomp.conformance.judging.exactness import exact_nodes
 from refcomp.conformance.judging.precision import FULL, NarrowTotals, Precision
-from refcomp.conformance.judging.slack import Tolerances, flushed, loosened, shaken
+from refcomp.conformance.judging.slack import Tolerances, coarsened, flushed, loosened, shaken
 from refcomp.conformance.judging.unspecified import silences
 from refcomp.conformance.judging.unspecified_shapes import shape_silence
 from refcomp.conformance.judging.uses import Use
@@ -33,7 +33,13 @@ from refcomp.te.sizes import OpenSizes
 from refcomp.te.tensor import PlaceholderOp, Tensor, dependency_order
 
 # These may take a variance as E[x²] - E[x]², as the standard's own function bodies do.
-_ONE_PASS_VARIANCE = ("LayerNormalization", "GroupNormalization", "InstanceNormalization")
+_ONE_PASS_VARIANCE = (
+    "LayerNormalization",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "SkipLayerNormalization",
+    "EmbedLayerNormalization",
+)
 _DEFAULT_EPSILON = 1e-5
 
 
@@ -122,6 +128,15 @@ def _opened(x: Bounded, mask: Any) -> Bounded:
     return Bounded(x.array, found._replace(jumps=found.jumps | mask))
 
 
+def _at_its_accuracy(node: Node, operands: list[Value]) -> tuple[Node, list[Value]]:
+    """A low accuracy_level allows any rounding of the first input, and not only refcomp's."""
+    if node.op_type != "MatMulNBits" or (level := node.attributes.get("accuracy_level", 0)) < 2:
+        return node, operands
+    x, *others = operands
+    exact = replace(node, attributes={**node.attributes, "accuracy_level": 0})
+    return exact, [x._replace(range=coarsened(x.range, x.dtype, level)), *others]
+
+
 class _Walk:
     def __init__(self, tolerances: Tolerances, in_graph: bool) -> None:
         self._exact: set[Node] = set()
@@ -150,7 +165,7 @@ class _Walk:
         else:
             rounds = self._in_graph or node.op_type == "QuantizeLinear"
             operands = map_tensors(lambda x: self._operand(x, slack.inputs, rounds), operands)
-            results = self._defined(node, operands)
+            results = self._defined(*_at_its_accuracy(node, operands))
             if node.op_type in _ONE_PASS_VARIANCE:
                 results = self._with_cancellation(node, operands, results)
         tensors = list(tensors_in(inputs))

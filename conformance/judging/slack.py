@@ -89,6 +89,16 @@ _GROUPS = {
     ),
     "QuantizeLinear DynamicQuantizeLinear QLinearMatMul QLinearConv": Slack(narrow=0, inputs=4),
     "Loop Scan SequenceMap": Slack(1024, "the largest value", 16),
+    # The domain com.microsoft.
+    "SkipLayerNormalization SimplifiedLayerNormalization SkipSimplifiedLayerNormalization"
+    " EmbedLayerNormalization QEmbedLayerNormalization MultiHeadAttention GroupQueryAttention"
+    " QAttention BiasGelu FastGelu QuickGelu FusedGemm MRotaryEmbedding GatedRMSNorm GatedAdd"
+    " LinearAttentionGate MoE": Slack(8, "the largest value", 4, inputs=4, single=True),
+    "FusedMatMul TransposeMatMul MatMulNBits MatMulBnb4 GatherBlockQuantized MatMulIntegerToFloat"
+    " DynamicQuantizeMatMul": Slack(2, inputs=4),
+    "FusedConv": Slack(64, "the largest product", 1, inputs=2),
+    "QGemm QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearConcat QLinearWhere"
+    " QLinearAveragePool QLinearGlobalAveragePool": Slack(2, inputs=16),
 }
 SLACKS = {operator: slack for names, slack in _GROUPS.items() for operator in names.split()}
 # Among other nodes, these may be folded into their neighbours, and so round differently.
@@ -139,6 +149,15 @@ def shaken(value: Any, dtype: str, ulps: float, rounded_to: str | None) -> Any:
         moved = within_ulps(moved, 1, rounded_to)
     zero = x.magnitude == 0
     return x._replace(low=np.where(zero, x.low, moved.low), high=np.where(zero, x.high, moved.high))
+
+
+def coarsened(value: Any, dtype: str, accuracy_level: int) -> Any:
+    """The left operand of MatMulNBits, which a back end may round to the type of this level."""
+    x = enclose(value, dtype)
+    if accuracy_level < 4:
+        return within_ulps(x, 0.5, "float16" if accuracy_level == 2 else "bfloat16")
+    half_step = np.max(x.magnitude, -1, keepdims=True, initial=0) / 254
+    return x._replace(low=x.low - half_step, high=x.high + half_step)
 
 
 def loosened(

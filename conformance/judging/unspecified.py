@@ -278,3 +278,19 @@ def _past_the_cache(use: Use) -> Any:
     )
     room = use.x.shape[axis] - use.inputs[1].shape[axis]
     return linear and use.given(2) and ((use.inputs[2] < 0) | (use.inputs[2] > room)).any()
+
+
+@_silent("the rows past the end of a sequence", "GroupQueryAttention")
+def _padded_rows(use: Use) -> Any:
+    y, *caches = use.outputs
+    ends = use.inputs[5].reshape(-1, 1, 1) + 1
+    counts = use.inputs[16].reshape(ends.shape) if use.given(16) else ends
+    if use.node.attributes.get("sliding_window_cache"):  # which refcomp fills with zeros
+        return [np.arange(y.shape[1])[:, None] >= counts, *(cache == 0 for cache in caches)]
+    later = (np.arange(cache.shape[2])[:, None] >= ends[:, None] for cache in caches)
+    return [np.arange(y.shape[1])[:, None] >= counts, *later]
+
+
+@_silent("how its inner values are quantised", "DynamicQuantizeLSTM QLinearSoftmax QMoE")
+def _inner_rounding(use: Use) -> Any:
+    return True
