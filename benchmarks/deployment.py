@@ -1,4 +1,7 @@
-"""ResNet-18 as a package and as a shared library: its speed, and a new process's first result."""
+"""ResNet-18 as a package and as a shared library: its speed, and a new process's first result.
+
+Then the first result of each job in `benchmarks.jobs`, from a package for all its sizes.
+"""
 
 import os
 import statistics
@@ -10,11 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import models, peers
+from benchmarks import jobs, models, peers
 from benchmarks.timing import THREADS, medians, print_table, require_close
 
 NAME = "resnet18"
 _STARTS = 7
+_NOISE_MARGIN = 4
 # Whole programs, so that each pays for its own imports and no others.
 _READ = "import sys, numpy; feeds = dict(numpy.load(sys.argv[2]))\n"
 _PROGRAMS = {
@@ -57,18 +61,49 @@ def first_result(program, path, inputs):
         return time.perf_counter() - start
 
 
+def median_starts(contenders, inputs):
+    """Each is a program and its file. They take turns, and the first turn only warms the caches."""
+    turns = [[first_result(*c, inputs) for c in contenders] for _ in range(1 + _STARTS)]
+    return [statistics.median(column[1:]) for column in zip(*turns, strict=True)]
+
+
 def starts(source, package, library, inputs):
     contenders = {
         "ONNX Runtime, from the .onnx file": ("onnxruntime", source),
         "package": ("refcomp", package),
         "shared library": ("refcomp", library),
     }
-    turns = [[first_result(*c, inputs) for c in contenders.values()] for _ in range(1 + _STARTS)]
-    times = [statistics.median(column[1:]) for column in zip(*turns, strict=True)]
+    times = median_starts(contenders.values(), inputs)
     rows = [
         [k, f"{1e3 * t:.0f}", f"{t / times[0]:.2f}"] for k, t in zip(contenders, times, strict=True)
     ]
     print_table(["first result of a new process", "ms", "as a share of ONNX Runtime's"], rows)
+
+
+def require_within_noise(result, source, feeds):
+    """Piper's sound moves by more than the usual tolerance between the peer's own settings."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    plain = ort.InferenceSession(source, options).run(None, feeds)[0]
+    expected = peers.onnxruntime_session(source).run(None, feeds)[0]
+    if not abs(result - expected).max() <= _NOISE_MARGIN * abs(plain - expected).max():
+        require_close(result, expected)
+
+
+def job_starts(folder):
+    import refcomp as rc
+
+    rows, package, inputs = [], Path(folder, "job.tar"), Path(folder, "job.npz")
+    for name, job in jobs.JOBS.items():
+        source, feeds = str(models.path(name)), next(job())
+        np.savez(inputs, **feeds)
+        result = rc.run(rc.compile(source, package_path=package), feeds)
+        require_within_noise(result.get_output(0), source, feeds)
+        theirs, ours = median_starts([("onnxruntime", source), ("refcomp", package)], inputs)
+        rows.append([name, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.2f}"])
+    print_table(["first result of a new process", "package, ms", "ONNX Runtime", "share"], rows)
 
 
 def main():
@@ -83,6 +118,7 @@ def main():
             rc.compile(model, package_path=path)
         speeds(source, package, library, feeds)
         starts(source, package, library, inputs)
+        job_starts(folder)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from refcomp.graph.ir import Graph, Network, Port, ValueType
 from refcomp.graph.offloading.backends import Backend
 from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.support import check_support
-from refcomp.graph.traces import request_for, trace_network
+from refcomp.graph.traces import NeedsExample, request_for, trace_network
 from refcomp.ir.dtypes import MAX_SIZE
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Call, Const, Var
@@ -49,12 +49,7 @@ def plan_model(network: Network, target: Target, strict: bool, omit_weights: boo
     }
     listed = {port.name: weights[port.name].shape for port in graph.inputs if port.name in weights}
     network = replace(network, graph=with_shapes(graph, listed))
-    while True:
-        request = request_for(blanks | weights, are_blank=True)
-        trace = trace_network(network, request, has_sizes=False)
-        if not (kept := _deciding_shapes(trace, weights)):
-            break
-        weights = {name: array for name, array in weights.items() if name not in kept}
+    trace = _traced(network, blanks, weights)
     for port, held in zip(graph.outputs, trace.nesting or (), strict=False):
         if not isinstance(held, int):
             makers = (f" of {node.label}" for node in graph.nodes if port.name in node.outputs)
@@ -69,6 +64,20 @@ def plan_model(network: Network, target: Target, strict: bool, omit_weights: boo
     _name_sizes(plan, graph)
     fits = (Guard(Call("le", var, Const(MAX_SIZE)), "") for var in plan.bindings)
     return replace(plan, steps=(*fits, *plan.steps))
+
+
+def _traced(network: Network, blanks: Arrays, weights: Arrays) -> Trace:
+    """The trace that takes as inputs, after `blanks`, all the `weights` that can stay unknown."""
+    while True:
+        try:
+            trace = trace_network(network, request_for(blanks | weights, True), has_sizes=False)
+        except NeedsExample as error:
+            if not (kept := weights.keys() & error.inputs):
+                raise
+        else:
+            if not (kept := _deciding_shapes(trace, weights)):
+                return trace
+        weights = {name: array for name, array in weights.items() if name not in kept}
 
 
 def _deciding_shapes(trace: Trace, weights: Arrays) -> set[str]:

@@ -1,6 +1,6 @@
 """A whole network traced: for the compiler, with open sizes, or for the oracle, on one input."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -18,6 +18,12 @@ from refcomp.runtime.collector import collecting_seldom
 from refcomp.te import Tensor
 from refcomp.te.expr import from_index
 from refcomp.te.sizes import NoExample, OpenSizes
+
+
+class NeedsExample(UnsupportedError):
+    """A node must know what only a call can tell: an open size, or the values of `inputs`."""
+
+    inputs: Sequence[str] = ()
 
 
 def request_for(feeds: Mapping[str, Value], are_blank: bool = False) -> Request:
@@ -66,20 +72,32 @@ def trace_network(network: Network, request: Request, has_sizes: bool = True) ->
         try:
             with sizes.active():
                 results = tracer.graph(graph, Frame(inputs))
-        except NoExample:
+        except NoExample as need:
             if sizes.has_learnt:
                 continue
             if not has_sizes:
-                raise UnsupportedError(
-                    f"{sizes.label} must know a size or a value that is open. Fix the shapes with "
-                    "shape_dict or --input-shapes, or run it in process, through refcomp.backend"
-                ) from None
+                raise _explained(sizes.label, need, inputs) from None
             return Trace(flat, [], [*sizes.events, Guard(FALSE, "")], is_probe=True)
         except RefcompError:
             if not sizes.has_learnt:
                 raise
         if not sizes.has_learnt:
             return _finished(graph, flat, results, sizes)
+
+
+def _explained(label: str, need: NoExample, inputs: Collection[str]) -> NeedsExample:
+    what = "a size or a condition that is open"
+    remedy = "Fix the shapes with shape_dict or --input-shapes"
+    if needed := [name for name in need.args if name in inputs]:
+        what = f"the value of the input {' and '.join(map(repr, needed))}"
+        remedy = "Make that a constant of the model"
+    elif isinstance(need.__context__, RefcompError):  # which may be its real fault
+        what = f"its sizes to get past this: {need.__context__}"
+    error = NeedsExample(
+        f"{label} must know {what}. {remedy}, or run it in process, through refcomp.backend"
+    )
+    error.inputs = needed
+    return error
 
 
 def _finished(graph: Graph, inputs: list[Tensor], results: list[Value], sizes: OpenSizes) -> Trace:

@@ -137,8 +137,8 @@ class Tracer:
             [t.op for t in missing(tensors)], lambda o: missing(o.input_tensors)
         )
         states = {s.op for op in order for s in getattr(op, "state_placeholder", ())}
-        if any(type(op) is PlaceholderOp and op not in states for op in order):
-            raise NoExample
+        if unknown := [op.name for op in order if type(op) is PlaceholderOp and op not in states]:
+            raise NoExample(*unknown)
         feeds: dict[Any, Any] = {
             t: known[t] for op in order for t in op.input_tensors if t in known
         }

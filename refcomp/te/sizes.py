@@ -44,7 +44,10 @@ class Read:
 
 
 class NoExample(BaseException):
-    """A value is needed that only a run can give. No handler for errors may catch this."""
+    """A value is needed that only a run can give. No handler for errors may catch this.
+
+    Its arguments name the placeholders that it depends on, where those are known.
+    """
 
 
 def _unknown(tensor: Tensor) -> NDArray[Any]:

@@ -79,6 +79,12 @@ def test_a_constant_that_decides_a_shape_is_not_omitted():
     np.testing.assert_equal(result.outputs["y"], B[:4] + np.array([1, 1, 2, 2]))
 
 
+def test_a_constant_that_a_node_must_know_is_not_omitted():
+    model = parse("g (float[n] x) => (float[n] y) { y = CumSum(x, axis) }", axis=np.int32(0))
+    result = rc.run(rc.compile(model, params="omitted"), {"x": [1, 2, 3]})
+    assert result.outputs["y"].tolist() == [1, 3, 6]
+
+
 def test_ten_executors_share_one_copy_of_the_weights(package):
     table = np.arange(1 << 20, dtype="float32")
     model = parse("g (int64[1] at) => (float[1] y) { y = Gather(table, at) }", table=table)

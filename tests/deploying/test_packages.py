@@ -132,6 +132,8 @@ def test_a_bad_input_is_named(package, inputs, message):
         ("g (float[] x) => (float[] y) { y = Relu(x) }", "'x' .* makes 'y'.*rank.*--input-shapes"),
         ("g (float[4] x, int64[n] s) => (float[] y) { y = Reshape(x, s) }", r"'y' \(Reshape.*Fix"),
         ("g (float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x) }", "SequenceConstruct"),
+        ("g (float[4] x, int32 a) => (float[4] y) { y = CumSum(x, a) }", "CumSum.*input 'a'"),
+        ("g (float[n, 3] x, float[4] w) => (float[n] y) { y = MatMul(x, w) }", "3 and 4"),
         ("g (seq(float[4]) x) => (int64 y) { y = SequenceLength(x) }", "'x' .* not a tensor"),
         (
             """g (float[4] x, bool c) => (float[] y) { y = If (c) <

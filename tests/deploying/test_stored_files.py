@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import refcomp as rc
 from refcomp.runtime.formats.descriptions import SECTION, Description, descriptions_in
 from refcomp.runtime.formats.elf import section
-from tests.deploying.models import X, perceptron_outputs
+from tests.deploying.models import DECIDING_SIZES, X, deciding_case, perceptron_outputs
 from tests.deploying.tampering import members_of, resealed, write_tar
 
 STORED = Path(__file__).parent.parent / "stored"
@@ -28,7 +28,12 @@ def open_library(path):
         rc.load_module(path)
 
 
-OPENERS = {"model.tar": rc.load, "package.tar": rc.Package, "library.tar": open_library}
+OPENERS = {
+    "model.tar": rc.load,
+    "package.tar": rc.Package,
+    "package_v2.tar": rc.Package,
+    "library.tar": open_library,
+}
 
 
 def test_a_stored_model_opens():
@@ -38,6 +43,12 @@ def test_a_stored_model_opens():
 
 def test_a_stored_package_runs():
     np.testing.assert_equal(rc.run(STORED / "package.tar", {"x": X}).outputs, perceptron_outputs())
+
+
+@pytest.mark.parametrize("name", ["package_v2.tar", "model_library_v2.so"])
+def test_a_stored_model_with_open_sizes_runs(name):
+    for inputs, expected in (deciding_case(*sizes) for sizes in DECIDING_SIZES):
+        np.testing.assert_equal(rc.run(STORED / name, inputs).outputs, expected)
 
 
 def test_a_stored_library_runs():
@@ -110,6 +121,7 @@ def test_damage_to_the_bytes(name, scratch, data):
         *((name, "manifest.json") for name in OPENERS),
         *(("model.tar", f"model.{suffix}") for suffix in ("json", "params")),
         *(("package.tar", f"mod.{suffix}") for suffix in ("json", "params")),
+        ("package_v2.tar", "plan.json"),
     ],
 )
 @settings(max_examples=settings().max_examples * 2)
