@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from refcomp import conformance
+from refcomp.conformance.case import assemble
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.messages import condensed
@@ -18,7 +20,10 @@ from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.listings import model_text, outputs_text
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.results import Result
+from refcomp.conformance.shared_causes import across_operators
 from refcomp.conformance.suite import Address
+from refcomp.conformance.trials import Subject
+from refcomp.graph.ir import Node
 from tests.browser import opened
 from tests.conformance.test_precision import outcome_of
 from tests.conformance.test_verdicts import case_of
@@ -63,15 +68,17 @@ def test_an_undeclared_precision_is_one_finding_that_names_the_option(tmp_path):
     assert "--precision float16" in finding.outcome.message
 
 
-def test_a_fault_in_a_shared_loop_is_one_finding(tmp_path):
-    report = campaign("tailless", "Abs,Neg,Sign", tmp_path, cases=18)
-    (finding,) = report.findings
-    assert {*finding.cause.ops, *report.others[finding]} == {"Abs", "Neg"}
-
-
-def test_operators_that_are_each_always_wrong_stay_apart(tmp_path):
-    report = campaign("two_faults", "Cos,Exp", tmp_path, cases=4)
-    assert {finding.cause.ops for finding in report.findings} == {("Cos",), ("Exp",)}
+def test_only_operators_that_fail_from_the_same_size_on_are_one_finding():
+    subject, findings = Subject.of(f"{VENDORS}:tailless"), []
+    for operator, size in {"Abs": 9, "Add": 9, "Sign": 17, "Exp": 1, "Cos": 1}.items():
+        operands = {name: np.ones(size, "float32") for name in "ab"[: 1 + (operator == "Add")]}
+        nodes = [Node(operator, tuple(operands), ("y",), 13)]
+        case = assemble(nodes, ["y"], operands, (), "float32")
+        findings.append(Finding.of(subject, case, subject.trial(case)))
+        findings[-1].cases.append(operator)
+    assert {finding.rank for finding in findings} == {"wrong value"}
+    joined = [finding.cases for finding in across_operators(subject, findings)]
+    assert joined == [["Abs", "Add"], ["Sign"], ["Exp"], ["Cos"]]
 
 
 def test_lost_support_is_a_regression(assorted, tmp_path):
@@ -162,7 +169,7 @@ def test_values_that_differ_print_differently_and_a_long_model_keeps_its_last_no
 
 
 def test_sigterm_leaves_the_report_so_far(tmp_path):
-    flags = [f"--backend={VENDORS}:two_faults", "--ops=Exp", "--dtypes=float32", "--sources=nodes"]
+    flags = [f"--backend={VENDORS}:tailless", "--ops=Exp", "--dtypes=float32", "--sources=nodes"]
     line = [sys.executable, "-m", "refcomp", "conform", *flags, "--minutes=5", f"--out={tmp_path}"]
     with subprocess.Popen([*line, "--jobs=1"], stderr=subprocess.PIPE, text=True) as process:
         journal = tmp_path / "journal.jsonl"

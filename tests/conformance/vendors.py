@@ -61,11 +61,14 @@ def _fused(node, inputs, run):
 
 
 def _tailless(node, inputs, run):
-    """The loop that all but Sign share works in vectors of 8, and forgets what is left over."""
-    (y,) = run(inputs)
-    if node.op not in ("Sign", "Identity") and y.size > 8:
-        y.reshape(-1)[y.size // 8 * 8 :] = 7
-    return [y]
+    """A shared loop forgets what its vectors of 8 leave over. Sign has its own, of 16.
+
+    Exp and Cos are wrong at any size.
+    """
+    (y,), width = run(inputs), 16 if node.op == "Sign" else 8
+    if node.op != "Identity" and y.size > width:
+        y.reshape(-1)[y.size // width * width :] = 7
+    return [y + np.float32(1) if node.op in ("Exp", "Cos") else y]
 
 
 def _without_compiler(node, inputs, run):
@@ -97,7 +100,6 @@ float16, bfloat16 = rounding(np.float16), rounding(ml_dtypes.bfloat16)
 bfloat16_fused = rounding(ml_dtypes.bfloat16, _fused)
 fused, tailless, limited, refusing = map(Vendor, (_fused, _tailless, _limited, _refusing))
 without_compiler, two_crashes = Vendor(_without_compiler), Vendor(_two_crashes)
-two_faults = Vendor(changing(Exp=lambda y: y * np.float32(1.05), Cos=lambda y: y + np.float32(1)))
 assorted = Vendor(
     changing(Erf=lambda y: y + np.float32(8e-7), Neg=np.abs, Abs=lambda y: y.no_such_thing)
 )
