@@ -94,7 +94,7 @@ def _evaluations(op: ComputeOp, domain: Domain) -> Iterable[tuple[Node, Domain]]
 
 def _doubts(op: ComputeOp, scan: ScanOp | None, facts: Facts) -> Iterable[tuple[Doubt, Domain]]:
     whole = _domain(op, scan)
-    if scan:
+    if scan and scan.scan_axis.extent is not ZERO:
         _check_recurrence(op, scan, whole, facts)
     for node, domain in _evaluations(op, whole):
         if node.reads and not any(facts.le(stop, start) for _, start, stop in domain):

@@ -73,6 +73,7 @@ _GROUPS = {
     "Selu HardSigmoid HannWindow HammingWindow BlackmanWindow": Slack(8, "one", 4, single=True),
     "Gelu HardSwish Mish Swish GeGLU SwiGLU": Slack(8, "the product", 4, single=True),
     "Softmax": Slack(8, "the largest result", 4),
+    "CumSum CumProd": Slack(256, "the largest result", 0),
     "Sum Mean": Slack(2, "the terms", 2),
     "ReduceMean AveragePool GlobalAveragePool": Slack(2, inputs=2),
     "ReduceL2 ReduceProd LpNormalization LpPool GlobalLpPool": Slack(8, narrow=6, single=True),

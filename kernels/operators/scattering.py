@@ -1,19 +1,11 @@
-"""Operators that write elements at positions which come from data.
-
-Several updates may meet in one element, so these are loops that apply them in row-major order.
-"""
+"""Operators that write elements at positions which come from data."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from refcomp import te
-from refcomp.errors import ArgumentError, ExprError
+from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import normal_axis, replaced
 from refcomp.kernels.operators.creation import filled
@@ -21,17 +13,10 @@ from refcomp.kernels.operators.gathering import check_elementwise_indices, from_
 from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import Size, require, same_shape, shape_of
-from refcomp.te import Expr, Tensor, loops
+from refcomp.te import Expr, Tensor
 from refcomp.te.broadcasting import elementwise
 
-# For each reduction: how the loops combine an element with an update, and how NumPy does.
-_REDUCTIONS: dict[str, tuple[Callable[[Expr, Expr], Expr], Callable[..., None]]] = {
-    "none": (lambda _, update: update, np.ndarray.__setitem__),
-    "add": (te.add, np.add.at),
-    "mul": (te.multiply, np.multiply.at),
-    "max": (te.max, np.maximum.at),
-    "min": (te.min, np.minimum.at),
-}
+_REDUCTIONS = {"none": None, "add": te.sum, "mul": te.prod, "max": te.max, "min": te.min}
 _ON_BOOLS = {"add": "max", "mul": "min"}
 
 _UNSPECIFIED = (
@@ -44,50 +29,13 @@ _UNSPECIFIED = (
 Scatter = Callable[[Tensor, Tensor, str], Tensor]
 
 
-@contextmanager
-def _loop_nest(shape: Sequence[Expr]) -> Iterator[tuple[Expr, ...]]:
-    with ExitStack() as nest:
-        yield tuple(nest.enter_context(loops.for_range(0, extent)) for extent in shape)
-
-
 def _scatter(
-    target: Callable[[loops.Buffer, tuple[Expr, ...]], Sequence[Expr]],
-    numpy_targets: Callable[[NDArray[Any], NDArray[Any]], tuple[Any, Any]],
-    indices: Tensor,
-    data: Tensor,
-    updates: Tensor,
-    reduction: str,
+    target: Callable[[tuple[Expr, ...]], Sequence[Expr]], data: Tensor, updates: Tensor, kind: str
 ) -> Tensor:
-    """`target` gives the subscripts that one update goes to; `numpy_targets`, a view of the
-    result and the subscripts in it of all the updates.
-    """
-    combine, numpy_combine = _REDUCTIONS[reduction]
-
-    def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
-        (original, positions, values), (result,) = ins, outs
-        with _loop_nest(data.shape) as at:
-            result[at] = original[at]
-        with _loop_nest(updates.shape) as at:
-            place = target(positions, at)
-            result[place] = combine(result[place], values[at])
-
-    def reference(original: NDArray[Any], positions: NDArray[Any], values: NDArray[Any]) -> Any:
-        result = original.copy()
-        try:
-            if values.size:
-                numpy_combine(*numpy_targets(result, positions), values)
-        except IndexError:
-            raise ArgumentError(
-                f"scatter: an index is out of range for the shape {original.shape}"
-            ) from None
-        return result
-
-    inputs = [data, indices, updates]
-    return te.extern([data.shape], inputs, body, "scatter", data.dtype, reference=reference)
-
-
-def _converted(x: Tensor, dtype: str) -> Tensor:
-    return x if x.dtype == dtype else x.astype(dtype)
+    """`target` gives the subscripts that one update goes to."""
+    return te.scatter(
+        data, updates.shape, lambda *at: (target(at), updates(*at)), _REDUCTIONS[kind]
+    )
 
 
 def _mean(scatter: Scatter, data: Tensor, updates: Tensor) -> Tensor:
@@ -127,9 +75,7 @@ def _reduced(scatter: Scatter, data: Tensor, updates: Tensor, reduction: str) ->
         return scatter(data, updates, _ON_BOOLS.get(reduction, reduction))
     if reduction == "mean":
         return _mean(scatter, data, updates)
-    working = dtypes.accumulator(data.dtype)
-    result = scatter(_converted(data, working), _converted(updates, working), reduction)
-    return _converted(result, data.dtype)
+    return scatter(data, updates, reduction)
 
 
 def _check_updates(updates: Tensor, shape: tuple[Size, ...]) -> None:
@@ -146,13 +92,10 @@ def scatter_elements(
     check_elementwise_indices(data, indices, axis)
     _check_updates(updates, shape_of(indices))
 
-    def target(positions: loops.Buffer, at: tuple[Expr, ...]) -> Sequence[Expr]:
-        return replaced(at, axis, from_start(positions[at], data.shape[axis]))
+    def target(at: tuple[Expr, ...]) -> Sequence[Expr]:
+        return replaced(at, axis, from_start(indices(*at), data.shape[axis]))
 
-    def numpy_targets(array: NDArray[Any], positions: NDArray[Any]) -> tuple[Any, Any]:
-        return array, replaced(np.indices(positions.shape, sparse=True), axis, positions)
-
-    return _reduced(partial(_scatter, target, numpy_targets, indices), data, updates, reduction)
+    return _reduced(partial(_scatter, target), data, updates, reduction)
 
 
 @operator("ScatterND", since=11, unspecified=_UNSPECIFIED)
@@ -164,18 +107,11 @@ def scatter_nd(
     check_rank(data, "data", depth, or_more=True)
     _check_updates(updates, (*outer, *sizes[depth:]))
 
-    def target(positions: loops.Buffer, at: tuple[Expr, ...]) -> Sequence[Expr]:
+    def target(at: tuple[Expr, ...]) -> Sequence[Expr]:
         which, within = at[: len(outer)], at[len(outer) :]
-        return (*(from_start(positions[*which, n], sizes[n]) for n in range(depth)), *within)
+        return (*(from_start(indices[*which, n], sizes[n]) for n in range(depth)), *within)
 
-    def numpy_targets(array: NDArray[Any], positions: NDArray[Any]) -> tuple[Any, Any]:
-        # The extra axis gives each update a subscript even when the indices have no columns.
-        return array[np.newaxis], (
-            np.zeros(positions.shape[:-1], int),
-            *np.moveaxis(positions, -1, 0),
-        )
-
-    return _reduced(partial(_scatter, target, numpy_targets, indices), data, updates, reduction)
+    return _reduced(partial(_scatter, target), data, updates, reduction)
 
 
 @operator(
@@ -191,7 +127,6 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Tensor:
-    """The updated run is contiguous, so each element can tell whether it lies inside."""
     check_choice(mode, ("linear", "circular"), "mode")
     check_rank(update, "the update", past_cache.ndim)
     axis, sizes = normal_axis(axis, past_cache.ndim), shape_of(past_cache)
@@ -207,11 +142,18 @@ def tensor_scatter(
     )
     check_shape(write_indices, "write_indices", sizes[:1])
 
-    def element(*at: Expr) -> Expr:
-        offset = at[axis] if write_indices is None else at[axis] - write_indices[at[0]]
-        if mode == "circular":
-            offset %= sizes[axis]
-        inside = te.all(offset >= 0, offset < length)
-        return te.if_then_else(inside, update(*replaced(at, axis, offset)), past_cache(*at))
+    def position(at: Sequence[Expr]) -> Expr:
+        start = 0 if write_indices is None else write_indices[at[0]]
+        return (
+            (start % sizes[axis] + at[axis]) % sizes[axis]
+            if mode == "circular"
+            else start + at[axis]
+        )
 
-    return te.compute(sizes, element, name="tensor_scatter")
+    return te.scatter(
+        past_cache,
+        update.shape,
+        lambda *at: (replaced(at, axis, position(at)), update(*at)),
+        where=lambda *at: te.all(position(at) >= 0, position(at) < sizes[axis]),
+        name="tensor_scatter",
+    )

@@ -91,6 +91,13 @@ class Arithmetic:
             return contract(a, b, shape, kept, np.float64).astype(np.int64).view(np.uint64)
         return contract(a, b, shape, kept, np.uint64)
 
+    def running(self, op: str, dtype: str, terms: Value, axis: int) -> Value | None:
+        """Each term combined with all before it, or None if that must go step by step."""
+        if dtypes.bits(dtype) < 32:
+            return None
+        ufunc: Any = scalars.FUNCTIONS[op]
+        return ufunc.accumulate(terms, axis, terms.dtype)
+
     def join(self, op: str, dtype: str, left: Subtotal, right: Subtotal) -> Subtotal:
         """Two subtotals as one."""
         return scalars.FUNCTIONS[op](left, right)

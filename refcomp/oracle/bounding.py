@@ -215,6 +215,25 @@ class Bounding(Arithmetic):
         factors = enclose(a, dtype), enclose(b, dtype)
         return Sum.of_products(*factors, shape, kept, dtype, self.allowances["mul"])
 
+    def running(self, op: str, dtype: str, terms: Value, axis: int) -> Value | None:
+        """Rounding keeps order, so the running sums of the ends enclose every other."""
+        if not dtypes.is_float(dtype):
+            return super().running(op, dtype, terms, axis) if _is_exact(terms) else None
+        if op != "add" or self.allowances[op] or dtype in dtypes.NARROW_FLOATS:
+            return None
+        x = enclose(terms, dtype).moved(lambda field: field)
+        ends = []
+        for end, outward in ((x.low, -np.inf), (x.high, np.inf)):
+            near = end.astype(dtype)  # a product may reach the addition without being rounded
+            held = np.where(
+                np.sign(end - near) == np.sign(outward), np.nextafter(near, outward), near
+            )
+            ends.append(held.cumsum(axis, dtype).astype(np.float64))
+        if x.nan.any() or not np.isfinite(ends).all():
+            return None
+        jumps = np.logical_or.accumulate(x.jumps, axis)
+        return Enclosure(x.value.cumsum(axis), ends[0], ends[1], jumps=jumps)
+
     def join(self, op: str, dtype: str, left: Subtotal, right: Subtotal) -> Subtotal:
         if op == "add":
             return _added(left, right)

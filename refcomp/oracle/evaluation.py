@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,11 @@ from refcomp.oracle.computation import computation
 from refcomp.oracle.expressions import Scope
 from refcomp.oracle.feeds import bind
 from refcomp.oracle.scalars import Array
+from refcomp.oracle.scans import scan
 from refcomp.oracle.scatters import scatter
 from refcomp.te.computation import ComputeOp
 from refcomp.te.external import ExternOp
-from refcomp.te.recurrence import ScanOp, with_item
+from refcomp.te.recurrence import ScanOp
 from refcomp.te.scatters import ScatterOp
 from refcomp.te.tensor import ConstantOp, Operation, Tensor, dependency_order
 
@@ -80,10 +80,10 @@ def _results(op: Operation, scope: Scope) -> Sequence[Value]:
         case ConstantOp():
             return [op.value]
         case ComputeOp():
-            memories = _allocate(op, scope)
+            memories = scope.allocate(op)
             computation(op, scope).fill(memories, [range(n) for n in memories[0].shape])
         case ScanOp():
-            memories = _scan(op, scope)
+            memories = scan(op, scope)
         case ScatterOp():
             return [scatter(op, scope)]
         case ExternOp():
@@ -92,61 +92,6 @@ def _results(op: Operation, scope: Scope) -> Sequence[Value]:
         case _:
             raise ArgumentError(f"the placeholder {op.name} ({op.origin}) was not fed an array")
     return [scope.arithmetic.stored(m, t.dtype) for m, t in zip(memories, op.outputs, strict=True)]
-
-
-def _allocate(op: Operation, scope: Scope) -> list[Value]:
-    return [scope.arithmetic.allocate(scope.shape(tensor), tensor.dtype) for tensor in op.outputs]
-
-
-def _scan(op: ScanOp, outer: Scope) -> list[Value]:
-    arithmetic, course = outer.arithmetic, op.course
-    given, total = (max(outer.number(extent), 0) for extent in (op.given, op.rows))
-    if given > total:
-        raise ArgumentError(f"{op.name} has {total} rows, fewer than the {given} of its init")
-    order = range(total)[:: -1 if course.reverse else 1]
-
-    def rows(start: int, stop: int) -> range:
-        """Those that are finished from one step up to another."""
-        return range(total - stop, total - start) if course.reverse else range(start, stop)
-
-    def along(dimension: int, part: range) -> tuple[slice, ...]:
-        return (*[slice(None)] * dimension, slice(part.start, part.stop))
-
-    results = [_allocate(state.op, outer)[0] for state in op.state_placeholder]
-    for result, init, time in zip(results, op.init, course.dimensions, strict=True):
-        arithmetic.store(result, along(time, rows(0, given)), outer.tensors[init])
-    scope = Scope(arithmetic, outer.variables, {t: outer.tensors[t] for t in inputs_of(op)})
-    scope.tensors.update(zip(op.state_placeholder, results, strict=True))
-    cell = []
-    for member in op.cell:
-        assert isinstance(member, ComputeOp)
-        if outer.shape(member.output(0))[op.time[member] :][:1] != (total,):
-            raise ExprError(
-                f"{member.name} depends on the state of {op.name}, so one of its axes must be "
-                f"time, of extent {total}"
-            )
-        memories = _allocate(member, scope)
-        for tensor, memory in zip(member.outputs, memories, strict=True):
-            scope.tensors[tensor] = outer.tensors.get(tensor, memory)
-        if not all(tensor in outer.tensors for tensor in member.outputs):
-            cell.append((member, computation(member, scope), memories))
-    for step in range(given, total):
-        now = rows(step, step + 1)
-        scope.rows.update({s: (op.time[s.op], rows(0, step)) for s in op.state_placeholder})
-        for member, evaluation, memories in cell:
-            time = op.time[member]
-            evaluation.fill(memories, with_item([*map(range, memories[0].shape)], time, now))
-            scope.rows.update(dict.fromkeys(member.outputs, (time, rows(given, step + 1))))
-        for result, update, time in zip(results, op.update, course.dimensions, strict=True):
-            row = along(time, now)
-            arithmetic.store(result, row, arithmetic.move(scope.tensors[update], itemgetter(row)))
-    for n, (time, window) in enumerate(zip(course.dimensions, course.windows, strict=True)):
-        if window:
-            whole, results[n] = results[n], _allocate(op, outer)[n]
-            for t in order[-window:]:
-                last = arithmetic.move(whole, itemgetter(along(time, range(t, t + 1))))
-                arithmetic.store(results[n], along(time, range(t % window, t % window + 1)), last)
-    return results
 
 
 def _takes_shapes(reference: Any) -> bool:

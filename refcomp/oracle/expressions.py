@@ -21,7 +21,7 @@ from refcomp.ir.traversal import loads, walk
 from refcomp.oracle.arithmetic import Arithmetic, Value
 from refcomp.oracle.grid import Progression, advance, view
 from refcomp.oracle.scalars import Array
-from refcomp.te.tensor import Tensor
+from refcomp.te.tensor import Operation, Tensor
 
 
 class Program:
@@ -55,6 +55,10 @@ class Scope:
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         """The extents of `tensor`. One that comes out negative is an empty dimension."""
         return tuple(max(self.number(extent), 0) for extent in tensor.extents)
+
+    def allocate(self, op: Operation) -> list[Value]:
+        """Memory for each result of `op`."""
+        return [self.arithmetic.allocate(self.shape(tensor), tensor.dtype) for tensor in op.outputs]
 
 
 class Environment:

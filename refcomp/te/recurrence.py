@@ -78,10 +78,15 @@ class ScanOp(Operation):
         placed = zip((*states, *update), course.dimensions * 2, strict=True)
         self.time = {tensor.op: d for tensor, d in placed if tensor.op in dependent}
         for op in reversed(self.cell):  # a step reads the current row of another: that shows time
-            now = [axis.symbol for axis in getattr(op, "axis", ())][self.time.setdefault(op, 0) :]
+            now = [axis.symbol for axis in getattr(op, "axis", ())][self._time_of(op) :]
             for load in (x for x in loads(*op.expressions) if x.source.op in dependent and now):
                 if now[0] in (indices := [simplify(index, Facts()) for index in load.indices]):
                     self.time.setdefault(load.source.op, indices.index(now[0]))
+
+    def _time_of(self, op: Operation) -> int:
+        """Where no read has shown it, as when there is one row, time is known by its extent."""
+        extents = op.output(0).extents
+        return self.time.setdefault(op, extents.index(self.rows) if self.rows in extents else 0)
 
     @property
     def outer_inputs(self) -> list[Tensor]:

@@ -5,6 +5,7 @@ import pytest
 
 import refcomp as rc
 from refcomp import te
+from refcomp.kernels import onnx_operator
 from tests.running import allocations, counting, run
 
 
@@ -116,3 +117,17 @@ def test_in_reverse_a_step_may_read_only_later_rows():
         rc.evaluate(total, {first: counting(2, 1)})
     with pytest.raises(rc.ExprError, match="number of a dimension"):
         te.scan(first, step, state, axis=2)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_running_total_is_evaluated_at_once_and_rounds_at_each_step(reverse):
+    x = te.placeholder((2, te.var("n")))
+    totals = onnx_operator("CumSum")(x, te.constant(1), reverse=reverse)
+    values, turn = np.full((2, 50_000), 0.1, "float32"), slice(None, None, -1 if reverse else 1)
+    expected = values.cumsum(1)[:, turn]
+    np.testing.assert_array_equal(rc.evaluate(totals, {x: values}), expected)
+    expectation = rc.oracle.expect(totals, {x: values})
+    assert rc.oracle.compare(expected, expectation).ok
+    assert not rc.oracle.compare(expected - values, expectation).ok
+    for size in (0, 1, 4):
+        rc.check(rc.auto_schedule(totals), [x, totals], "interp", sizes={"n": size})

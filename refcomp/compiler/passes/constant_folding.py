@@ -8,7 +8,8 @@ from refcomp.ir.nodes import Const, Load, Node
 from refcomp.ir.traversal import replace_loads
 from refcomp.kernels.scheduling.accesses import volume
 from refcomp.kernels.scheduling.inlining import is_view
-from refcomp.te import ComputeOp, Operation, Tensor
+from refcomp.oracle.evaluation import inputs_of
+from refcomp.te import ComputeOp, Operation, ScanOp, Tensor
 from refcomp.te.scatters import ScatterOp
 from refcomp.te.tensor import ConstantOp
 
@@ -24,11 +25,14 @@ def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[T
     for op in order:
         if isinstance(op, ConstantOp):
             behind[op] = op.value.size
-        is_defined = isinstance(op, ComputeOp | ScatterOp) or getattr(op, "reference", None)
-        if is_defined and op not in steps and all(t.op in behind for t in op.input_tensors):
-            if op.variables:
+        is_defined = isinstance(op, ComputeOp | ScatterOp | ScanOp) or getattr(
+            op, "reference", None
+        )
+        sources = inputs_of(op)
+        if is_defined and op not in steps and all(tensor.op in behind for tensor in sources):
+            if any(part.variables for part in (op, *getattr(op, "cell", ()))):
                 continue
-            behind[op] = max((behind[tensor.op] for tensor in op.input_tensors), default=0)
+            behind[op] = max((behind[tensor.op] for tensor in sources), default=0)
 
     needed = {tensor.op for tensor in outputs}
     folded: list[Tensor] = []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refcomp as rc
-from refcomp import te
+from refcomp import kernels, te
 from refcomp.ir.nodes import TRUE
 from refcomp.ir.operations import BINARY_MATH, ROUNDINGS, UNARY_MATH
 from refcomp.kernels.scheduling.inlining import is_contraction
@@ -159,3 +159,11 @@ def test_what_cannot_be_derived_is_refused_by_name():
     }.items():
         with pytest.raises(rc.ExprError, match=message):
             te.gradient(*arguments)
+
+
+@pytest.mark.parametrize("length", [0, 1, 4])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_running_sum_of_any_length_has_a_gradient(length, is_open):
+    x = te.placeholder((2, te.var("n") if is_open else length), "float64")
+    gradients, feeds = assert_gradient(kernels.cumsum(x, 1), {x: np.ones((2, length))})
+    rc.check(rc.auto_schedule(gradients), [*feeds, *gradients], "interp", inputs=feeds)
