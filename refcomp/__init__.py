@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from refcomp.driver.model import Model, load
     from refcomp.driver.output_formats import compile
     from refcomp.explorer import explain
+    from refcomp.functions import jit
     from refcomp.kernels.scheduling import auto_schedule
     from refcomp.lowering.entry_points import build, lower
     from refcomp.oracle import evaluate
@@ -56,6 +57,7 @@ _HOMES = {
     "evaluate": "oracle",
     "explain": "explorer",
     "get_global_func": "runtime.registry",
+    "jit": "functions",
     "knob": "tuning.knobs",
     "load": "driver.model",
     "load_module": "runtime.libraries",
@@ -94,6 +96,7 @@ __all__ = [
     "explain",
     "get_global_func",
     "ir",
+    "jit",
     "kernels",
     "knob",
     "load",

@@ -24,6 +24,7 @@ RESULTS = {
     "refcomp.runtime.libraries": ["LoadedModule"],
     "refcomp.runtime.graph_executor": ["GraphExecutor"],
     "refcomp.explorer": ["Explanation"],
+    "refcomp.functions": ["JitFunction"],
 }
 CONSTRUCTED = re.compile(r"refcomp\.ir\..*|.*\.(Package|Case)")
 _INTERNAL = "# What follows serves"

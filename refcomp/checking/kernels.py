@@ -107,7 +107,7 @@ def _closing_calls(steps: Steps, is_outermost: bool = True) -> set[KernelCall]:
 
 
 def _named(call: Launch) -> tuple[str, str]:
-    first, *others = call.nodes or ["a copy between nodes"]
+    first, *others = call.nodes or [place_of(next(iter(call.written)).op)]
     return first, "".join(f"\n  the same kernel computes {label}" for label in others)
 
 

@@ -141,7 +141,7 @@ class ModelChecker:
             {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)},
             found.kernels,
             {difference.name: difference.error for difference in errors},
-            _median_seconds(lambda: self._runner.run(feeds)) if is_timed else 0.0,
+            median_seconds(lambda: self._runner.run(feeds)) if is_timed else 0.0,
             found.regions,
             tuple(contradictions(network.graph, feeds, outputs).values()),
             tuple(found.passes),
@@ -162,7 +162,7 @@ def _accepted_inputs(
     raise refusal
 
 
-def _median_seconds(run: Callable[[], object]) -> float:
+def median_seconds(run: Callable[[], object]) -> float:
     times: list[float] = []
     while sum(times) < _TIMED_SECONDS and len(times) < 100:
         start = time.perf_counter()

@@ -5,7 +5,7 @@ the oracle shows when it is given random errors of that size. That is the model'
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,12 +47,22 @@ def differences(
     network: Network, feeds: Mapping[str, Value], outputs: list[Value], expected: list[Value]
 ) -> list[Difference]:
     """One for each output, or a MismatchError if rounding cannot explain one."""
+    names = [port.name for port in network.graph.outputs]
+    return named_differences(names, outputs, expected, partial(_run_perturbed, network, feeds))
+
+
+def named_differences(
+    names: list[str],
+    outputs: list[Value],
+    expected: list[Value],
+    run_perturbed: Callable[[int], list[Value]],
+) -> list[Difference]:
+    """The same for any program. `run_perturbed` gives its noisy outputs for a seed."""
     errors = np.array(list(map(_relative_error, outputs, expected)))
     explained = np.full(len(errors), _TOLERANCE)
     for seed in range(_NOISY_RUNS):
         if (errors > explained).any():
-            explained = np.maximum(explained, _explained(network, feeds, expected, seed))
-    names = [port.name for port in network.graph.outputs]
+            explained = np.maximum(explained, _explained(run_perturbed(seed), expected))
     found = list(map(Difference, names, errors.tolist(), explained.tolist()))
     for difference in found:
         if difference.error > difference.explained:
@@ -81,7 +91,8 @@ def allowed_errors(
     network: Network, feeds: Mapping[str, Value], expected: list[Value]
 ) -> list[float]:
     """How far each output may be from the oracle's `expected`, as a share of its norm."""
-    return [min(x, _MOST_ERROR) for x in _explained(network, feeds, expected, seed=0)]
+    noisy = _run_perturbed(network, feeds, seed=0)
+    return [min(x, _MOST_ERROR) for x in _explained(noisy, expected)]
 
 
 def _too_far(difference: Difference, limit: str) -> MismatchError:
@@ -91,10 +102,8 @@ def _too_far(difference: Difference, limit: str) -> MismatchError:
     )
 
 
-def _explained(
-    network: Network, feeds: Mapping[str, Value], expected: list[Value], seed: int
-) -> list[float]:
-    noise = map(_relative_error, _run_perturbed(network, feeds, seed), expected)
+def _explained(noisy: list[Value], expected: list[Value]) -> list[float]:
+    noise = map(_relative_error, noisy, expected)
     return [max(_TOLERANCE, _NOISE_MARGIN * spread) for spread in noise]
 
 

@@ -8,9 +8,9 @@ that call saw, so it assumes otherwise.
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from refcomp.compiler.trace import Trace
 from refcomp.errors import ArgumentError
@@ -20,20 +20,22 @@ KEPT_PLANS = 16
 _MOST_TRACES = 1000  # for one call; each ends at a later guard than the last
 
 Dimension = tuple[int, int]  # the number of an input, and an axis
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Request:
     """What a trace must serve. `arrays` are the inputs of a call, and `signature` all else of it.
 
-    `changing` are the dimensions that have had several sizes. `observed` has values that data gave,
-    by the keys of their reads, and `doubted` the label of each guard that has failed.
+    `changing` has each dimension that has had several sizes, with its extent in each earlier Plan.
+    `observed` has values that data gave, by the keys of their reads, and `doubted` the label of
+    each guard that has failed.
     """
 
     signature: Hashable
-    arrays: Sequence[Array]
+    arrays: Sequence[Any]
     are_blank: bool = False  # then only their shapes mean anything
-    changing: frozenset[Dimension] = frozenset()
+    changing: Mapping[Dimension, Hashable] = field(default_factory=dict)
     observed: dict[str, int] = field(default_factory=dict)
     doubted: frozenset[str] = frozenset()
 
@@ -67,18 +69,22 @@ class Dispatcher:
         self, request: Request, watch: Watch | None = None
     ) -> tuple[Executor, list[Array]]:
         """The executor that served, and its outputs."""
+        return self.serve(request, lambda executor: (executor, executor(request.arrays, watch)))
+
+    def serve(self, request: Request, attempt: Callable[[Executor], Result]) -> Result:
+        """What `attempt` gives for the first executor for which it raises no BrokenGuard."""
         signature, arrays = request.signature, request.arrays
         failures: dict[Executor, BrokenGuard] = {}
         for _ in range(_MOST_TRACES):
             executor = self._untried(signature, failures) or self._new(signature, arrays, failures)
             try:
-                outputs = executor(arrays, watch)
+                result = attempt(executor)
             except BrokenGuard as failure:
                 failures[executor] = failure.with_traceback(None)
                 continue
             if failures:
                 self._keep(signature, executor)
-            return executor, outputs
+            return result
         raise ArgumentError(f"no plan serves these inputs: {failures[executor]}")
 
     def _untried(self, signature: Hashable, failed: dict[Executor, BrokenGuard]) -> Executor | None:
@@ -113,11 +119,11 @@ class Dispatcher:
             return executor
 
 
-def _changing(executors: Sequence[Executor], arrays: Sequence[Array]) -> frozenset[Dimension]:
-    return frozenset(
-        (number, axis)
-        for executor in executors
-        for number, (entry, array) in enumerate(zip(executor.plan.inputs, arrays, strict=True))
-        for axis, size in enumerate(entry.shape)
-        if size != array.shape[axis]
-    )
+def _changing(executors: Sequence[Executor], arrays: Sequence[Array]) -> dict[Dimension, Hashable]:
+    found: dict[Dimension, Hashable] = {}
+    for number, array in enumerate(arrays):
+        for axis, size in enumerate(array.shape):
+            earlier = tuple(executor.plan.inputs[number].shape[axis] for executor in executors)
+            if any(extent != size for extent in earlier):
+                found[number, axis] = earlier
+    return found

@@ -51,7 +51,8 @@ def lower_workload(
     workload: Workload, target: Target, strict: bool, picks: Picks | None = None
 ) -> Function:
     """Its parameters are the inputs, the outputs, and then the open sizes."""
-    schedule = schedule_with(Choices(picks), workload.definition[1], target, strict)
+    outputs = workload.definition[1]
+    schedule = workload.schedule or schedule_with(Choices(picks), outputs, target, strict)
     return pipeline.lower(schedule, workload.arguments, "kernel", strict)
 
 
@@ -86,8 +87,9 @@ def compile_plan(
     """The plan with its real symbols, and their kernels. One in the cache is not even lowered."""
     picks, distinct = _picks(plan, target, strict, records), workloads_of(plan)
     settings = f"{source_digest()} {thread_count()} {strict}"
-    entries = {k: cache_key(target, settings, k, str(sorted(picks[k].items()))) for k in distinct}
-    kernels = {key: kernel for key in distinct if (kernel := kernel_cache.get(entries[key]))}
+    automatic = [key for key, workload in distinct.items() if not workload.schedule]
+    entries = {k: cache_key(target, settings, k, str(sorted(picks[k].items()))) for k in automatic}
+    kernels = {key: kernel for key in entries if (kernel := kernel_cache.get(entries[key]))}
     missing = [key for key in distinct if key not in kernels]
     functions = (lower_workload(distinct[key], target, strict, picks[key]) for key in missing)
     report("Compiling kernels", 0, len(missing))
@@ -96,7 +98,8 @@ def compile_plan(
     )
     for key, kernel in zip(missing, compiled, strict=True):
         kernels[key] = kernel
-        kernel_cache.put(entries[key], kernel)
+        if key in entries:
+            kernel_cache.put(entries[key], kernel)
     return with_symbols(plan, kernels), {kernel.symbol: kernel for kernel in kernels.values()}
 
 
@@ -125,8 +128,12 @@ def compile_trace(
     with compiling(trace.outputs, target), progress_bar() as report:
         plan = plan_trace(trace, target, strict, watch, report)
         if not (is_native or target.device):
-            functions = lower_plan(plan, target, strict, records)
-            return Executor(plan, lambda key: build_function(functions[key], target, strict))
+            workloads = workloads_of(plan)
+            modules = {
+                key: build_function(function, target, strict, workloads[key].arguments)
+                for key, function in lower_plan(plan, target, strict, records).items()
+            }
+            return Executor(plan, modules.__getitem__)
         with ThreadPoolExecutor(1) as aside:
             keeping = aside.submit(keep, plan) if keep else None
             plan, kernels = compile_plan(plan, target, strict, records, report)

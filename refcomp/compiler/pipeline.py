@@ -13,10 +13,10 @@ from refcomp.compiler.passes.layouts import choose_layouts
 from refcomp.compiler.passes.packing import pack_constants
 from refcomp.compiler.passes.winograd import use_winograd
 from refcomp.compiler.rewrite import nodes_of, operations, recurrent
-from refcomp.compiler.workloads import Workload
+from refcomp.compiler.workloads import ScheduledWorkload, Workload
 from refcomp.kernels.scheduling.context import Machine
 from refcomp.kernels.scheduling.scheduler import plan_groups
-from refcomp.te import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
+from refcomp.te import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Schedule, Tensor
 from refcomp.te.tensor import dependency_order
 
 GraphPass = Callable[[Sequence[Tensor]], list[Tensor]]
@@ -76,6 +76,18 @@ def layers_of(results: Sequence[Tensor], machine: Machine) -> dict[Operation, La
     roots = {group.units[0].root for group in groups} - cells
     roots.update(op for op in order if isinstance(op, ExternOp | ScanOp))
     return {op: _layer(op, roots) for op in order if op in roots}
+
+
+def scheduled_layer(results: Sequence[Tensor], schedule: Schedule) -> dict[Operation, Layer]:
+    """One layer for all that `schedule` computes."""
+    order = operations(results)
+    ops = [op for op in order if not isinstance(op, PlaceholderOp)]
+    states = {state for op in ops if isinstance(op, ScanOp) for state in op.state_placeholder}
+    given = (op.output(0) for op in order if isinstance(op, PlaceholderOp))
+    inputs = tuple(tensor for tensor in given if tensor not in states)
+    outputs = tuple(dict.fromkeys(t for t in results if t not in inputs))
+    layer = Layer(ScheduledWorkload(inputs, ops, outputs, schedule), inputs, outputs, ())
+    return {tensor.op: layer for tensor in outputs}
 
 
 def _layer(root: Operation, roots: set[Operation]) -> Layer:

@@ -6,7 +6,7 @@ from typing import Any
 from refcomp.compiler import trace as events
 from refcomp.compiler.arena import place_tensors
 from refcomp.compiler.passes.fusion import reshaped_source
-from refcomp.compiler.pipeline import Layer, graph_passes, layers_of
+from refcomp.compiler.pipeline import Layer, graph_passes, layers_of, scheduled_layer
 from refcomp.compiler.trace import Trace
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Call
@@ -48,6 +48,9 @@ def plan_trace(
     `watch` is shown what has become of the trace's `outputs` after each pass.
     """
     machine, outputs = machine_for(target), trace.outputs
+    if trace.schedule:
+        unchanged = {tensor: tensor for tensor in outputs}
+        return _Planner(trace, unchanged, scheduled_layer(outputs, trace.schedule)).plan()
     for name, graph_pass in graph_passes(machine, strict).items():
         report(f"Compiling: {name}")
         outputs = graph_pass(outputs)
@@ -123,7 +126,8 @@ class _Planner:
 
         roots = [tensor.op for tensor in missing([self._new[tensor] for tensor in tensors])]
         order = dependency_order(roots, lambda op: missing(self._layers[op].inputs))
-        return [self._call(self._layers[op]) for op in sorted(order, key=self._positions.get)]  # type: ignore[arg-type]
+        layers = (self._layers[op] for op in sorted(order, key=self._positions.__getitem__))
+        return [*map(self._call, dict.fromkeys(layers))]
 
     def _call(self, layer: Layer) -> KernelCall:
         name, read = self._unused(f"{self._calls}_{layer.name}"), layer.inputs

@@ -17,7 +17,7 @@ from typing import Any
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node
 from refcomp.runtime.plans import Assign, Branch, Loop
-from refcomp.te import Tensor
+from refcomp.te import Schedule, Tensor
 from refcomp.te.sizes import Read
 
 __all__ = ["Assign", "Branch", "Compute", "Guard", "Loop", "Read", "Store", "Trace"]
@@ -44,7 +44,7 @@ class Trace:
     """`names` are those of `results`, and `nesting` is as in a Plan.
 
     One that `is_probe` ends early, at a guard that always fails: it is run only to read the values
-    that tracing needs in order to go on.
+    that tracing needs in order to go on. One with a `schedule` is a single kernel, as it stands.
     """
 
     inputs: Sequence[Tensor]
@@ -53,6 +53,7 @@ class Trace:
     names: Sequence[str] = ()
     nesting: list[Any] | None = None
     is_probe: bool = False
+    schedule: Schedule | None = None
 
     @property
     def outputs(self) -> list[Tensor]:

@@ -12,12 +12,14 @@ from refcomp.compiler.rewrite import reading
 from refcomp.ir.nodes import Var
 from refcomp.ir.traversal import walk
 from refcomp.kernels.scheduling.keys import structure_key
-from refcomp.te import ComputeOp, Operation, Tensor
+from refcomp.te import ComputeOp, Operation, Schedule, Tensor
 from refcomp.te.expr import ScalarVar
 
 
 class Workload:
     """`ops`, producers first, compute `outputs` from `inputs`."""
+
+    schedule: Schedule | None = None  # unless the scheduler is to make one
 
     def __init__(
         self, inputs: Sequence[Tensor], ops: Sequence[Operation], outputs: Sequence[Tensor]
@@ -59,3 +61,17 @@ class Workload:
                 op.attrs = {}
             new.update(zip(old.outputs, op.outputs, strict=True))
         return [new[tensor] for tensor in self._inputs], [new[tensor] for tensor in self._outputs]
+
+
+class ScheduledWorkload(Workload):
+    """One that brings its own schedule. Its key says nothing of that, so no cache may go by it."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        ops: Sequence[Operation],
+        outputs: Sequence[Tensor],
+        schedule: Schedule,
+    ) -> None:
+        super().__init__(inputs, ops, outputs)
+        self.schedule, self.definition = schedule, ([*inputs], [*outputs])

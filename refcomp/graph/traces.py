@@ -7,6 +7,7 @@ from typing import Any
 
 from refcomp import oracle, te
 from refcomp.compiler.dispatch import Request
+from refcomp.compiler.open_sizes import likely_size, settled_trace
 from refcomp.compiler.trace import Guard, Trace
 from refcomp.errors import RefcompError, UnsupportedError
 from refcomp.graph.ir import Graph, Network, Size
@@ -58,31 +59,22 @@ def evaluate_network(
 
 @collecting_seldom()
 def trace_network(network: Network, request: Request, has_sizes: bool = True) -> Trace:
-    """Trace until no more sizes are found to be equal, so that equal sizes are one expression.
-
-    Without `has_sizes`, the open sizes of the request are only likely ones, and are no example.
-    """
+    """Without `has_sizes`, the open sizes of the request are only likely ones, and no example."""
     sizes, graph = OpenSizes(observed=request.observed), network.graph
-    while True:
-        sizes.restart()
+
+    def trace_once() -> Trace:
         inputs = _inputs(graph, request, sizes, has_sizes)
         flat = list(tensors_in(inputs.values()))
         known = {} if request.are_blank else dict(zip(flat, request.arrays, strict=True))
         tracer = Tracer(network.functions, sizes, known, request.doubted)
         try:
-            with sizes.active():
-                results = tracer.graph(graph, Frame(inputs))
+            return _finished(graph, flat, tracer.graph(graph, Frame(inputs)), sizes)
         except NoExample as need:
-            if sizes.has_learnt:
-                continue
             if not has_sizes:
                 raise _explained(sizes.label, need, inputs) from None
             return Trace(flat, [], [*sizes.events, Guard(FALSE, "")], is_probe=True)
-        except RefcompError:
-            if not sizes.has_learnt:
-                raise
-        if not sizes.has_learnt:
-            return _finished(graph, flat, results, sizes)
+
+    return settled_trace(sizes, trace_once)
 
 
 def _explained(label: str, need: NoExample, inputs: Collection[str]) -> NeedsExample:
@@ -121,7 +113,7 @@ def _inputs(graph: Graph, request: Request, sizes: OpenSizes, has_sizes: bool) -
         key, name = (
             (f"{says}={size}", str(says)) if is_named else (f"{number}.{axis}", f"{name}_{axis}")
         )
-        likely = _likely(size, axis, request.arrays[number].ndim)
+        likely = likely_size(size, axis, request.arrays[number].ndim)
         return sizes.given(sizes.new(key, name, likely, size if has_sizes else None))
 
     def traced(name: str, form: Any, shape: Sequence[Size] | None) -> Value:
@@ -136,14 +128,3 @@ def _inputs(graph: Graph, request: Request, sizes: OpenSizes, has_sizes: bool) -
 
     signature: Any = request.signature
     return {name: traced(name, form, declared.get(name)) for name, form in signature}
-
-
-def _likely(size: int, axis: int, rank: int) -> int:
-    """A batch, a length or an image's side, unless the first call is far larger than is usual.
-
-    It hardly depends on that call, so the next process finds its kernels and its tuning records.
-    """
-    likely = 1 if axis == 0 else 224 if rank > 3 and axis > 1 else 128
-    while size >= 8 * likely:
-        likely *= 64 if likely == 1 else 16
-    return likely

@@ -41,10 +41,12 @@ _BARE_NAMES = {"int": "int32", "uint": "uint32", "float": "float32"}
 
 
 def canonical(dtype: Any) -> str:
-    """The name of a dtype that was given as a string, a NumPy dtype or a scalar type."""
+    """The name of a dtype, given as a string, a scalar type or NumPy's or PyTorch's dtype."""
     if isinstance(dtype, str) and dtype in ALL:
         to_numpy(dtype)  # so that NumPy knows the name too
         return dtype
+    if type(dtype).__module__ == "torch":
+        return canonical(str(dtype).removeprefix("torch."))
     try:
         name = _BARE_NAMES.get(str(dtype)) or np.dtype(dtype).name
     except TypeError:

@@ -4,7 +4,6 @@ All that depends only on dtypes, shapes and flags is decided once and remembered
 repeated call pays for little more than finding its addresses.
 """
 
-import ctypes
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,12 +16,9 @@ from refcomp.ir.constants import fits, fold
 from refcomp.ir.nodes import Const, Node, Var
 from refcomp.ir.statements import Buffer, Function
 from refcomp.runtime.dlpack import as_array
+from refcomp.runtime.memory import address_of
 
 _MOST_REMEMBERED = 256
-# In NumPy's C interface the data pointer follows the object header. `array.ctypes.data` gives
-# the same number, but takes longer than a small kernel.
-_DATA_OFFSET = object.__basicsize__
-_word_at = ctypes.c_size_t.from_address
 
 
 class Bound(NamedTuple):
@@ -59,7 +55,7 @@ class Signature:
         for position in self._buffers:
             array = values[position]
             if type(array) is np.ndarray:
-                addresses[position] = _word_at(id(array) + _DATA_OFFSET).value
+                addresses[position] = address_of(array)
             else:
                 array = values[position] = self.adopt(array, position)
                 addresses[position] = array.ctypes.data

@@ -1,11 +1,13 @@
 """The executor of a Plan: it starts the machine of `bytecode`, and serves it where it stops."""
 
 import ctypes
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,7 @@ from refcomp.runtime import pool
 from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.devices.programs import DeviceFunction
 from refcomp.runtime.kernel import raise_failure
+from refcomp.runtime.memory import array_at
 from refcomp.runtime.plans import (
     Copy,
     Dimension,
@@ -35,6 +38,7 @@ from refcomp.runtime.refusals import by_age, refusal
 from refcomp.runtime.storage import HostStorage, Pointer, Storage
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 # Where a kernel's code starts, a `DeviceFunction`, or a Python function of its arrays and sizes.
 Code = Callable[[str], int | Callable[..., object]]
 # Stands around each kernel call of a run, and must make it by calling its last argument.
@@ -50,6 +54,18 @@ class BrokenGuard(ArgumentError):
 
     label = ""  # of the node that made the assumption
     observed: Mapping[str, int] = {}
+
+
+class Layout(NamedTuple):
+    """What follows from the shapes of a plan's inputs, worked out once for any number of runs."""
+
+    inputs: list[Shape]
+    outputs: list[Shape]
+    settings: list[tuple[int, int]]  # registers, each with its value
+    places: list[int]  # the register for the address of each input and output
+    # An output that is an input, a param or another output too, must be copied. Each has its number
+    # among `places`, the register with the address of its source, and its bytes.
+    copies: list[tuple[int, int, int]]
 
 
 class Stopwatch:
@@ -77,19 +93,49 @@ class Executor:
         weights = plan.weights if weights is None else weights
         self.params = {e: np.require(weights[e.name], None, ["C", "A"]) for e in plan.params}
         self.held = {entry: self.storage.holding(array) for entry, array in self.params.items()}
+        self._is_native = all(isinstance(each, int) for each in self.code.values())
         self._idle = [Run(self)]
 
     def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
         """The outputs, which share memory with nothing. Inputs must be contiguous."""
-        try:
-            run = self._idle.pop()
-        except IndexError:
-            run = Run(self)
+        run = self._idle_run()
         try:
             return run.outputs_for(arrays, watch)
         finally:
             run.release()
             self._idle.append(run)
+
+    def layout_for(self, shapes: Sequence[Shape]) -> Layout:
+        """For inputs of these shapes, or BrokenGuard. No size of the plan may depend on data."""
+        run = self._idle_run()
+        try:
+            return run.layout_for(shapes)
+        finally:
+            self._idle.append(run)
+
+    def run_at(self, layout: Layout, addresses: Sequence[int]) -> None:
+        """The short way, for a caller who keeps layouts and has memory for the outputs.
+
+        `addresses` are those of the inputs and then the outputs, in the host's memory.
+        """
+        if not self._is_native:
+            entries = [*self.plan.inputs, *(entry for entry, _ in self.plan.outputs)]
+            shapes, dtypes = layout.inputs + layout.outputs, [to_numpy(e.dtype) for e in entries]
+            arrays, count = [*map(array_at, addresses, shapes, dtypes)], len(layout.inputs)
+            for array, output in zip(arrays[count:], self(arrays[:count]), strict=True):
+                array[...] = output
+            return
+        run = self._idle_run()
+        try:
+            run.run_at(layout, addresses)
+        finally:
+            self._idle.append(run)
+
+    def _idle_run(self) -> "Run":
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Run(self)
 
 
 class Run:
@@ -109,9 +155,51 @@ class Run:
         for entry, pointer in executor.held.items():
             self._give(entry, pointer)
         self._link(native=True)
+        self._layout: Layout | None = None  # whose settings are in the registers
+
+    def layout_for(self, shapes: Sequence[Shape]) -> Layout:
+        """The machine runs through the guards and the sizes, but calls and reserves nothing."""
+        plan, bytecode, cells = self._plan, self._bytecode, self._cells
+        self._forget_layout()
+        settings = [*zip(chain(*bytecode.dimensions), chain(*shapes), strict=True)]
+        for register, size in settings:
+            cells[register] = size
+        self._link(native=False)
+        try:
+            self._follow(is_dry=True)
+        finally:
+            self._link(native=True)
+        places, copies = [bytecode.blocks[entry].address for entry in plan.inputs], []
+        taken = {*plan.inputs, *plan.params}
+        for entry, source in plan.outputs:
+            block = bytecode.blocks[source]
+            if source in taken:
+                copies.append((len(places), block.address, max(self.value(entry.size), 0)))
+            else:
+                settings.append((block.capacity, sys.maxsize))
+            places.append(0 if source in taken else block.address)  # a run resets register 0
+            taken.add(source)
+        outputs = [tuple(max(cells[size], 0) for size in shape) for shape in bytecode.shapes]
+        return Layout([*shapes], outputs, settings, places, copies)
+
+    def run_at(self, layout: Layout, addresses: Sequence[int]) -> None:
+        cells = self._cells
+        if self._layout is not layout:
+            self._layout = None
+            for register, value in layout.settings:
+                cells[register] = value
+            self._layout = layout
+        for register, address in zip(layout.places, addresses):  # noqa: B905 (strict is slower)
+            cells[register] = address
+        self._follow()
+        for number, source, size in layout.copies:
+            ctypes.memmove(addresses[number], cells[source], size)
+        if self._demands:
+            self.release()
 
     def outputs_for(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
         bytecode, cells = self._bytecode, self._cells
+        self._forget_layout()
         given = zip(self._plan.inputs, arrays, bytecode.dimensions, strict=True)
         for entry, array, dimensions in given:
             self._give(entry, self._storage.holding(array))
@@ -152,6 +240,11 @@ class Run:
         for home in dropped:
             self._memory.pop(home, None)
             self._cells[self._bytecode.blocks[home].capacity] = -1
+        self._layout = None
+
+    def _forget_layout(self) -> None:
+        if self._layout:
+            self.release()
 
     def _link(self, native: bool) -> None:
         for symbol, register in self._bytecode.kernels.items():
@@ -171,7 +264,7 @@ class Run:
         """The place in a tensor's block whose offset the machine has worked out."""
         return self._memory[entry.home].after(self._cells[register])
 
-    def _follow(self, watch: Watch | None) -> None:
+    def _follow(self, watch: Watch | None = None, is_dry: bool = False) -> None:
         cells, runtime = self._cells, pool.runtime()
         cells[0] = 0
         while True:
@@ -179,6 +272,8 @@ class Run:
             match step := self._bytecode.stops[cells[0]]:
                 case None:
                     return
+                case Reserve() | KernelCall() if is_dry:
+                    pass
                 case Reserve():
                     self._reserve(step)
                 case KernelCall() if status:

@@ -1,5 +1,6 @@
 """Arrays that start on a cache line, so that no vector load straddles two."""
 
+import ctypes
 import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -9,12 +10,25 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 ALIGNMENT = 64
+_DATA_OFFSET = object.__basicsize__  # in NumPy's C interface the data pointer follows the header
+_word_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, which itself takes longer than a small kernel."""
+    return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def array_at(address: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """An array over memory that its owner must keep alive."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address) if size else None)
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     block = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
 
 
 def pack(sizes: Iterable[int]) -> tuple[list[int], int]:

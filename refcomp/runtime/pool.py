@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 import llvmlite.binding as llvm
@@ -66,11 +66,17 @@ def library() -> Library:
     """The pool, loaded."""
     loaded = resident((object_code(host.triple()),), _SYMBOLS)
     os.register_at_fork(after_in_child=loaded.function("refcomp_after_fork", None))
+    os.register_at_fork(after_in_child=_configured.cache_clear)
     return loaded
 
 
 def runtime() -> int:
     """The address that kernels take as `runtime`. This also applies REFCOMP_NUM_THREADS."""
+    return _configured(os.environ.get("REFCOMP_NUM_THREADS"))
+
+
+@lru_cache(maxsize=1)  # counting the CPUs takes longer than a small kernel
+def _configured(setting: str | None) -> int:
     pointer = ctypes.c_void_p
     configure = library().function("refcomp_runtime", pointer, ctypes.c_int64, pointer)
     return int(configure(host.thread_count(), ctypes.cast(callbacks.call_python, pointer)))

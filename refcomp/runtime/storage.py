@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.memory import ALIGNMENT, address_of
 
 
 class Pointer(NamedTuple):
@@ -57,7 +57,7 @@ class HostStorage(Storage):
 
     def allocate(self, size: int) -> Pointer:
         array = np.empty(size + ALIGNMENT, np.uint8)
-        return Pointer(array, -array.ctypes.data % ALIGNMENT)
+        return Pointer(array, -address_of(array) % ALIGNMENT)
 
     def for_caller(self, size: int, earlier: list[Any]) -> Pointer:
         """A buffer that the caller has let go of serves again: fresh pages cost a fault each.
@@ -86,7 +86,7 @@ class HostStorage(Storage):
         self.fetch(target, (size,), np.uint8)[:] = self.fetch(source, (size,), np.uint8)
 
     def address(self, pointer: Pointer) -> int:
-        return pointer.buffer.ctypes.data + pointer.offset
+        return address_of(pointer.buffer) + pointer.offset
 
 
 def bytes_in(array: NDArray[Any]) -> NDArray[np.uint8]:

@@ -1,0 +1,159 @@
+"""An operator is a function whose constants are settled, so that it takes nothing but arrays.
+
+The first call with some shapes asks the dispatcher for a Plan, and notes all that follows from the
+shapes. A later one only allocates its results and hands over addresses.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from refcomp import te
+from refcomp.compiler.dispatch import Dispatcher, Request
+from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.plan_cache import PlanCache
+from refcomp.compiler.trace import Trace
+from refcomp.errors import ArgumentError, ExprError, ScheduleError
+from refcomp.functions.libraries import Library
+from refcomp.functions.traces import Definition, Operand, trace_function, trace_key, updated_inputs
+from refcomp.ir.dtypes import canonical
+from refcomp.lowering.target import Target
+from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.executor import Executor, Layout
+
+_MOST_LAUNCHES = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `jit`."""
+
+    target: Target
+    strict: bool = False
+    schedule: Callable[[Any], te.Schedule] | None = None
+
+
+class Launch(NamedTuple):
+    """How to call on arrays of some shapes and dtypes. `results` has those of the results."""
+
+    executor: Executor
+    layout: Layout
+    results: list[tuple[tuple[int, ...], Any]]
+    trace: Trace
+    updated: dict[int, int]  # as from `updated_inputs`
+
+
+class Operator:
+    """`derived` has what others have made of it, such as the operators of its gradients."""
+
+    def __init__(self, definition: Definition, options: Options) -> None:
+        self.definition, self.options = definition, options
+        self.derived: dict[Hashable, Any] = {}
+        self._labels = [f"{name} in {definition.name}" for name in definition.inputs]
+        self._dispatcher = Dispatcher(self.trace, self._compile)
+        self._traces: WeakKeyDictionary[Executor, Trace] = WeakKeyDictionary()
+        self._launches: dict[Hashable, Launch] = {}
+
+    def run(self, library: Library, given: Sequence[Any], out: list[Any] | None = None) -> Any:
+        """The results, in new arrays of `library`, or else written to `out`."""
+        arrays, launch = self.prepare(library, given)
+        if out is None:
+            results = [library.empty(shape, dtype) for shape, dtype in launch.results]
+            launch.executor.run_at(launch.layout, [*map(library.address, arrays + results)])
+        else:
+            self._write(library, launch, arrays, results := out)
+        return results[0] if launch.trace.nesting is None else tuple(results)
+
+    def prepare(self, library: Library, given: Sequence[Any]) -> tuple[list[Any], Launch]:
+        """The arrays as a kernel takes them, and their launch."""
+        arrays = [*map(library.dense, given, self._labels)]
+        key = library, *[(array.shape, array.dtype) for array in arrays]
+        if (launch := self._launches.get(key)) is None:
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches.clear()
+            launch = self._launches[key] = self._launch(library, arrays)
+        return arrays, launch
+
+    def operands(self, shapes: Sequence[Any], dtypes: Sequence[Any]) -> list[Operand]:
+        """From the shapes and dtypes of any library."""
+        found = []
+        for label, shape, dtype in zip(self._labels, shapes, dtypes, strict=True):
+            try:
+                found.append(Operand(tuple(shape), canonical(dtype)))
+            except ExprError:
+                raise ArgumentError(f"{label} has the dtype {dtype}, which refcomp lacks") from None
+        return found
+
+    def trace(self, request: Request) -> Trace:
+        with collecting_seldom():
+            trace = trace_function(self.definition, request)
+        if self.options.target.traits.runs_definitions:
+            return replace(trace, schedule=te.create_schedule(trace.results))
+        if not self.options.schedule:
+            return trace
+        results = trace.results[0] if trace.nesting is None else tuple(trace.results)
+        if not isinstance(schedule := self.options.schedule(results), te.Schedule):
+            raise ScheduleError(
+                f"the schedule= of {self.definition.name} must return a schedule, such as "
+                f"te.create_schedule gives, not {schedule!r}"
+            )
+        return replace(trace, schedule=schedule)
+
+    def _launch(self, library: Library, arrays: Sequence[Any]) -> Launch:
+        operands = self.operands([x.shape for x in arrays], [x.dtype for x in arrays])
+        shapes = [operand.shape for operand in operands]
+        request = Request(tuple((len(shape), dtype) for shape, dtype in operands), operands)
+        executor, layout = self._dispatcher.serve(request, lambda e: (e, e.layout_for(shapes)))
+        trace = self._traces[executor]
+        dtypes = [library.dtype(tensor.dtype) for tensor in trace.results]
+        results = [*zip(layout.outputs, dtypes, strict=True)]
+        return Launch(executor, layout, results, trace, updated_inputs(trace))
+
+    def _compile(self, trace: Trace, signature: Hashable) -> Executor:
+        target, strict = self.options.target, self.options.strict
+        if target.traits.uses_llvm and (key := trace_key(trace)):
+            cache = PlanCache(key, {}, target.for_host(), strict)
+            stored, keep = cache.load(()), partial(cache.save, ())
+            executor = stored[0] if stored else compile_trace(trace, target, strict, keep=keep)
+        else:
+            executor = compile_trace(trace, target, strict)
+        self._traces[executor] = trace
+        return executor
+
+    def _write(self, library: Library, launch: Launch, arrays: list[Any], out: list[Any]) -> None:
+        """Kernels write straight to an array of `out`, unless that could disturb what they read."""
+        name, what = self.definition.name, f"out in {self.definition.name}"
+        if len(out) != len(launch.results):
+            raise ArgumentError(
+                f"{name} has {len(launch.results)} results, but out has {len(out)} arrays. "
+                "Put None for a result that needs none"
+            )
+        targets = [None if value is None else library.writable(value, what) for value in out]
+        spans = [None if array is None else library.span(array) for array in arrays + targets]
+        results = []
+        for number, (target, wanted) in enumerate(zip(targets, launch.results, strict=True)):
+            if target is not None and (found := (tuple(target.shape), target.dtype)) != wanted:
+                raise ArgumentError(
+                    f"{what} has the shape {found[0]} and the dtype {found[1]}, "
+                    f"but the result has {wanted[0]} and {wanted[1]}"
+                )
+            is_direct = target is not None and library.dense(target, what) is target
+            if is_direct and _is_apart(spans, len(arrays) + number, launch.updated.get(number)):
+                results.append(target)
+            else:
+                results.append(library.empty(*wanted))
+        launch.executor.run_at(launch.layout, [*map(library.address, arrays + results)])
+        for number, (target, result) in enumerate(zip(targets, results, strict=True)):
+            if target is None:
+                out[number] = result
+            elif target is not result:
+                target[...] = result
+
+
+def _is_apart(spans: Sequence[Any], own: int, base: int | None) -> bool:
+    """Whether one span of memory meets none of the others, except for being just that of `base`."""
+    start, end = spans[own]
+    others = (s for n, s in enumerate(spans) if s and n != own and (n, s) != (base, spans[own]))
+    return not any(low < end and start < high for low, high in others)
