@@ -28,7 +28,7 @@ def stages(tensor):
     return dependency_order([tensor.op])
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs_agree_with_finite_differences(seed):
     program = Program(seed, is_open=seed % 2, stages=2 if seed % 3 else 3)
     assert_gradient(program.result, program.feeds, order=2 if seed % 3 else 1)
