@@ -101,6 +101,11 @@ class Target:
         return None
 
     @property
+    def processor(self) -> str:
+        """The model of what its kernels run on."""
+        return f"{self.kind} on {device.name}" if (device := self.device) else self.cpu
+
+    @property
     def limits(self) -> Limits:
         """What a launch may have."""
         device = self.device if self.traits.has_own_limits else None

@@ -33,7 +33,7 @@ RecordFiles = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass(frozen=True)
 class Setting:
-    """All but the schedule that decides a time. `target` and `cpu`, which ran it, name CPUs."""
+    """All but the schedule that decides a time. `target` is a CPU or a device, and `cpu` ran it."""
 
     workload: str
     target: str
@@ -126,9 +126,11 @@ class Records:
             return {}
         default, threads = schedule_key(schedule({})), host.thread_count()
         # Times from the CPU that is compiled for say more than times from this one.
-        records = self.measured(Setting(workload, target.cpu, target.cpu, threads, strict), default)
+        records = self.measured(
+            Setting(workload, target.processor, target.cpu, threads, strict), default
+        )
         records = records or self.measured(
-            Setting(workload, target.cpu, host.cpu(), threads, strict), default
+            Setting(workload, target.processor, host.cpu(), threads, strict), default
         )
         winners = [record for record in records if record.outcome.confirmed]
         for record in winners:
@@ -137,7 +139,7 @@ class Records:
         if winners or not records:
             warnings.warn(
                 f"some tuning records are left unused: they do not describe today's schedules for "
-                f"{target.cpu} with {threads} threads and strict={strict}. Tune again",
+                f"{target.processor} with {threads} threads and strict={strict}. Tune again",
                 stacklevel=1,
             )
         return {}

@@ -75,7 +75,7 @@ def _one_schedule(
     if new := stream_scans(wanted, with_outer_loops=not target.traits.is_gpu):
         schedule = Schedule(list(dict.fromkeys(new.get(t, t).op for t in wanted)), new)
     if target.traits.is_gpu:
-        return schedule_for_gpu(schedule, strict), []
+        return schedule_for_gpu(schedule, strict, choices, target.limits), []
     order = dependency_order(schedule.outputs)
     inlined = choose_inlined(order, schedule.outputs)
     inliner = Inliner({op: op for op in order if op in inlined and isinstance(op, ComputeOp)})

@@ -30,12 +30,12 @@ def prepare_for_device(function: ir.Function, arithmetic: Sequence[Pass] = ()) -
 
 
 def _scalar_loops(function: ir.Function) -> ir.Function:
-    """A thread has no vectors and forks nothing, so an unbound loop is at most unrolled."""
+    """A thread forks nothing, so its parallel and its virtual loops are plain ones."""
 
     def rule(statement: ir.Statement) -> ir.Body:
         match statement:
-            case ir.For(kind=kind) if not is_launch(statement):
-                kind = "serial" if kind in ("serial", "parallel") else "unrolled"
+            case ir.For(kind="parallel" | "thread") if not is_launch(statement):
+                kind: ir.LoopKind = "unrolled" if statement.thread else "serial"
                 return (replace(statement, kind=kind, thread=""),)
             case ir.CallPacked(name):
                 raise UnsupportedError(f"a GPU cannot call the Python function {name}")

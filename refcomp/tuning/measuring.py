@@ -20,7 +20,7 @@ from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.target import Target
 from refcomp.oracle import Expectation
 from refcomp.runtime.workers import SETUP_SECONDS, Worker, kept_worker
-from refcomp.tuning import paired_timing
+from refcomp.tuning import device_timing, paired_timing
 from refcomp.tuning.paired_timing import Array, Course, Runner
 
 Code = tuple[Source, Sequence[Array]]  # with the constants that follow its arguments
@@ -107,4 +107,6 @@ def _worker(baseline: Baseline) -> Worker:
 def _compiled(worker: Worker, code: Code, target: Target) -> Runner:
     source, constants = code
     (kernel,) = worker.call(compile_sources, [source], target, seconds=SETUP_SECONDS)
+    if target.traits.is_gpu:
+        worker.call(device_timing.load, kernel, target, seconds=SETUP_SECONDS)
     return kernel, constants

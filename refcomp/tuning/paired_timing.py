@@ -16,10 +16,12 @@ from refcomp import te
 from refcomp.checking.schedules import Trial, run_trials
 from refcomp.ir.dtypes import to_numpy
 from refcomp.kernels.scheduling.records import Outcome
+from refcomp.lowering.target import Target
 from refcomp.oracle import Expectation
 from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.memory import ALIGNMENT, aligned_empty
 from refcomp.runtime.steps import Steps
+from refcomp.tuning.device_timing import DeviceLane
 
 Array = NDArray[Any]
 Runner = tuple[Kernel, Sequence[Array]]  # with the constants that follow its arguments
@@ -38,6 +40,7 @@ class Course:
     """How to time a kernel. `weights` and `footprint` are a `Task`'s.
 
     Each of `repeat` rounds makes `number` calls, or more if those take under `min_repeat_ms`.
+    `gpu` is the target, if that is one.
     """
 
     params: Sequence[tuple[str, tuple[int, ...], str]]  # the name, shape and dtype of each
@@ -47,9 +50,14 @@ class Course:
     repeat: int
     min_repeat_ms: float
     sizes: Sequence[int] = ()  # the open ones, which follow the tensors
+    gpu: Target | None = None
 
     def slots(self, arrays: Sequence[Array], constants: Sequence[Array]) -> list[int]:
         return [*(x.ctypes.data for x in arrays), *self.sizes, *(x.ctypes.data for x in constants)]
+
+    def calls_in_a_round(self, seconds: float) -> int:
+        """Of a kernel that takes so long."""
+        return max(self.number, min(math.ceil(self.min_repeat_ms / 1e3 / seconds), _MOST_CALLS))
 
 
 def check(
@@ -66,14 +74,17 @@ def check(
         trials.append(Trial(label, args, feeds, expected))
 
     def call(*arrays: Array) -> None:
-        Steps([(kernel, course.slots(arrays, constants))]).run()
+        if course.gpu:
+            DeviceLane(kernel, course.gpu, [*arrays, *course.sizes, *constants]).run_into(arrays)
+        else:
+            Steps([(kernel, course.slots(arrays, constants))]).run()
 
     run_trials(call, trials)
 
 
 def time_alone(runner: Runner, course: Course) -> float:
     """The seconds of one call, on zeros, which are in range wherever they serve as indices."""
-    lane = _Lane(_Memory(course, {}), runner, course)
+    lane = _lane(_Memory(course, {}), runner, course)
     return statistics.median(lane.lap() for _ in range(course.repeat))
 
 
@@ -107,7 +118,7 @@ def _rounds(
     hopeless: float,
 ) -> list[tuple[float, float]]:
     memory = _Memory(course, inputs)
-    ours, theirs = _Lane(memory, candidate, course), _Lane(memory, default, course)
+    ours, theirs = _lane(memory, candidate, course), _lane(memory, default, course)
     times: list[tuple[float, float]] = []
     for number in range(count):
         laps = {lane: lane.lap() for lane in ((ours, theirs) if number % 2 else (theirs, ours))}
@@ -151,8 +162,7 @@ class _Lane:
         self._memory, (kernel, self._constants) = memory, runner
         call = kernel, course.slots(memory.arrays, self._constants)
         self._steps = Steps([call])
-        needed = math.ceil(course.min_repeat_ms / 1e3 / min(self.lap(), self.lap()))
-        self._steps = Steps([call] * max(course.number, min(needed, _MOST_CALLS)))
+        self._steps = Steps([call] * course.calls_in_a_round(min(self.lap(), self.lap())))
 
     def lap(self) -> float:
         """The seconds of one call, on average."""
@@ -160,3 +170,11 @@ class _Lane:
             for slot, address in self._memory.next_weights().items():
                 self._steps.point(step, slot, address)
         return max(statistics.fmean(self._steps.profile()), 1e-9)
+
+
+def _lane(memory: _Memory, runner: Runner, course: Course) -> _Lane | DeviceLane:
+    if not course.gpu:
+        return _Lane(memory, runner, course)
+    kernel, constants = runner
+    lane = DeviceLane(kernel, course.gpu, [*memory.arrays, *course.sizes, *constants])
+    return lane.warmed_up(course.calls_in_a_round)

@@ -73,7 +73,7 @@ class Trials:
         self.task, self._target, self._options = task, target, options
         self._default = task.program(choices := Choices())
         self.has_choices = bool(choices.space)
-        self._setting = Setting(task.key, target.cpu, cpu, thread_count(), options.strict)
+        self._setting = Setting(task.key, target.processor, cpu, thread_count(), options.strict)
         self._default_key = schedule_key(self._default.schedule)
         self.earlier = history.measured(self._setting, self._default_key)
         self.best: Outcome | None = None
@@ -94,7 +94,9 @@ class Trials:
             for tensor in _tensors(self._default)
         ]
         timing = options.number, options.repeat, options.min_repeat_ms
-        course = Course(params, task.weights, task.footprint, *timing, tuple(at.values()))
+        gpu = self._target if self._target.traits.is_gpu else None
+        footprint = 0 if gpu else task.footprint
+        course = Course(params, task.weights, footprint, *timing, tuple(at.values()), gpu)
         default, threads = self._code(self._default), self._setting.threads
         return Baseline(task.key, default, course, self._target, threads, options.timeout)
 

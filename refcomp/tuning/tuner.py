@@ -72,8 +72,12 @@ def tune(
 
 def tuning_target(target: str | Target, options: Options) -> Target:
     parsed = Target.parse(target)
-    if not parsed.traits.uses_llvm:
-        raise UnsupportedError(f"only the target numba can be tuned, not {parsed.kind}")
+    if parsed.traits.is_gpu:
+        if options.scheduler:
+            raise UnsupportedError(f"the target {parsed.kind} is tuned only on this machine")
+        parsed.open_device()
+    elif not parsed.traits.uses_llvm:
+        raise UnsupportedError(f"only numba and a GPU's targets can be tuned, not {parsed.kind}")
     return parsed if options.scheduler else parsed.for_host()
 
 

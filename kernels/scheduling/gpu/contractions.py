@@ -8,16 +8,15 @@
                 totals += products
         finish and store the totals
 
-A thread's results lie in runs of at most four, a block's width apart, by way of virtual threads.
+A thread's results lie in short runs, a block's width apart, by way of virtual threads.
 So the threads of a warp read neighbouring runs of shared memory.
 """
 
 import math
+from itertools import product
 
 from refcomp.kernels.scheduling.gpu.tiles import Tiling
 from refcomp.te import IterVar, Schedule, Stage, thread_axis
-
-_RUN = 4
 
 
 def schedule_contraction(schedule: Schedule, result: Stage, work: Stage, tiling: Tiling) -> None:
@@ -25,7 +24,7 @@ def schedule_contraction(schedule: Schedule, result: Stage, work: Stage, tiling:
     copies = [schedule.cache_read(x.source, "shared", [work.origin_op]) for x in tiling.operands]
     levels: list[list[IterVar]] = [[], [], [], []]  # blocks, virtual threads, threads, runs
     for axis, part in zip(result.op.axis, tiling.parts, strict=True):
-        run = min(part.each, _RUN)
+        run = min(part.each, tiling.run)
         for level, count in ((3, run), (2, part.threads), (1, part.each // run)):
             if count > 1:
                 axis, inner = result.split(axis, count)
@@ -45,6 +44,11 @@ def schedule_contraction(schedule: Schedule, result: Stage, work: Stage, tiling:
     terms = list(work.op.reduce_axis)
     step, terms[tiling.split] = work.split(terms[tiling.split], tiling.step)
     work.reorder(step, *terms, *work.op.axis)
+    own = [axis for axis, part in zip(work.op.axis, tiling.parts, strict=True) if part.each > 1]
+    if tiling.has_vectors and own:
+        work.vectorize(own.pop())
+        for stage, axis in (*product([work], own), *product([result], levels[3])):
+            stage.unroll(axis)
     count = math.prod(part.threads for part in tiling.parts)
     for copy in map(schedule.__getitem__, copies):
         copy.compute_at(work, step)

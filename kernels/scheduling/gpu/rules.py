@@ -6,23 +6,30 @@ from collections.abc import Mapping
 from refcomp.ir.nodes import ONE, ZERO
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses
+from refcomp.kernels.scheduling.choices import Choices
 from refcomp.kernels.scheduling.gpu import threads
+from refcomp.kernels.scheduling.gpu.context import Launching
 from refcomp.kernels.scheduling.gpu.contractions import schedule_contraction
 from refcomp.kernels.scheduling.gpu.tiles import best_tiling
 from refcomp.kernels.scheduling.inlining import choose_inlined, is_view
 from refcomp.lowering.inlining import inline_stages
+from refcomp.runtime.devices.device import Limits
 from refcomp.te import ComputeOp, Operation, ScanOp, Schedule
 from refcomp.te.tensor import dependency_order
 
 
-def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
+def schedule_for_gpu(
+    schedule: Schedule, strict: bool, choices: Choices, limits: Limits
+) -> Schedule:
     """Bind the loops of `schedule`, which is as `create_schedule` left it."""
     order = dependency_order(schedule.outputs)
     steps = {member for op in order if isinstance(op, ScanOp) for member in op.cell}
+    launches = {op: Launching(choices, limits, number) for number, op in enumerate(order)}
     tilings = {
         op: tiling
         for op in order
-        if isinstance(op, ComputeOp) and op not in steps and (tiling := best_tiling(op, strict))
+        if isinstance(op, ComputeOp) and op not in steps
+        if (tiling := best_tiling(launches[op], op, strict))
     }
     inlined = choose_inlined(order, schedule.outputs)
     for op in order:
@@ -39,13 +46,13 @@ def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
 
     done: set[Operation] = set()
     for key in sorted(bodies, key=lambda key: not bodies[key].reduction):
-        op, stage = bodies[key], schedule[key]
+        op, stage, launch = bodies[key], schedule[key], launches[key]
         if key in done:
             continue
         if not op.reduction or key in steps:
-            threads.spread_elements(stage)
+            threads.spread_elements(launch, stage)
         elif key not in tilings and threads.wants_many_threads(Accesses(op), strict):
-            threads.spread_terms(schedule, stage)
+            threads.spread_terms(launch, schedule, stage)
         else:
             last = None if key in schedule.outputs else _epilogue(key, readers[key], bodies)
             if last and last not in done and last not in steps:
@@ -56,7 +63,7 @@ def schedule_for_gpu(schedule: Schedule, strict: bool) -> Schedule:
             if key in tilings:
                 schedule_contraction(schedule, result, work, tilings[key])
             else:
-                threads.spread_elements(result, work)
+                threads.spread_elements(launch, result, work)
     return schedule
 
 

@@ -4,23 +4,23 @@ import math
 
 from refcomp.ir.dtypes import is_float
 from refcomp.kernels.scheduling.accesses import Accesses, volume
+from refcomp.kernels.scheduling.gpu.context import BUSY, Launching
 from refcomp.te import Schedule, Stage, thread_axis
 
-BLOCK_THREADS = 256
-BUSY = 1 << 17  # about how many threads a large GPU needs, to have work for all its cores
 _WARP = 32
 _PER_THREAD = 4  # elements, so that several loads of a thread are under way at once
 _TERMS_PER_BLOCK = 1 << 14
 
 
-def spread_elements(stage: Stage, work: Stage | None = None) -> None:
+def spread_elements(launch: Launching, stage: Stage, work: Stage | None = None) -> None:
     """Neighbouring threads take neighbouring elements. `work` is a reduction that they finish."""
     if not stage.op.axis:
         return
     is_large = volume(axis.extent for axis in stage.op.axis) >= _PER_THREAD * BUSY
-    block, thread = stage.split(stage.fuse(*stage.op.axis), BLOCK_THREADS)
-    if is_large and not (work or stage.op.reduction):
-        block, turn = stage.split(block, _PER_THREAD)
+    block, thread = stage.split(stage.fuse(*stage.op.axis), launch.block_threads())
+    counts = [1] if work or stage.op.reduction else [_PER_THREAD if is_large else 1, 1, 2, 4, 8]
+    if (count := launch.choose("each", counts)) > 1:
+        block, turn = stage.split(block, count)
         stage.reorder(thread, turn)
         stage.unroll(turn)
     stage.bind(block, thread_axis("blockIdx.x"))
@@ -44,20 +44,25 @@ def wants_many_threads(accesses: Accesses, strict: bool) -> bool:
     return in_rows or (results < BUSY // 16 and terms >= 8 * _WARP)
 
 
-def spread_terms(schedule: Schedule, stage: Stage) -> None:
+def spread_terms(launch: Launching, schedule: Schedule, stage: Stage) -> None:
     """Each thread of a row takes every so many terms, and the row then combines its totals."""
     terms = volume(axis.extent for axis in stage.op.reduce_axis)
     results = volume(axis.extent for axis in stage.op.axis)
     term, tensor = stage.fuse(*stage.op.reduce_axis), stage.origin_op.output(0)
-    if terms >= 4 * _TERMS_PER_BLOCK and results * BLOCK_THREADS < BUSY:
+    threads = launch.block_threads()
+    if terms >= 4 * _TERMS_PER_BLOCK and results * threads < BUSY:
         # One block for each result would leave most of the GPU idle, so this takes two launches.
         chunk, _ = stage.split(term, _TERMS_PER_BLOCK)
-        spread_terms(schedule, _stage_of(schedule, schedule.rfactor(tensor, chunk)))
+        spread_terms(launch, schedule, _stage_of(schedule, schedule.rfactor(tensor, chunk)))
         term, terms = stage.op.reduce_axis[0], -(-terms // _TERMS_PER_BLOCK)
-    width = min(BLOCK_THREADS, max(_WARP, 1 << max(terms // 8, 1).bit_length() - 1))
+    usual = max(_WARP, 1 << max(terms // 8, 1).bit_length() - 1)
+    scale = launch.choose("row", [1, 1 / 2, 2, 1 / 4, 1 / 16])
+    width = min(threads, int(scale * usual))
     partial = _stage_of(schedule, schedule.rfactor(tensor, stage.split(term, width)[1]))
     if stage.op.axis:
-        block, row = stage.split(stage.fuse(*stage.op.axis), BLOCK_THREADS // width)
+        block, row = stage.split(
+            stage.fuse(*stage.op.axis), min(threads // width, launch.limits.extents[4])
+        )
         stage.bind(block, thread_axis("blockIdx.x"))
         stage.bind(row, thread_axis("threadIdx.y"))
     stage.bind(stage.op.reduce_axis[0], thread_axis("threadIdx.x"))

@@ -15,11 +15,13 @@ from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import TRUE, Const, Load
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, slope
-from refcomp.kernels.scheduling.gpu.threads import BLOCK_THREADS, BUSY
+from refcomp.kernels.scheduling.gpu.context import BUSY, Launching
 from refcomp.te import ComputeOp, IterVar
 
-_SHARED_BYTES = 24 << 10  # half of what a block may have, so that several can be resident
-_TERMS = (16, 8, 4, 2, 1)  # for each filling of shared memory, as nearly as the axes allow
+_SHARED_BYTES = 24 << 10  # half of what a block of CUDA's may have, so that several can be resident
+_TERMS = (16, 8, 4, 32, 64)  # for each filling of shared memory, as nearly as the axes allow
+_THREADS, _EACH = (1, 2, 4, 8, 16, 32), (1, 2, 4, 8, 16)  # along one side
+_USUAL_EACH = 8  # at most, or the totals outgrow a thread's registers
 _FEWEST = 4  # results along either side; with fewer, nothing is worth sharing
 
 
@@ -31,12 +33,17 @@ class Part(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """A part for each spatial axis. The reduce axis at `split` goes `step` terms at a time."""
+    """A part for each spatial axis. The reduce axis at `split` goes `step` terms at a time.
+
+    A thread's results lie in runs of at most `run`. If `has_vectors`, it has no loops over them.
+    """
 
     parts: tuple[Part, ...]
     split: int
     step: int
     operands: tuple[Load, ...]
+    run: int
+    has_vectors: bool
 
 
 class _Side(NamedTuple):
@@ -46,7 +53,7 @@ class _Side(NamedTuple):
     blocks: int
 
 
-def best_tiling(op: ComputeOp, strict: bool) -> Tiling | None:
+def best_tiling(launch: Launching, op: ComputeOp, strict: bool) -> Tiling | None:
     """None unless `op` is a matmul, a convolution or the like, and some tile of it fits."""
     if not op.reduction or op.reduction.where is not TRUE:
         return None
@@ -77,23 +84,55 @@ def best_tiling(op: ComputeOp, strict: bool) -> Tiling | None:
 
     tiled = [axis for side in sides for axis in side[-2:]]
     others = math.prod(accesses.sizes[a] for a in op.axis if all(a is not b for b in tiled))
-    pairs = itertools.product(*(_options(side[-2:], accesses.sizes) for side in sides))
-    fitting = (pair for pair in pairs if pair[0].threads * pair[1].threads <= BLOCK_THREADS)
-    for first, second in sorted(fitting, key=lambda pair: _cost(pair[0], pair[1], others)):
+    pairs = _ranked(launch, [_options(side[-2:], accesses.sizes) for side in sides], others)
+    window = math.prod(accesses.sizes[axis] for axis in whole)
+    most = launch.choose("terms", _TERMS)
+    run, has_vectors = launch.choose("run", (4, 16, 1)), launch.choose("vectors", (False, True))
+    room = min(_SHARED_BYTES * max(most // _TERMS[0], 1), launch.limits.shared_bytes)
+    for first, second in pairs:
         parts = first.parts | second.parts
         spans = {axis: part.threads * part.each for axis, part in parts.items()}
         spans |= {axis: accesses.sizes[axis] for axis in whole}
-        window = math.prod(accesses.sizes[axis] for axis in whole)
-        for count in _TERMS:
+        for count in (most >> halvings for halvings in range(most.bit_length())):
             step = min(
                 1 << max(2 * count // max(window, 2), 1).bit_length() - 1, accesses.sizes[split]
             )
-            if sum(_bytes(load, spans | {split: step}) for load in operands) <= _SHARED_BYTES:
+            if sum(_bytes(load, spans | {split: step}) for load in operands) <= room:
                 position = next(n for n, axis in enumerate(op.reduce_axis) if axis is split)
-                return Tiling(
-                    tuple(parts.get(a, Part()) for a in op.axis), position, step, operands
-                )
+                own = tuple(parts.get(axis, Part()) for axis in op.axis)
+                return Tiling(own, position, step, operands, run, has_vectors)
     return None
+
+
+def _ranked(launch: Launching, sides: list[list[_Side]], others: int) -> list[tuple[_Side, _Side]]:
+    """The pairs that fit in a block: the cheapest first, or the nearest to what a tuner chose."""
+    pairs = [(a, b) for a in sides[0] for b in sides[1]]
+    pairs = [(a, b) for a, b in pairs if a.threads * b.threads <= launch.most_threads]
+
+    def cost(pair: tuple[_Side, _Side]) -> tuple[bool, float]:
+        a, b = pair
+        is_large = a.threads * b.threads > launch.usual_threads or max(a.each, b.each) > _USUAL_EACH
+        return is_large, _cost(a, b, others)
+
+    pairs.sort(key=cost)
+    if not pairs:
+        return []
+    usual = _counts(pairs[0])
+    names = "row threads", "rows each", "column threads", "columns each"
+    triples = zip(names, usual, (_THREADS, _EACH) * 2, strict=True)
+    wanted = [launch.choose(name, (count, *counts)) for name, count, counts in triples]
+    if wanted == usual:
+        return pairs
+    return sorted(
+        pairs,
+        key=lambda pair: sum(
+            abs(math.log(a / b)) for a, b in zip(_counts(pair), wanted, strict=True)
+        ),
+    )
+
+
+def _counts(pair: tuple[_Side, _Side]) -> list[int]:
+    return [count for side in pair for count in (side.threads, side.each)]
 
 
 def _is_fixed(load: Load) -> bool:
@@ -108,8 +147,8 @@ def _options(axes: Sequence[IterVar], sizes: Mapping[IterVar, int]) -> list[_Sid
     def parts_of(axis: IterVar) -> list[Part]:
         size = sizes[axis]
         divisors = [n for n in range(3, 33) if isinstance(axis.extent, Const) and size % n == 0]
-        counts = sorted({1, 2, 4, 8, 16, 32, *divisors})
-        return [Part(n, each) for n in counts for each in (1, 2, 4, 8) if n * each <= size]
+        counts = sorted({*_THREADS, *divisors})
+        return [Part(n, each) for n in counts for each in _EACH if n * each <= size]
 
     best: dict[tuple[int, int], _Side] = {}
     for choice in itertools.product(*map(parts_of, axes)):
@@ -119,7 +158,7 @@ def _options(axes: Sequence[IterVar], sizes: Mapping[IterVar, int]) -> list[_Sid
         # Among equals the first wins, which is the widest along the last axis.
         if (
             threads <= 64
-            and each <= 8
+            and each <= _EACH[-1]
             and blocks < getattr(best.get((threads, each)), "blocks", math.inf)
         ):
             best[threads, each] = _Side(parts, threads, each, blocks)

@@ -22,7 +22,7 @@ _MACROS = {
 # Its keywords, types and macros beyond C's, and the built-in functions that we call.
 RESERVED = re.compile(
     r"(u?(char|short|int|long)|float|double|half|quad|bool)\d*(x\d+)?|(as|cl|convert|get|vec)_.*"
-    r"|atomic_.*|barrier|complex|constant|generic|global|imaginary|kernel(_exec)?|local|pipe|printf|uniform"
+    r"|atomic_.*|v(load|store).*|barrier|complex|constant|generic|global|imaginary|kernel(_exec)?|local|pipe|printf|uniform"
     r"|(read|write)_only|read_write"
 )
 

@@ -1,5 +1,6 @@
 """A function as OpenCL C. A kernel that fails writes the failure's number to `status[0]`."""
 
+from dataclasses import replace
 from functools import partial
 
 from refcomp.errors import UnsupportedError
@@ -10,6 +11,7 @@ from refcomp.lowering.codegen.c.source import Writer
 from refcomp.lowering.codegen.c.text import c_type, comment, identifier
 from refcomp.lowering.codegen.device_code import finished, prepare_for_device, program_of
 from refcomp.lowering.codegen.opencl.dialect import RESERVED, DeviceHelpers, DeviceSpeller, prelude
+from refcomp.lowering.codegen.opencl.vectors import write_vectors
 from refcomp.lowering.codegen.source import Source
 from refcomp.lowering.codegen.statements import FunctionText
 from refcomp.lowering.codegen.unrolling import limit_unrolling
@@ -99,6 +101,13 @@ class _KernelWriter(Writer):
                 self._among_barriers(statement)
             else:
                 self.statement(statement)
+
+    def loop(self, loop: ir.For) -> None:
+        if loop.kind != "vectorized":
+            super().loop(loop)
+        elif not write_vectors(self, loop):
+            is_fixed = isinstance(loop.start, Const) and isinstance(loop.stop, Const)
+            self.body(limit_unrolling((replace(loop, kind="unrolled" if is_fixed else "serial"),)))
 
     def _among_barriers(self, statement: ir.Statement) -> None:
         """A thread that fails must still come to each barrier, so it skips only this statement."""
