@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-all test-lowest lint fuzz fuzz-models mutations conformance bench
+.PHONY: run test test-all test-lowest lint fuzz fuzz-models opencl mutations conformance bench
 
 run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
@@ -38,6 +38,12 @@ mutations: $(VENV)/.dev  ## plant a fault in each pass, and see that the checks 
 conformance: $(VENV)/.dev  ## all of ONNX's node cases, on the oracle and compiled
 	$(BIN)/python -m tests.onnx_cases.run --target numpy
 	$(BIN)/python -m tests.onnx_cases.run --target numba
+
+opencl: $(VENV)/.peers  ## random programs and all of ONNX's node cases, on OpenCL and under Oclgrind
+	$(BIN)/python -m tests.lowering.codegen.opencl.campaign
+	oclgrind --data-races --build-options -cl-opt-disable \
+		$(BIN)/python -m tests.lowering.codegen.opencl.campaign
+	$(BIN)/python -m tests.onnx_cases.run --target opencl
 
 bench: $(VENV)/.peers  ## every figure in docs/performance.md
 	$(BIN)/python -m benchmarks

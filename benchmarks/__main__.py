@@ -16,6 +16,7 @@ RUNS = [
     *((2, name) for name in ("matmul", "operators", "ladder", "startup", "tuning", "overheads")),
     *((2, name) for name in ("oracle", "deployment", "math_accuracy", "seeded_bugs")),
     (2, "planted_faults"),
+    (2, "opencl"),
 ]
 
 # A forced kernel for another CPU would slow the peer down.

@@ -19,6 +19,7 @@ class Traits:
     compiler: str = ""  # for a CPU: the module whose `compile_all` makes object code of sources
     uses_llvm: bool = False  # we make its vectors and its machine code, so we can tune and explain
     device: str = ""  # for a GPU: the function that opens it, or says why there is none
+    is_packaged: bool = False  # for a GPU: a package can hold its kernels
     has_own_limits: bool = False  # its devices differ, so schedules are held to the one at hand
     runs_definitions: bool = False  # it has no schedule and no loops
 
@@ -49,6 +50,7 @@ KINDS = {
         "codegen.opencl.module:build_opencl",
         "codegen.opencl.source:generate",
         device="codegen.opencl.module:open_device",
+        is_packaged=True,
         has_own_limits=True,
     ),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from refcomp.driver.model import Model, load
-from refcomp.errors import ArgumentError
+from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.export import c_projects, coreml, machine_code
 from refcomp.export.machine_code import Request
 from refcomp.export.plans import refuse_regions
@@ -62,7 +62,7 @@ def compile(
     long as the Package does. `params` puts the weights in the result ("embedded") or in a file
     beside it ("separate"), or leaves them to be supplied under the model's own names ("omitted").
     `module_name` starts the C symbols. `cross` and `cross_options` are the C compiler and its
-    options. `dump_code` lists the forms to write beside the result: ir, py, ll, asm and c.
+    options. `dump_code` lists the forms to write beside the result: ir, py, ll, asm, c and cl.
 
     A C project never allocates, so it takes `upper_bounds` for the open sizes, by name. It checks
     itself on `check_inputs`, and on random values for the inputs that those leave out.
@@ -83,6 +83,8 @@ def compile(
     if package_path is None and (chosen is not FORMATS["tar"] or forms or params == "separate"):
         raise ArgumentError("say where the result goes, with package_path")
     target, model = Target.parse(target), load(model)
+    if target.traits.is_gpu and chosen is not FORMATS["tar"]:
+        raise UnsupportedError(f"this format holds only code for a CPU, not for {target.kind}")
     if model.backends and chosen is not FORMATS["coreml"]:
         refuse_regions(model.network, model.backends)
     records = model.tuning_records if tuning_records is None else Records(tuning_records)

@@ -16,6 +16,7 @@ from refcomp.lowering.codegen.exports.routines import Routine, joined, signature
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime import exports, host, package, pool
+from refcomp.runtime.devices.packaged import PackagedPrograms
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.formats.descriptions import Description
@@ -30,7 +31,7 @@ from refcomp.runtime.progress import progress_bar
 from refcomp.runtime.toolchain import Options, workspace
 
 # Each form of listing, and how it writes a comment. "tir" is tvmc's word for the loop IR.
-_DUMP_FORMS = {"ir": "#", "tir": "#", "py": "#", "ll": ";", "asm": "//", "c": "//"}
+_DUMP_FORMS = {"ir": "#", "tir": "#", "py": "#", "ll": ";", "asm": "//", "c": "//", "cl": "//"}
 # Code reaches its data by offsets of 32 bits.
 _MOST_WEIGHT_BYTES = 2**31 - 2**26
 
@@ -54,9 +55,9 @@ class Request:
 
     def planned(self) -> Plan:
         """The model as planned. This also writes the listings that were asked for."""
-        if not self.target.traits.is_native:
+        if not (self.target.traits.is_native or self.target.traits.is_packaged):
             raise UnsupportedError(
-                f"the target {self.target.kind} runs only in process; compile for numba or c"
+                f"the target {self.target.kind} runs only in process; use numba, c or opencl"
             )
         plan = plan_model(self.network, self.target, self.strict, self.params == "omitted")
         for form in self.dump_code:
@@ -87,9 +88,11 @@ def write_package(request: Request) -> None:
         weights = request.network.graph.initializers
         kept = sorted(weights.keys() - {entry.name for entry in plan.params})
         identity = ParamsIdentity(compiled_in={k: digest_of({k: weights[k]}) for k in kept})
-    package.write_package(
-        request.path, plan, kernels, params, request.target.requirements, identity
+    target = request.target
+    code = (
+        PackagedPrograms.compiled(plan, kernels, target.device) if target.traits.is_gpu else kernels
     )
+    package.write_package(request.path, plan, code, params, target.requirements, identity)
 
 
 def write_library(request: Request) -> None:
@@ -152,9 +155,9 @@ def _dump(plan: Plan, request: Request, form: str, path: Path) -> None:
 def _listing(function: Function, form: str, target: Target, strict: bool) -> bytes:
     if form in ("ir", "tir"):
         return f"{function}\n".encode()
-    target = replace(target, kind="c" if form == "c" else "numba")
+    target = replace(target, kind={"c": "c", "cl": "opencl"}.get(form, "numba"))
     source = source_of(function, target, strict)
-    if form in ("py", "c"):
+    if form in ("py", "c", "cl"):
         return source.text.encode()
     from refcomp.lowering.codegen.native import emit
 

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from refcomp.errors import ArgumentError
 from refcomp.ir.dtypes import is_float, to_numpy
 from refcomp.runtime.dlpack import as_array
-from refcomp.runtime.executor import BrokenGuard, Executor, Run, Stopwatch, Watch
+from refcomp.runtime.executor import BrokenGuard, Code, Executor, Run, Stopwatch, Watch
 from refcomp.runtime.formats import params as params_files
 from refcomp.runtime.formats.archives import FilePath, opening
-from refcomp.runtime.loading import Addresses
 from refcomp.runtime.memory import aligned_empty
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.params_identity import ParamsIdentity, is_stamp
@@ -44,12 +43,12 @@ class GraphExecutor:
     def __init__(
         self,
         plan: Plan,
-        address: Addresses,
+        code: Code,
         params: Mapping[str, Array],
         file: Path,
         identity: ParamsIdentity | None = None,
     ) -> None:
-        self.plan, self._address = plan, address
+        self.plan, self._code = plan, code
         self.files = {file}  # that it was loaded from, which nothing that it saves may replace
         self._own_params, self._identity = params, identity or ParamsIdentity()
         self._arrays: dict[Entry, Array] = {}
@@ -211,7 +210,7 @@ class GraphExecutor:
         if self._executor is None:
             self._require(self.plan.params, "param")
             weights = {entry.name: self._arrays[entry] for entry in self.plan.params}
-            self._executor = Executor(self.plan, self._address, weights)
+            self._executor = Executor(self.plan, self._code, weights)
         self._require(self.plan.inputs, "input")
         return self._executor
 

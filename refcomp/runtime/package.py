@@ -10,6 +10,8 @@ import numpy as np
 
 from refcomp.errors import FormatError
 from refcomp.runtime import pool
+from refcomp.runtime.devices.packaged import PackagedPrograms
+from refcomp.runtime.executor import Code
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats import params_format
 from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
@@ -33,7 +35,7 @@ _SMALLEST_MAPPED_PARAMS, _SMALLEST_MAPPED_TENSOR = 16 << 20, 64 << 10  # in byte
 def write_package(
     path: FilePath,
     plan: Plan,
-    kernels: Mapping[str, bytes],
+    kernels: Mapping[str, bytes] | PackagedPrograms,
     params: Mapping[str, Array],
     requirements: Requirements,
     identity: ParamsIdentity,
@@ -43,10 +45,14 @@ def write_package(
     members = {
         _PLANS[version]: text.encode(),
         _PARAMS: save_param_dict(_padded(params)),
-        _RUNTIME: pool.object_code(requirements.triple, standalone=True),
-        **{_kernel_member(symbol): code for symbol, code in kernels.items()},
     }
-    fields = {"requirements": asdict(requirements), "params": asdict(identity)}
+    fields: dict[str, Any] = {"requirements": asdict(requirements), "params": asdict(identity)}
+    if isinstance(kernels, PackagedPrograms):
+        members |= kernels.members()
+        fields["opencl"] = kernels.identity
+    else:
+        members[_RUNTIME] = pool.object_code(requirements.triple, standalone=True)
+        members |= {_kernel_member(symbol): code for symbol, code in kernels.items()}
     write_archive(path, "package", members, version=version, **fields)
 
 
@@ -76,22 +82,30 @@ class Package:
             version = archive.manifest["version"]
             self.plan = from_text(version, bytes(archive[_PLANS[version]]))
             symbols = dict.fromkeys(call.symbol for call in self.plan.calls)
-            self._kernels = {symbol: bytes(archive[_kernel_member(symbol)]) for symbol in symbols}
+            self._kernels: dict[str, bytes] | PackagedPrograms = (
+                PackagedPrograms.from_archive(archive, symbols)
+                if "opencl" in archive.manifest
+                else {symbol: bytes(archive[_kernel_member(symbol)]) for symbol in symbols}
+            )
             self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan, copy)
         self.inputs = {entry.name: entry for entry in self.plan.inputs}
         self.outputs = {entry.name: entry for entry, _ in self.plan.outputs}
-        self._library: Library | None = None
+        self._code: Code | None = None
 
     def executor(self, params: Any = None) -> GraphExecutor:
         """A new executor, which shares the package's params, and is given any other `params`."""
-        self.requirements.check(str(self.path))
-        with opening(self.path):
-            library = self._library = self._library or Library(
-                self._kernels.values(), self._kernels
-            )
-        executor = GraphExecutor(self.plan, library.address, self.params, self.path, self.identity)
+        self._code = self._code or self._loaded()
+        executor = GraphExecutor(self.plan, self._code, self.params, self.path, self.identity)
         executor.load_params(params)
         return executor
+
+    def _loaded(self) -> Code:
+        if isinstance(self._kernels, PackagedPrograms):  # which need nothing of the CPU
+            with opening(self.path):
+                return self._kernels.loaded(self.plan).__getitem__
+        self.requirements.check(str(self.path))
+        with opening(self.path):
+            return Library(self._kernels.values(), self._kernels).address
 
     def save(self, path: FilePath) -> None:
         """Copy the package's file to `path`."""
@@ -103,7 +117,7 @@ class Package:
             shutil.copyfileobj(source, file)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_library": None}  # another process loads the code for itself
+        return {**vars(self), "_code": None}  # another process loads the code for itself
 
     def __repr__(self) -> str:
         return f"<Package {self.path}: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"

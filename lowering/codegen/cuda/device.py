@@ -13,7 +13,7 @@ from refcomp.ir.dtypes import to_numpy
 from refcomp.lowering.codegen.cuda.names import SIMULATED, cuda
 from refcomp.lowering.codegen.cuda.ptx import kernels_in, numba_type
 from refcomp.runtime.devices.arrays import DeviceArray
-from refcomp.runtime.devices.device import Device, DeviceKernel, Limits
+from refcomp.runtime.devices.device import CompiledKernel, Device, Limits
 from refcomp.runtime.storage import Pointer, bytes_in
 
 
@@ -47,9 +47,9 @@ class Cuda(Device):
     def finish(self) -> None:
         cuda.synchronize()
 
-    def compile(self, text: str, kernels: Mapping[str, Sequence[str]]) -> dict[str, DeviceKernel]:
+    def compile(self, text: str, kernels: Mapping[str, Sequence[str]]) -> dict[str, CompiledKernel]:
         functions = kernels_in(text)
-        return {name: _Kernel(functions[name], types) for name, types in kernels.items()}
+        return {name: _compiled(functions[name], types) for name, types in kernels.items()}
 
     def adopt(self, value: Any) -> DeviceArray | None:
         if not (hasattr(value, "__cuda_array_interface__") or hasattr(value, "__cuda_ndarray__")):
@@ -70,22 +70,21 @@ class Cuda(Device):
         return DeviceArray(self, pointer, address, dtype, shape, strides, not read_only)
 
 
-class _Kernel:
-    def __init__(self, function: Any, types: Sequence[str]) -> None:
-        self._function = function
-        self._dtypes = [to_numpy(name.removesuffix("*")) for name in types]
-        self.most_threads = Limits.threads
-        if not SIMULATED:
-            function.compile(tuple(map(numba_type, types)))
-            (self.most_threads,) = function.get_max_threads_per_block().values()
+def _compiled(function: Any, types: Sequence[str]) -> CompiledKernel:
+    dtypes = [to_numpy(name.removesuffix("*")) for name in types]
 
-    def launch(self, extents: Sequence[int], arguments: Sequence[Any]) -> None:
-        pairs = zip(arguments, self._dtypes, strict=True)
+    def launch(extents: Sequence[int], arguments: Sequence[Any]) -> None:
+        pairs = zip(arguments, dtypes, strict=True)
         values = [_elements(x, dtype) if isinstance(x, Pointer) else x for x, dtype in pairs]
         with warnings.catch_warnings():
             # The simulator's NumPy warns of overflows, and Numba of launches that are small.
             warnings.simplefilter("ignore")
-            self._function[tuple(extents[:3]), tuple(extents[3:])](*values)
+            function[tuple(extents[:3]), tuple(extents[3:])](*values)
+
+    if SIMULATED:
+        return CompiledKernel(launch, Limits.threads)
+    function.compile(tuple(map(numba_type, types)))
+    return CompiledKernel(launch, min(function.get_max_threads_per_block().values()))
 
 
 def _part(pointer: Pointer, size: int) -> Any:

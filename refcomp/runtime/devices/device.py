@@ -1,9 +1,9 @@
 """What each kind of device offers: memory, a compiler, launches, and limits on those."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,13 +49,14 @@ class Limits:
         )
 
 
-class DeviceKernel(Protocol):
-    """A compiled kernel. One that needs many registers allows fewer threads than its device."""
+class CompiledKernel(NamedTuple):
+    """`launch` queues it, on six extents and a `Pointer` or a NumPy scalar for each parameter.
 
+    One that needs many registers allows fewer threads in a block than its device does.
+    """
+
+    launch: Callable[[Sequence[int], Sequence[Any]], None]
     most_threads: int
-
-    def launch(self, extents: Sequence[int], arguments: Sequence[Any]) -> None:
-        """Queue it, on a `Pointer` or a NumPy scalar for each parameter."""
 
 
 class Device(Storage):
@@ -77,7 +78,7 @@ class Device(Storage):
         """Wait for all that is queued."""
 
     @abstractmethod
-    def compile(self, text: str, kernels: Mapping[str, Sequence[str]]) -> dict[str, DeviceKernel]:
+    def compile(self, text: str, kernels: Mapping[str, Sequence[str]]) -> dict[str, CompiledKernel]:
         """`kernels` has the types of each one's parameters, such as "int8*"."""
 
     @abstractmethod

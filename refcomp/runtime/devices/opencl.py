@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,8 +21,8 @@ from refcomp.runtime.devices.device import (
     FLOAT64,
     INT64,
     SUBNORMALS,
+    CompiledKernel,
     Device,
-    DeviceKernel,
     Limits,
 )
 from refcomp.runtime.kernel import Kernel
@@ -71,7 +71,8 @@ class OpenCL(Device):
     def __init__(self, cl: Any, device: Any) -> None:
         self._cl, self._device, self._process = cl, device, os.getpid()
         self.context = cl.Context([device])
-        self._queue = cl.CommandQueue(self.context)
+        self.queue = cl.CommandQueue(self.context)
+        self._lock = threading.Lock()
         self._offered: dict[str, bytes] = {}
         self.name = device.name.strip()
         self.identity = f"{self.name}; {device.platform.version}; driver {device.driver_version}"
@@ -95,11 +96,6 @@ class OpenCL(Device):
             has[EXACT_DIVISION]
         )
 
-    @property
-    def queue(self) -> Any:
-        self.check_process()
-        return self._queue
-
     def check_process(self) -> None:
         """A driver's threads do not survive a fork, so the child would wait for ever."""
         if os.getpid() != self._process:
@@ -110,7 +106,7 @@ class OpenCL(Device):
     def allocate(self, size: int) -> Pointer:
         if size > (most := self._device.max_mem_alloc_size):
             raise MemoryError(f"a buffer needs {size:,} bytes, and {self.name} allows {most:,}")
-        with self.errors("allocate memory"):
+        with self._driver("allocate memory"):
             flags = self._cl.mem_flags.READ_WRITE
             return Pointer(self._cl.Buffer(self.context, flags, max(size, 8)))  # none may be empty
 
@@ -128,11 +124,11 @@ class OpenCL(Device):
             self._enqueue_copy(target.buffer, source.buffer, byte_count=size, **offsets)
 
     def _enqueue_copy(self, target: Any, source: Any, **options: int) -> None:
-        with self.errors("copy"):
+        with self._driver("copy"):
             self._cl.enqueue_copy(self.queue, target, source, **options)
 
     def finish(self) -> None:
-        with self.errors("finish its work"):
+        with self._driver("finish its work"):
             self.queue.finish()
 
     def adopt(self, value: Any) -> DeviceArray | None:
@@ -145,19 +141,22 @@ class OpenCL(Device):
         address = (pointer.buffer.int_ptr << 64) + pointer.offset  # a range for each buffer
         return DeviceArray(self, pointer, address, value.dtype, value.shape, value.strides)
 
-    def compile(self, text: str, kernels: Mapping[str, Sequence[str]]) -> dict[str, DeviceKernel]:
+    def compile(self, text: str, kernels: Mapping[str, Sequence[str]]) -> dict[str, CompiledKernel]:
         if not kernels:
             return {}
-        with self.errors("compile a program"):
+        with self._driver("compile a program"):
             program = self._from_cache(text) or self._from_source(text)
             info = self._cl.kernel_work_group_info.WORK_GROUP_SIZE
             found = {name: self._cl.Kernel(program, name) for name in kernels}
             sizes = {n: k.get_work_group_info(info, self._device) for n, k in found.items()}
-        return {name: _Kernel(self, found[name], sizes[name]) for name in kernels}
+        return {
+            name: CompiledKernel(partial(self._launch, found[name]), sizes[name])
+            for name in kernels
+        }
 
     def binary(self, text: str) -> bytes:
         """What the driver compiles `text` to."""
-        with self.errors("compile a program"):
+        with self._driver("compile a program"):
             stored = kernel_cache.get(self._key(text))
             return stored.code if stored else bytes(self._from_source(text).binaries[0])
 
@@ -181,33 +180,25 @@ class OpenCL(Device):
         return program
 
     @contextmanager
-    def errors(self, action: str) -> Iterator[None]:
-        """Within this, what the driver refuses is an error of ours."""
+    def _driver(self, action: str) -> Iterator[None]:
+        """Stands around calls of the driver, which take turns: a kernel holds its arguments."""
+        self.check_process()
         try:
-            yield
+            with self._lock:
+                yield
         except self._cl.MemoryError as error:
             raise MemoryError(f"{self.name} has no memory left to {action}: {error}") from None
         except self._cl.Error as error:
             raise UnsupportedError(f"{self.name} could not {action}: {error!s:.2000}") from None
 
-    def enqueue(self, kernel: Any, extents: Sequence[int]) -> None:
-        blocks, threads = extents[:3], tuple(extents[3:])
-        whole = tuple(count * each for count, each in zip(blocks, threads, strict=True))
-        self._cl.enqueue_nd_range_kernel(self.queue, kernel, whole, threads)
-
-
-class _Kernel:
-    """A pointer is two arguments, since a part of a buffer can start only on a coarse boundary."""
-
-    def __init__(self, device: OpenCL, kernel: Any, most_threads: int) -> None:
-        self._device, self._kernel, self.most_threads = device, kernel, most_threads
-        self._lock = threading.Lock()  # a kernel object holds one set of arguments
-
-    def launch(self, extents: Sequence[int], arguments: Sequence[Any]) -> None:
+    def _launch(self, kernel: Any, extents: Sequence[int], arguments: Sequence[Any]) -> None:
+        """A pointer is two arguments, since a part of a buffer can start only at coarse steps."""
         flat = []
         for each in arguments:
             flat += [each.buffer, int64(each.offset)] if isinstance(each, Pointer) else [each]
-        with self._lock, self._device.errors("launch a kernel"):
+        blocks, threads = extents[:3], tuple(extents[3:])
+        whole = tuple(count * each for count, each in zip(blocks, threads, strict=True))
+        with self._driver("launch a kernel"):
             for position, argument in enumerate(flat):
-                self._kernel.set_arg(position, argument)
-            self._device.enqueue(self._kernel, extents)
+                kernel.set_arg(position, argument)
+            self._cl.enqueue_nd_range_kernel(self.queue, kernel, whole, threads)

@@ -14,10 +14,12 @@ import refcomp as rc
 from refcomp import backend, kernels, te
 from refcomp.conformance.programs import random_program
 from refcomp.conformance.programs.threads import random_gpu_schedule
+from refcomp.lowering.codegen.cuda.module import open_device
 from refcomp.lowering.codegen.cuda.names import SIMULATED
 from tests.fuzzing.agreement import assert_computes
 from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules
+from tests.runtime.devices.traffic import record_traffic
 
 sys.setswitchinterval(1e-5)  # the simulator polls its threads, which starves them otherwise
 
@@ -96,10 +98,14 @@ def test_sizes_that_need_too_many_threads_are_refused_at_the_call():
         rc.build(s, [x, y], target="cuda")(*np.zeros((2, 1025), "float32"))
 
 
-def test_a_small_residual_network_agrees_with_the_oracle():
+def test_a_small_residual_network_agrees_with_the_oracle_and_stays_on_the_device(monkeypatch):
     model = residual_network(widths=(4, 8), blocks=1, size=16, classes=5)
     image = np.random.default_rng(0).standard_normal((1, 3, 16, 16), np.float32)
+    prepared = backend.prepare(model, target="cuda")
+    moved = record_traffic(open_device(), monkeypatch)
     (actual,), (expected,) = (
-        backend.prepare(model, target=t).run([image]) for t in ("cuda", "numpy")
+        prepared.run([image]),
+        backend.run_model(model, [image], target="numpy"),
     )
     np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max())
+    assert moved == [("up", image.nbytes), ("down", actual.nbytes)]

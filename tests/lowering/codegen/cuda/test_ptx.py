@@ -8,9 +8,13 @@ import pytest
 
 import refcomp as rc
 from refcomp import kernels, te
+from refcomp.compiler.kernels import lower_plan
 from refcomp.conformance.programs import random_program
 from refcomp.conformance.programs.threads import random_gpu_schedule
+from refcomp.export.plans import plan_model
 from refcomp.ir import operations
+from refcomp.lowering.backends import build_function
+from refcomp.lowering.target import Target
 from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules
 
@@ -86,15 +90,11 @@ def test_a_large_matmul_keeps_its_totals_in_registers():
     assert not re.search(r"(ld|st)\.local", ptx)
 
 
-def test_every_kernel_of_resnet18_compiles(monkeypatch):
-    from refcomp import backend
-    from refcomp.lowering.codegen.cuda import module as cuda
-
-    modules, build = [], cuda.build_cuda
-    monkeypatch.setattr(cuda, "build_cuda", lambda *a: modules.append(build(*a)) or modules[-1])
-    backend.prepare(residual_network(), target="cuda")
+def test_every_kernel_of_resnet18_compiles():
+    plan = plan_model(rc.load(residual_network()).network, target := Target.parse("cuda"), False)
+    modules = [build_function(f, target, False) for f in lower_plan(plan, target, False).values()]
     sources = [module.get_source() for module in modules]
     assert sum("syncthreads" in source for source in sources) >= 11  # its distinct convolutions
-    assert not any("(1, 1, 1), (1, 1, 1)" in source for source in sources)
+    assert not any("[1, 1, 1, 1, 1, 1]" in source for source in sources)
     for module in modules:
         assembled(module)
