@@ -1,13 +1,6 @@
-"""A decoder's attention, in which each sequence of a batch has a length of its own.
-
-The cache has room for the longest. A sequence's new keys go straight after its earlier ones:
-
-    sequence 0    past past past new
-    sequence 1    past new  0    0
-"""
+"""GroupQueryAttention: a decoder's attention, with its rotary embedding and its cache."""
 
 import math
-from typing import Any
 
 from refcomp import te
 from refcomp.errors import ExprError
@@ -17,10 +10,10 @@ from refcomp.kernels.operators.attention import (
     scaled_scores,
     weighted_values,
 )
-from refcomp.kernels.operators.axes import replaced
 from refcomp.kernels.operators.creation import filled
 from refcomp.kernels.operators.microsoft import contrib_operator, refuse_inputs
 from refcomp.kernels.operators.microsoft.attention import stretched
+from refcomp.kernels.operators.microsoft.caches import CacheStep
 from refcomp.kernels.operators.microsoft.rotation import rotary_embedding_by_position
 from refcomp.kernels.operators.normalization import rms_normalization
 from refcomp.kernels.operators.operands import check_rank, check_shape, one_size
@@ -29,25 +22,8 @@ from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import moved, reshaped
 from refcomp.kernels.operators.slicing import Span, concat, pieces, sliced
 from refcomp.kernels.operators.softmax import softmax
-from refcomp.kernels.static import Size, as_size, is_certain, larger, require, shape_of
+from refcomp.kernels.static import shape_of
 from refcomp.te import Expr, Tensor
-
-
-def _extended(past: Tensor | None, new: Tensor, starts: Tensor, room: Size) -> Tensor:
-    """A cache of `room` rows, in which each sequence has `new` from its start on."""
-    batch, heads, count, width = shape_of(new)
-    if past is not None:
-        check_rank(past, "the cache", 4)
-        check_shape(past, "the cache", (batch, heads, shape_of(past)[2], width))
-
-    def element(b: Expr, h: Expr, j: Expr, d: Expr) -> Expr:
-        row = j - starts[b]
-        value = te.const(0, new.dtype)
-        if not is_certain(count == 0):
-            value = te.if_then_else(row < count, new[b, h, row, d], value)
-        return value if past is None else te.if_then_else(row < 0, past[b, h, j, d], value)
-
-    return te.compute((batch, heads, room, width), element, "cache")
 
 
 def _softmax_with_sink(scores: Tensor, sinks: Tensor) -> Tensor:
@@ -60,7 +36,8 @@ def _softmax_with_sink(scores: Tensor, sinks: Tensor) -> Tensor:
 @contrib_operator(
     "GroupQueryAttention",
     unspecified=(
-        "Padding after a sequence's tokens counts as more tokens. Later rows of its cache are 0.",
+        "Padding after a sequence's tokens sees only those tokens, and gives 0 if its window has "
+        "none. The cache takes the padding in too, and its later rows are 0.",
         "A window includes the query's own position.",
     ),
 )
@@ -134,45 +111,21 @@ def group_query_attention(
         )
 
     q, k = (rotated(q), rotated(k)) if do_rotary else (q, k)
-    capacity, firsts = shape_of(past_key)[2] if past_key else 0, starts_of(k)
+    capacity = shape_of(past_key)[2] if past_key else 0
     window = local_window_size if sliding_window_cache else None
-    if window is not None:
-        require(
-            window > 0 and capacity >= window,
-            f"a sliding cache of {capacity} rows cannot hold a window of {window}",
-        )
-
-    def dropped(tokens: Expr) -> Any:
-        """How many of so many tokens have left the cache. They go in runs, once it is full."""
-        if window is None:
-            return 0
-        run = capacity - window + 1
-        return (te.max(tokens - capacity, 0) + run - 1) // run * run
-
-    rows = te.compute((batch,), lambda b: firsts[b] - dropped(firsts[b]), "first_row")
-    room = larger(total, capacity) if window is None else as_size(capacity + shape_of(k)[2])
-    keys, values = _extended(past_key, k, rows, room), _extended(past_value, v, rows, room)
-
-    def present(cache: Tensor) -> Tensor:
-        def element(b: Expr, h: Expr, j: Expr, d: Expr) -> Expr:
-            row = j + dropped(last[b] + 1) - dropped(firsts[b])
-            kept = j + dropped(last[b] + 1) <= last[b]
-            return te.if_then_else(kept, cache[b, h, row, d], 0)
-
-        shape = replaced(cache.shape, 2, capacity)
-        return cache if window is None else te.compute(shape, element, "present")
-
+    step = CacheStep(capacity, window, starts_of(k), last, total)
+    keys, values = step.extended(past_key, k), step.extended(past_value, v)
     scores = scaled_scores(widened(q), widened(keys), scale or None)
     if attention_bias is not None:
         covered = shape_of(attention_bias)[-1]
         added = stretched(attention_bias, (batch, num_heads, length, covered), "attention_bias")
 
     def score(b: Expr, h: Expr, i: Expr, row: Expr) -> Expr:
-        own, j, found = starts[b] + i, row + dropped(firsts[b]), scores[b, h, i, row]
+        own, j, found = starts[b] + i, step.position(b, row), scores[b, h, i, row]
         found = softcap * te.tanh(found / softcap) if softcap else found
         if attention_bias is not None:
             found += te.if_then_else(j < covered, wide(added(b, h, i, j)), 0)
-        visible = j <= (own if causal else last[b])
+        visible = j <= (te.min(own, last[b]) if causal else last[b])
         if local_window_size > 0:
             visible &= j > own - local_window_size
         return te.if_then_else(visible, found, -math.inf)
@@ -180,5 +133,11 @@ def group_query_attention(
     masked = te.compute(scores.shape, score, "masked")
     sinks = head_sink or (filled((num_heads,), 0, "float32") if smooth_softmax == 1 else None)
     shares = _softmax_with_sink(masked, sinks) if sinks else softmax(masked, [3])
-    y = join_heads(moved(weighted_values(shares, widened(values)), 1, 2))
-    return narrowed(y, query.dtype), present(keys), present(values)
+    y = mixed = join_heads(moved(weighted_values(shares, widened(values)), 1, 2))
+    if local_window_size > 0:
+
+        def unless_blind(b: Expr, i: Expr, d: Expr) -> Expr:
+            return te.if_then_else(starts[b] + i - local_window_size < last[b], mixed[b, i, d], 0)
+
+        y = te.compute(mixed.shape, unless_blind, "attended")
+    return narrowed(y, query.dtype), step.present(keys), step.present(values)

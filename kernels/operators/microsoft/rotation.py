@@ -31,9 +31,11 @@ def rotary_embedding_by_position(
         position_ids = te.compute(tokens, lambda _, t: first + t, "positions")
     half = rotary_embedding_dim // 2 or shape_of(cos_cache)[1]
     require(half <= cos_cache.shape[1], f"cos_cache {cos_cache.shape} needs {half} columns")
+    cos, sin = (sliced(cache, {1: Span(0, half)}) for cache in (cos_cache, sin_cache))
     return rotary_embedding(
         x,
-        *(sliced(cache, {1: Span(0, half)}) for cache in (cos_cache, sin_cache)),
+        cos,
+        sin,
         position_ids,
         interleaved=interleaved,
         num_heads=num_heads or as_size(shape_of(x)[-1] // (2 * half)),

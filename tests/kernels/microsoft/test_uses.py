@@ -71,6 +71,14 @@ def test_onnxruntime_agrees(name):
     assert_matches(backend.run_model(model, feeds, target="numpy"), expected)
 
 
+@pytest.mark.peers
+@pytest.mark.parametrize("window", [{}, {"local_window_size": 2}])
+def test_the_rows_of_padding_are_those_of_onnxruntime_too(window):
+    operator, case, *_ = attention_uses.grouped(2, 6, half=8, **window)
+    case.inputs[5][:] = 5, 1
+    assert_matches(on_refcomp(operator, case), on_onnxruntime(operator, case))
+
+
 @pytest.mark.parametrize("name", ["grouped token", "4 bits by int8", "gather 2 bits"])
 def test_compiled_code_agrees_with_numpy(name):
     operator, case, expected, _ = made(name)
