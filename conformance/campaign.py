@@ -20,6 +20,7 @@ from refcomp.conformance.journal import Journal
 from refcomp.conformance.judging.precision import Precision
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import reference_for
+from refcomp.conformance.overwrites import protect_folder
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reports.saving import save_report
@@ -73,12 +74,13 @@ def conform(
     suite = Suite.of(ops, opset, dtypes, sources, seed)
     subject = Subject.of(backend, timeout, memory_gb, allowances, precision, supports)
     known = Baseline.load(baseline)
+    protect_folder(out, [baseline, supports, *subject.adapter.paths])
     planned = suite.addresses() if minutes else suite.first(cases)
     total = len(planned) if isinstance(planned, list) else None
     with open_cluster(scheduler, jobs, ONE_THREAD) as cluster:
         settings = {
             "backend": subject.adapter.name,
-            "backend_version": cluster.executor.submit(subject.version).result(),
+            "backend_version": next(cluster.completed(Subject.version, [subject])),
             **asdict(suite),
             **{"allowances": subject.allowances, "onnx": onnx.__version__, "refcomp": __version__},
             **{"precision": precision, "supports": asdict(subject.support)},
@@ -113,7 +115,7 @@ def conform(
                 progress("Shrinking failures", number, len(kinds))
             findings = merged(findings)
             if shrink_seconds:  # or else no case shows what it needs
-                findings = cluster.executor.submit(across_operators, subject, findings).result()
+                findings = next(cluster.completed(partial(across_operators, subject), [findings]))
         except KeyboardInterrupt:
             saved(findings + _unexplained(subject, suite, results(), findings), complete=False)
             raise

@@ -11,13 +11,13 @@ from refcomp.conformance.adapters.tensor_files import bounds_file, fed_inputs, w
 from refcomp.conformance.case import Case
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.overwrites import FAILURES, finding_folders, remove_case
 from refcomp.conformance.reports.upstream import to_markdown
-from refcomp.conformance.reproducers import SCRIPT, reproducer
+from refcomp.conformance.reproducers import reproducer
 from refcomp.conformance.trials import Subject
 from refcomp.graph.values import tensors_in
 from refcomp.oracle import Expectation
 
-FAILURES = "failures"
 NOTE = "report.md"
 
 
@@ -27,7 +27,7 @@ def save_case(
     reference: Reference | None,
     more: Mapping[str, bytes | Path] | None = None,
 ) -> None:
-    """Write a case's folder, whole or not at all. It replaces one of the same name.
+    """Write a case's folder, whole or not at all. It replaces the case of the same name.
 
     `more` has further files by name: the content of each, or the file to copy.
     """
@@ -54,17 +54,20 @@ def save_case(
             else:
                 (draft / name).write_bytes(content)
         if folder.exists():
-            folder.rename(Path(scratch, "old"))
-        draft.rename(folder)
+            remove_case(folder)
+        if folder.exists():  # it holds a user's files too
+            shutil.copytree(draft, folder, dirs_exist_ok=True)
+        else:
+            draft.rename(folder)
 
 
 def save_findings(out: Path, findings: Iterable[Finding], subject: Subject, title: str) -> None:
     """Write a folder for each finding on the back end `title`, and remove an earlier campaign's."""
-    stale = {script.parent for script in (out / FAILURES).glob(f"*/{SCRIPT}")}
+    stale = set(finding_folders(out))
     for finding in findings:
         files = reproducer(subject.adapter, finding, subject.timeout)
         files[NOTE] = to_markdown(finding, title).encode()
         save_case(out / FAILURES / finding.id, finding.case, finding.reference, files)
         stale.discard(out / FAILURES / finding.id)
     for folder in stale:
-        shutil.rmtree(folder)
+        remove_case(folder)

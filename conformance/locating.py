@@ -10,6 +10,7 @@ from refcomp.conformance.campaign import PathLike, Progress
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.findings import ranked
 from refcomp.conformance.network_search import NetworkSearch
+from refcomp.conformance.overwrites import protect_folder
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reports.saving import save_report
@@ -48,13 +49,15 @@ def locate(
     """
     subject = Subject.of(backend, timeout, memory_gb, allowances, precision, supports)
     known, complete = Baseline.load(baseline), False
+    loaded = load(model)
+    protect_folder(out, [baseline, supports, *subject.adapter.paths, *loaded.files])
     settings = {
         "backend": subject.adapter.name,
         "backend_version": subject.version(),
         "seed": seed,
         "precision": precision,
     }
-    search = NetworkSearch(subject, _whole(load(model).network, inputs or {}, seed), shrink_seconds)
+    search = NetworkSearch(subject, _whole(loaded.network, inputs or {}, seed), shrink_seconds)
     try:
         search.run(progress)
         complete = True

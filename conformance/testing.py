@@ -11,8 +11,9 @@ from refcomp.checking.schedules import prepare_trials, run_trials
 from refcomp.conformance.backends import address_of
 from refcomp.conformance.case import Case
 from refcomp.conformance.findings import shrunk
-from refcomp.conformance.folders import FAILURES, save_findings
+from refcomp.conformance.folders import save_findings
 from refcomp.conformance.judging.verdicts import Outcome
+from refcomp.conformance.overwrites import FAILURES
 from refcomp.conformance.programs import Program, scheduled_programs
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.results import run_case

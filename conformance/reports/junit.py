@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
-from refcomp.conformance.folders import FAILURES
 from refcomp.conformance.messages import printable
+from refcomp.conformance.overwrites import FAILURES
 from refcomp.conformance.reports.report import Report
 
 _TAGS = {"mismatch": "failure", "crash": "error", "timeout": "error", "unsupported": "failure"}

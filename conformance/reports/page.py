@@ -6,8 +6,9 @@ from html import escape
 from importlib import resources
 
 from refcomp.conformance.findings import Finding
-from refcomp.conformance.folders import FAILURES, NOTE
+from refcomp.conformance.folders import NOTE
 from refcomp.conformance.messages import shortened, symptom_of
+from refcomp.conformance.overwrites import FAILURES
 from refcomp.conformance.reports.listings import inputs_text, model_text, outputs_text
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reproducers import SCRIPT

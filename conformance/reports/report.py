@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from refcomp.conformance.findings import RANKS, Finding
-from refcomp.conformance.folders import FAILURES
 from refcomp.conformance.judging.verdicts import VERDICTS
 from refcomp.conformance.messages import shortened
+from refcomp.conformance.overwrites import FAILURES
 from refcomp.conformance.results import Result
 
 VERSION = 1

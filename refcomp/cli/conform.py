@@ -15,8 +15,8 @@ from refcomp.cli.arguments import Inputs, InputShapes, load_inputs, load_model
 from refcomp.errors import ArgumentError
 
 _BACKENDS = (
-    "onnxruntime, openvino, tvm, onnx.reference, one of refcomp's targets, an entry point, "
-    "module:attribute, file.py:attribute, or exec:COMMAND."
+    "onnxruntime, openvino, tvm, tract, tinygrad, mnn, iree, onnx.reference, onnxslim, onnxscript, "
+    "a target of refcomp's, an entry point, module:attribute, file.py:attribute, or exec:COMMAND."
 )
 _RESUME = "Go on with the campaign in --out, or discard it. By default, an unfinished one goes on."
 
@@ -57,6 +57,7 @@ def conform(
 ) -> None:
     """Test an ONNX back end against the oracle, and shrink each failure to a small reproducer."""
     from refcomp import conformance
+    from refcomp.conformance.overwrites import protect_folder
 
     common = _given(seed=seed, allowances=_allowances(allow or []), precision=precision)
     selection = _given(ops=ops, opset=opset, dtypes=dtypes, sources=sources, cases=cases)
@@ -87,6 +88,7 @@ def conform(
             report = conformance.conform(backend, out, **options, **selection, **campaign)
         else:
             _refuse(selection | campaign, "with --model")
+            protect_folder(out, [model, inputs])
             loaded = load_model(model, input_shapes)
             report = conformance.locate(backend, loaded, out, inputs=load_inputs(inputs), **options)
     print(f"{report}\nReport: {out / 'report.html'}")
