@@ -13,6 +13,8 @@ RUNS = [
     (2, "networks --avx2"),
     (2, "networks resnet50-qdq minilm-fused"),
     (2, "decoding"),
+    (1, "authors --backward"),
+    (2, "authors --backward"),
     *((2, name) for name in ("matmul", "operators", "ladder", "startup", "tuning", "overheads")),
     *((2, name) for name in ("oracle", "deployment", "math_accuracy", "seeded_bugs")),
     (2, "planted_faults"),

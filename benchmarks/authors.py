@@ -2,13 +2,16 @@
 
     REFCOMP_NUM_THREADS=1 python -m benchmarks.authors [name ...] [--open] [--backward] [--cpu-time]
 
-A ratio is the faster peer's time over refcomp's.
+A ratio is the time of the faster of those two over refcomp's. `--inductor` and `--halide` add
+columns for torch.compile and Halide's autoscheduler, where they run; they take minutes to compile.
 """
 
 import argparse
+import os
 import statistics
 import time
 import warnings
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -60,8 +63,14 @@ def forward(case, options):
         "PyTorch": partial(case.eager, *inputs),
         "Numba": partial(case.loop, *(tensor.numpy() for tensor in inputs)),
     }
-    if options.compilers and case.compiles:
+    if options.inductor and case.compiles:
         contenders["torch.compile"] = partial(torch.compile(case.eager), *inputs)
+    if options.halide:
+        os.environ["HL_NUM_THREADS"] = str(THREADS)
+        from benchmarks.authored.halide_peer import compiled
+
+        with suppress(NotImplementedError):
+            contenders["Halide"] = compiled(case.definition, [x.numpy() for x in inputs])
     return contenders
 
 
@@ -82,7 +91,7 @@ def forward_and_backward(case, options):
         "refcomp": partial(step, jitted(case, options.open, step), inputs),
         "PyTorch": partial(step, case.eager, inputs),
     }
-    if options.compilers and case.compiles:
+    if options.inductor and case.compiles:
         contenders["torch.compile"] = partial(step, torch.compile(case.eager), inputs)
     return contenders
 
@@ -131,7 +140,8 @@ def main():
     parser.add_argument("names", nargs="*", help=f"of {', '.join(CASES)}, and row")
     parser.add_argument("--open", action="store_true", help="with open sizes")
     parser.add_argument("--backward", action="store_true", help="also forward plus backward")
-    parser.add_argument("--compilers", action="store_true", help="also other compilers")
+    parser.add_argument("--inductor", action="store_true", help="also torch.compile")
+    parser.add_argument("--halide", action="store_true", help="also Halide's autoscheduler")
     parser.add_argument("--cpu-time", action="store_true", help=least_cpu_times.__doc__)
     options = parser.parse_args()
     options.measure = (
@@ -141,9 +151,16 @@ def main():
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", "Sparse")
     chosen = options.names or [*CASES, "row"]
-    others = ["torch.compile"] * options.compilers
+    others = ["torch.compile"] * options.inductor
     if names := [name for name in chosen if name != "row"]:
-        report("forward", names, forward, ["PyTorch", "Numba"], others, options)
+        report(
+            "forward",
+            names,
+            forward,
+            ["PyTorch", "Numba"],
+            others + ["Halide"] * options.halide,
+            options,
+        )
     if options.backward and (names := [name for name in names if CASES[name].trains]):
         report("forward and backward", names, forward_and_backward, ["PyTorch"], others, options)
     if "row" in chosen:

@@ -277,7 +277,7 @@ class Run:
                 case Reserve():
                     self._reserve(step)
                 case KernelCall() if status:
-                    raise_failure(status, step.failures)
+                    raise_failure(status, step.failures, step.named)
                 case KernelCall() if watch:
                     watch(step, self, partial(self._call, step, runtime, waits=True))
                 case KernelCall():
@@ -309,7 +309,7 @@ class Run:
         else:
             code(*map(self.array, entries), *map(self.value, call.sizes))
         if status:
-            raise_failure(status, call.failures)
+            raise_failure(status, call.failures, call.named)
 
     def _reserve(self, step: Reserve) -> None:
         cells = self._cells

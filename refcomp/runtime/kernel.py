@@ -7,7 +7,7 @@ result is 0, or a status that `raise_failure` turns into an exception.
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
@@ -27,15 +27,17 @@ def slot_order(function: Function) -> list[Buffer | Var]:
     return [*function.params, *(buffer for buffer, _ in function.constants), *sizes]
 
 
-def raise_failure(status: int, messages: Sequence[str]) -> NoReturn:
-    """Raise what a status other than 0 stands for."""
+def raise_failure(
+    status: int, messages: Sequence[str], named: Callable[[str], str] = str
+) -> NoReturn:
+    """Raise what a status other than 0 stands for. `named` renames the buffers in any details."""
     if status > 0:
         raise ArgumentError(messages[status - 1])
     if status == OUT_OF_MEMORY:
         raise MemoryError("a kernel could not allocate an intermediate tensor")
     error = callbacks.take_exception(status)
     if isinstance(error, BadIndex):
-        error = ArgumentError(messages[error.number - 1] + error.details)
+        error = ArgumentError(messages[error.number - 1] + named(error.details))
     raise error
 
 

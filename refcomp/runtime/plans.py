@@ -13,6 +13,7 @@ dimension of an input, from data that a step reads, or from an assignment:
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -84,7 +85,12 @@ class KernelCall:
     @property
     def failures(self) -> list[str]:
         """What each status of the kernel means, from 1, under the name of its nodes."""
-        return [f"{self.label}: {message}" for message in self.messages]
+        return [f"{self.label}: {self.named(message)}" for message in self.messages]
+
+    def named(self, message: str) -> str:
+        """A kernel knows its inputs only by number. In this, they have their names in the plan."""
+        names = {f"input{number}": entry.name for number, entry in enumerate(self.inputs)}
+        return re.sub(r"\binput\d+\b", lambda found: names.get(found[0], found[0]), message)
 
 
 @dataclass(frozen=True)

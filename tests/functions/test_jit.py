@@ -169,7 +169,7 @@ def test_a_scatter_into_out_touches_only_its_rows():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     assert write(cache, rows, np.array([7]), out=cache) is cache
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 100  # of 4,096
-    with pytest.raises(rc.ArgumentError, match=r"it is 4096"):
+    with pytest.raises(rc.ArgumentError, match=r"it is 4096.*ids\[0\]"):
         write(cache, rows, np.array([4096]), out=cache)
     assert np.array_equal(cache[7], rows[0]) and np.count_nonzero(cache) == 1024
 
