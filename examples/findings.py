@@ -1,102 +1,149 @@
-"""A reproducer for each fault in docs/findings.md: `python examples/findings.py [BACKEND ...]`."""
+"""Confirm the faults of docs/findings.md: `python examples/findings.py [BACKEND ...]`.
 
+Each file in faults/ has one back end's. A fault is a small model in ONNX's text syntax, the tensors
+that it is `given`, and the result that is `right` by the specification. Lists of these are several
+calls. A tensor whose name is in capitals is a constant, and values repeat to fill a shape. If the
+back end raises an error, `error` has words from it, so that no other error passes for the fault.
+
+No part of refcomp computes or judges anything here. The kit's adapters only call the back ends.
+"""
+
+import os
+import re
 import sys
+import tomllib
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import onnx.parser
-from numpy import float32 as f32
-from onnx import helper
+from onnx import helper, numpy_helper
 
-import refcomp as rc
-from refcomp import conformance
+from refcomp.conformance.backends import adapter_for
 
-
-def ones(*shape, dtype="float32"):
-    return np.ones(shape, dtype)
-
-
-CELL = ones(1, 1, 1), ones(1, 4, 1), ones(1, 4, 1)
-CAUSAL = 'y, k, v = Attention<is_causal = 1>(a, b, c, "", d, e)'
-PAST = ones(1, 1, 1, 1), ones(1, 1, 1, 1)
-
-# Each is an opset, the nodes, and the inputs a, b, c and so on.
-FINDINGS = {
-    "onnxruntime": [
-        (23, CAUSAL, ones(1, 1, 1, 1), ones(1, 1, 2, 1), f32([[[[1], [0]]]]), *PAST),
-        (
-            13,
-            'y = Resize<coordinate_transformation_mode = "tf_crop_and_resize">(a, b, "", c)',
-            *(ones(1, 1, 2, 1), f32([0, 0, -0.25, 0, 1, 1, 1, 1]), np.int64([1, 1, 2, 4])),
-        ),
-        (14, "m = Constant<value = int32 {1}>() r = Relu(a) y = Clip(r, m)", np.int32([2])),
-        (18, "y = CenterCropPad(a, b)", ones(3), np.int32([2])),
-        (13, "y = LRN<size = 2>(a)", ones(1, 2, 1, 1)),
-        (9, "y = Shrink(a)", np.float64([2.1])),
-        (7, 'y = LSTM<hidden_size = 1, clip = 0.5>(a, b, c, "", "", "", d)', *CELL, f32([[[8]]])),
-    ],
-    "openvino": [
-        (13, "y = Abs(a)", np.float64([0.1])),
-        (13, "y = Add(a, b)", np.int64([2**53]), np.int64([2])),
-        (13, "y = Div(a, b)", np.int32([2147483646]), np.int32([1])),
-        (13, "y = MatMul(a, b)", np.int32([16777217]), np.int32([1])),
-        (13, "y = Greater(a, b)", f32([np.nan]), f32([1])),
-        (13, "y = ReduceMax(a)", f32([-np.inf])),
-        (7, 'y = LSTM<hidden_size = 1>(a, b, c, "", "", "", "", d)', *CELL, ones(1, 3)),
-        (
-            7,
-            'y = RNN<hidden_size = 1, direction = "bidirectional", '
-            'activations = ["Tanh", "Sigmoid"]>(a, b, c)',
-            *(ones(1, 1, 1), ones(2, 1, 1), ones(2, 1, 1)),
-        ),
-        (23, CAUSAL, ones(1, 1, 2, 1), ones(1, 1, 1, 1), f32([[[[0]]]]), *PAST),
-        (11, "y = Unique<sorted = 0>(a)", f32([-4, 7])),
-    ],
-    "tvm": [
-        (19, "y = Cast<to = 18>(a)", f32([1])),
-        (11, "y = ReduceMax(a)", ones(0)),
-        (11, "y = ReduceMean(a)", np.int32([1])),
-        (17, "y, mean = LayerNormalization(a, b)", ones(1), ones(1)),
-        (
-            10,
-            "n = Constant<value = int64[1] {3}>() y = NonMaxSuppression(a, b, n)",
-            *(ones(1, 1, 4), f32([[[-2]]])),
-        ),
-        (7, "y = Upsample<scales = [1.0, 1.0, 1.0, 3.0]>(a)", f32([[[[6, 2]]]])),
-    ],
-    "onnx.reference": [
-        (11, "y = Softmax(a)", ones(1, 2, 1)),
-        (11, "y = AveragePool<kernel_shape = [2]>(a)", f32([[[np.nan, 28]]])),
-        (11, "y = BatchNormalization(a, b, b, b, b)", f32([[3]]), ones(1)),
-        (11, "y = ConvTranspose<group = 2>(a, b, c)", ones(1, 2, 1), ones(2, 1, 1), f32([2, 1])),
-        (11, "y, i = MaxPool<kernel_shape = [1, 1]>(a)", ones(1, 2, 1, 1)),
-        (7, "y = LSTM<clip = 0.5>(a, b, c)", *CELL),
-        (7, 'y = LSTM<activations = ["Tanh", "Tanh", "Tanh"]>(a, b, c)', *CELL),
-        (7, '"", h = LSTM(a, b, c, "", d)', ones(2, 1, 1), *CELL[1:], np.int32([1])),
-        (10, "y = RoiAlign(a, b, c)", ones(1, 1, 2, 2), ones(1, 4), np.int64([0])),
-        (11, "y = ReduceSumSquare(a)", np.int32([1])),
-        (13, "y = Erf(a)", np.float64([1])),
-    ],
+FAULTS = {
+    path.stem: tomllib.loads(path.read_text(encoding="utf-8"))
+    for path in sorted(Path(__file__).with_name("faults").glob("*.toml"))
 }
+OPTIMIZERS = {"onnxslim": ("onnxslim", "slim"), "onnxscript": ("onnxscript.optimizer", "optimize")}
 
 
-def declared(name, x):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+def tensors(text):
+    """`x[2,2] = 1 2 3 4; int64 K[] = 1` as arrays by name. The default dtype is float32."""
+    arrays = {}
+    for part in text.split(";"):
+        dtype, name, shape, values = re.fullmatch(
+            r"\s*(?:(\w+) )?(\w+)\[(.*)\] =(.*)", part, re.S
+        ).groups()
+        numbers = [int(word) if word.isdigit() else float(word) for word in values.split()]
+        sizes = [int(size) for size in shape.split(",") if size]
+        arrays[name] = np.resize(np.array(numbers, dtype or "float32"), sizes)
+    return arrays
 
 
-def case_of(opset, nodes, *arrays):
-    inputs = dict(zip("abcde", arrays, strict=False))
-    heading = f'<ir_version: 10, opset_import: ["" : {opset}]>'
-    model = onnx.parser.parse_model(f"{heading} g () => () {{ {nodes} }}")
-    model.graph.input.extend(declared(name, x) for name, x in inputs.items())
-    model.graph.output.extend(onnx.ValueInfoProto(name=y) for y in model.graph.node[-1].output if y)
-    results = rc.backend.run_model(model, inputs, target="numpy")
-    for port, y in zip(model.graph.output, results, strict=True):
-        port.CopyFrom(declared(port.name, y))
-    return conformance.Case(model, inputs, arrays[0].dtype.name)
+def declared(calls):
+    """The ports of some calls' tensors. A size that differs between the calls is open."""
+    for name, first in calls[0].items():
+        axes = zip(*(call[name].shape for call in calls), strict=True)
+        shape = [n[0] if len(set(n)) == 1 else "n" + "_".join(map(str, n)) for n in axes]
+        yield helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(first.dtype), shape
+        )
+
+
+def case_of(fault):
+    """The model, the inputs of each call, and the right outputs of each call."""
+    given, right = ([*map(tensors, np.atleast_1d(fault[key]))] for key in ("given", "right"))
+    calls = [{name: x for name, x in (given[0] | call).items() if name.islower()} for call in given]
+    heading = f'<ir_version: 10, opset_import: ["" : {fault.get("opset", 18)}]>'
+    model = onnx.parser.parse_model(f"{heading} g () => () {{ {fault['nodes']} }}")
+    model.graph.input.extend(declared(calls))
+    model.graph.output.extend(declared(right))
+    model.graph.initializer.extend(
+        numpy_helper.from_array(x, name) for name, x in given[0].items() if name.isupper()
+    )
+    return model, calls, right
+
+
+def difference(prepare, model, calls, right):
+    """What a back end gives and what it should give, or None if it is right."""
+    try:
+        run = prepare(model)
+        for inputs, wanted in zip(calls, right, strict=True):
+            lent = {name: x.copy() for name, x in inputs.items()}
+            results = run(dict(lent))
+            results = results.values() if isinstance(results, dict) else results
+            for y, expected in zip(results, wanted.values(), strict=True):
+                if found := mismatch(np.asarray(y), expected):
+                    return found
+            if any(mismatch(lent[name], x) for name, x in inputs.items()):
+                return "a changed input", ""
+    except Exception as error:
+        return "an error", " ".join(str(error).split())
+    return None
+
+
+def mismatch(y, expected):
+    if y.dtype != expected.dtype:
+        return str(y.dtype), str(expected.dtype)
+    if y.shape != expected.shape:
+        return f"shape {list(y.shape)}", f"shape {list(expected.shape)}"
+    wrong = y != expected
+    if y.dtype.kind == "f":
+        wrong = ~np.isclose(y, expected, 1e-12 if y.itemsize == 8 else 1e-4, 0, equal_nan=True)
+    return (str(y[wrong][0]), str(expected[wrong][0])) if wrong.any() else None
+
+
+def plain_session(model):
+    """ONNX Runtime with no optimizations of its own, to run what an optimizer gives."""
+    runtime = import_module("onnxruntime")
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return partial(runtime.InferenceSession(model.SerializeToString(), options).run, None)
+
+
+def observed(backend, fault):
+    case = case_of(fault)
+    if backend in OPTIMIZERS:
+        module, function = OPTIMIZERS[backend]
+        optimize = getattr(import_module(module), function)
+        found = difference(lambda model: plain_session(optimize(model)), *case)
+        assert not found or found != difference(plain_session, *case), (
+            "the optimizer is not to blame"
+        )
+        return found
+    (module,) = adapter_for(backend).modules
+    return difference(import_module(f"refcomp.conformance.adapters.{module}").prepare, *case)
+
+
+def observations(backend):
+    """Each fault's title, and its `difference`. A process of its own runs the back end."""
+    waiting = list(FAULTS[backend])
+    while waiting:
+        # Some back ends print, which would spoil the table.
+        with ProcessPoolExecutor(1, initializer=os.dup2, initargs=(2, 1)) as pool:
+            try:
+                while waiting:
+                    title = waiting.pop(0)
+                    yield title, pool.submit(observed, backend, FAULTS[backend][title]).result()
+            except BrokenProcessPool:
+                yield title, ("a dead process", "")
+
+
+def row(title, fault, found):
+    """A fault's line in docs/findings.md, if it is confirmed."""
+    gives, wanted = found or ("NOT CONFIRMED: the right result", "")
+    if gives == "an error":
+        known = "error" in fault and fault["error"] in wanted
+        gives, wanted = (gives, "") if known else ("NOT CONFIRMED: another error", wanted)
+    return f"| {title} | {fault.get('kind', '')} | {gives} | {wanted} |"
 
 
 if __name__ == "__main__":
-    for backend in sys.argv[1:] or FINDINGS:
-        for finding in FINDINGS[backend]:
-            outcome = conformance.verdict(backend, case_of(*finding))
-            print(f"{backend}: {finding[1]}\n  {outcome.verdict}: {outcome.message[-150:]}")
+    for backend in sys.argv[1:] or FAULTS:
+        print(f"\n{backend}\n\n| fault | kind | gives | should give |\n|---|---|---|---|")
+        for title, found in observations(backend):
+            print(row(title, FAULTS[backend][title], found), flush=True)

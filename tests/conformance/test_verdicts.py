@@ -1,4 +1,3 @@
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -59,14 +58,6 @@ def test_a_misbehaving_back_end_costs_one_case(backend, verdict):
 def test_only_what_the_standard_decides_is_a_mismatch(case, given_back, verdict):
     outputs = [np.array(given_back, case.dtype)]
     assert judge(outputs, reference_for(case, Tolerances()), ["y"]).verdict == verdict
-
-
-def test_each_listed_finding_is_a_valid_case_that_the_standard_decides():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "findings.py"))
-    for finding in (finding for listed in example["FINDINGS"].values() for finding in listed):
-        case = example["case_of"](*finding)
-        onnx.checker.check_model(case.model, full_check=True)
-        assert reference_for(case, Tolerances()).open_matters == []
 
 
 def test_a_vendor_can_widen_an_allowance():
