@@ -31,6 +31,7 @@ from refcomp.lowering.passes.small_launches import keep_small_loops_serial
 from refcomp.lowering.passes.spare_lanes import unmask_spare_lanes
 from refcomp.lowering.passes.tails import separate_tails
 from refcomp.lowering.passes.trim import trim_loops
+from refcomp.lowering.passes.unswitch import unswitch_vectors
 from refcomp.lowering.passes.vector_widths import round_vector_widths
 from refcomp.lowering.passes.vectorize import vectorize_loops
 from refcomp.lowering.prefetches import insert_prefetches
@@ -62,6 +63,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         emulate_narrow_types,
         *([] if strict else [approximate_math]),
         *([fuse_products_of_halves] if target.traits.uses_llvm else []),
+        *([unswitch_vectors] if target.traits.uses_llvm else []),
         mask_conditionals,
         unmask_spare_lanes,
         keep_small_loops_serial,

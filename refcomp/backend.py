@@ -97,7 +97,7 @@ class Backend(base.Backend):
         """Make a ModelProto, the path of one, or a Model ready to run.
 
         It is compiled now if its shapes are fixed, by the model or by `shape_dict`, and otherwise
-        for each shape on first use. `strict` forbids approximations and reordered float sums.
+        once for all shapes, on first use. `strict` forbids approximations and reordered float sums.
         `tuning_records` is what `refcomp.tune` returned, or a list of such paths. Large external
         data is mapped from its file; if that may be rewritten, pass `load(path, copy=True)`.
         """

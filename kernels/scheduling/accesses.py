@@ -28,6 +28,11 @@ def assuming_sizes(values: Mapping[Var, int]) -> Iterator[None]:
         _assumed.reset(token)
 
 
+def is_open(size: Node) -> bool:
+    """Whether a size is neither fixed nor assumed."""
+    return not size.vars <= _assumed.get().keys()
+
+
 def likely(size: Node | Polynomial) -> int:
     """The value of an index at the likely sizes. It may only choose among correct results."""
     node = size.node() if isinstance(size, Polynomial) else size
@@ -119,9 +124,15 @@ class Accesses:
     @property
     def is_ragged(self) -> bool:
         """Whether the range of a reduce axis depends on data or on another axis."""
-        own = {axis.symbol for axis in self.sizes}
-        bounds = [bound for axis in self.op.reduce_axis for bound in (axis.start, axis.extent)]
-        return any(bound.reads or bound.vars & own for bound in bounds)
+        return any(bound.reads for bound in self._bounds) or any(map(self.moves_range, self.sizes))
+
+    def moves_range(self, axis: IterVar) -> bool:
+        """Whether the range of a reduce axis depends on this one."""
+        return any(axis.symbol in bound.vars for bound in self._bounds)
+
+    @property
+    def _bounds(self) -> list[Node]:
+        return [bound for axis in self.op.reduce_axis for bound in (axis.start, axis.extent)]
 
     @property
     def itemsize(self) -> int:
@@ -135,8 +146,7 @@ class Accesses:
 
     def is_open(self, *axes: IterVar) -> bool:
         """Whether the number of values that these axes take is known only when it runs."""
-        fixed = _assumed.get().keys()
-        return any(a.extent.vars - fixed and self.sizes[a] == estimate(a.extent) for a in axes)
+        return any(is_open(a.extent) and self.sizes[a] == estimate(a.extent) for a in axes)
 
     def elements(self, load: Load) -> int:
         """How many elements `load` reaches, counting those in overlapping windows again."""
@@ -158,6 +168,17 @@ class Accesses:
         if node.vars == {symbol} and not node.reads and isinstance(extent, Const):
             return _known_slope(substitute(node, {symbol: _AXIS}), extent, width)
         return _slope_in_runs(node, symbol, extent, width, self.facts)
+
+    def is_dense(self, load: Load, axis: IterVar) -> bool:
+        """Whether a vector along `axis` reads neighbours, though maybe each in several lanes."""
+        return self.stride(load, axis, 4) == 1 or self.is_shuffled(load, axis)
+
+    def is_shuffled(self, load: Load, axis: IterVar) -> bool:
+        """Whether a few lanes at a time share each of some neighbours, as with `axis // 2`."""
+        shares = [n for n in self.periods(axis) if n in (2, 4)]
+        runs = ({axis.symbol: (polynomial(axis.symbol) * n).node()} for n in shares)
+        offsets = (simplify(substitute(self.offsets[load], run), Facts()) for run in runs)
+        return any(slope(offset, axis.symbol) == 1 for offset in offsets)
 
     def periods(self, axis: IterVar) -> list[int]:
         """The constants by which the subscripts divide `axis`."""

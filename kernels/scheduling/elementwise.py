@@ -3,7 +3,7 @@
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, slope
 from refcomp.kernels.scheduling.context import StageLoops, ceildiv
-from refcomp.kernels.scheduling.inlining import selectors
+from refcomp.kernels.scheduling.inlining import branches_on, selectors
 from refcomp.lowering.passes.vectorize import MOST_LANES
 from refcomp.te import IterVar
 
@@ -13,13 +13,14 @@ _LONG_RUN = 16  # vectors
 
 
 def even_width(accesses: Accesses, axis: IterVar, size: int, usual: int) -> int | None:
-    """A vector width at which every load along `axis` is a broadcast or a contiguous run."""
+    """A vector width at which every load along `axis` is a broadcast or a few contiguous runs."""
     widths = [size if size <= min(2 * usual, MOST_LANES) else usual]
     for period in accesses.periods(axis):
         divisors = [d for d in range(min(period, MOST_LANES), 3, -1) if period % d == 0]
         widths += sorted(divisors, key=lambda d: (d % 8 > 0, d > usual))[:1]
     for width in widths:
-        strides = [accesses.stride(load, axis, width) for load in accesses.loads]
+        others = [load for load in accesses.loads if not accesses.is_shuffled(load, axis)]
+        strides = [accesses.stride(load, axis, width) for load in others]
         if all(stride is not None and abs(stride) <= _SMALL_STRIDE for stride in strides):
             return width
     return None
@@ -37,7 +38,10 @@ def schedule_elementwise(frame: StageLoops) -> None:
     while outer and frame.may_fork and is_whole and accesses.can_merge(outer[-1], run[0]):
         run.insert(0, outer.pop())
     size = frame.size(*run)
-    usual = frame.choose("width", [lanes, 2 * lanes] if unrolled else [2 * lanes, lanes, 4 * lanes])
+    counts = [1, 2] if unrolled else [2, 1, 4]
+    if not unrolled and size <= MOST_LANES and branches_on(accesses.op, last):
+        counts.reverse()  # in one vector for the whole row, every condition is a constant
+    usual = frame.choose("width", [count * lanes for count in counts])
     width = even_width(accesses, last, size, usual)
     across = None if width else _contiguous_axis(accesses, outer)
     width = width or min(size, lanes)

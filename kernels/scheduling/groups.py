@@ -10,17 +10,19 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from refcomp.ir.algebra import polynomial
 from refcomp.ir.nodes import Call, Const, Load, Node
-from refcomp.ir.traversal import loads
-from refcomp.kernels.scheduling.accesses import Accesses, volume
+from refcomp.ir.traversal import loads, substitute
+from refcomp.kernels.scheduling.accesses import Accesses, likely, volume
 from refcomp.kernels.scheduling.context import Machine, ceildiv
-from refcomp.kernels.scheduling.inlining import is_contraction, selectors
+from refcomp.kernels.scheduling.inlining import is_contraction, is_view, selectors
 from refcomp.kernels.scheduling.reductions import vector_axis
 from refcomp.kernels.scheduling.tiles import Tile, operands, tiles
 from refcomp.te import ComputeOp, IterVar, Operation
 from refcomp.te.tensor import ConstantOp
 
 _MOST_UNITS = 12
+_WIDEST_EDGE = 5
 _TINY = 4096  # elements: stages this small gain nothing from threads, so any of them may share
 
 
@@ -44,11 +46,13 @@ class Unit:
 class Group:
     """`units` start with the root. A coordinate is an axis of the root, or `axis // block`.
 
-    Each value of the coordinates needs a part of every unit that no other value needs.
+    Each value of the coordinates needs a part of every unit that no other value needs. The one
+    exception is `overlapping`, whose neighbours share the edges of their parts, as in a stencil.
     """
 
     units: list[Unit]
     coordinates: dict[Node, int] = field(default_factory=dict)  # with how many values each takes
+    overlapping: Node | None = None
 
     @property
     def ops(self) -> list[Operation]:
@@ -191,6 +195,20 @@ def _join(
         for dimension, axis in enumerate(accesses.op.axis)
         if all(load.indices[dimension] is subscript(coordinate, r) for r, load in reads)
     }
+    overlapping = group.overlapping
+    if _may_overlap(group, unit, stages, machine):
+        near = {
+            coordinate: axis
+            for coordinate in group.coordinates
+            for dimension, axis in enumerate(accesses.op.axis)
+            if coordinate not in places and overlapping in (None, coordinate)
+            if all(
+                _is_near(x.indices[dimension], subscript(coordinate, r), stages[r])
+                for r, x in reads
+            )
+        }
+        for overlapping in list(near)[:1]:
+            places[overlapping] = near[overlapping]
     # One value for each task, such as the inverse of a row's sum, needs no vector.
     if len(places) < len(accesses.spatial) or accesses.op.reduction or unit.anchor:
         whole = _kept_whole(unit, stages)
@@ -206,9 +224,32 @@ def _join(
         return False
     if not all(_suits_tile(member, coordinates) for member in units):
         return False
+    if overlapping in coordinates and unit.tile:
+        return False
+    group.overlapping = overlapping if overlapping in coordinates else None
     unit.places, group.coordinates = places, coordinates
     group.units.append(unit)
     return True
+
+
+def _may_overlap(
+    group: Group, unit: Unit, stages: Mapping[Operation, Accesses], machine: Machine
+) -> bool:
+    """Whether to compute the edges of a unit's parts twice, so that the parts stay in the cache."""
+    accesses = stages[unit.root]
+    size = math.prod(accesses.sizes[axis] for axis in accesses.spatial) * accesses.itemsize
+    has_tile = any(member.tile for member in (*group.units, unit))
+    return size > machine.target.l2_bytes and not has_tile and not is_view(accesses.op)
+
+
+def _is_near(index: Node, centre: Node, reader: Accesses) -> bool:
+    """Whether a subscript stays within a few elements of another."""
+    distance = (polynomial(index) - centre).node()
+    windows = [axis for axis in reader.op.reduce_axis if axis.symbol in distance.vars]
+    if distance.reads or distance.vars - {axis.symbol for axis in windows}:
+        return False
+    ends = [{a.symbol: Const(n * reader.sizes[a]) for a in windows} for n in (0, 1)]
+    return all(abs(likely(substitute(distance, end))) <= _WIDEST_EDGE for end in ends)
 
 
 def _suits_tile(unit: Unit, coordinates: Collection[Node]) -> bool:

@@ -1,7 +1,8 @@
 """Chooses the stages that need no memory of their own.
 
 A view, which only moves elements, is inlined wherever that leaves its readers fast. Any other
-stage is inlined if that computes none of its elements twice.
+stage is inlined if that computes none of its elements twice. So is a large matrix that only
+a row or two multiply, such as weights that are being unpacked: storing it would cost more.
 """
 
 from collections import Counter, defaultdict
@@ -12,11 +13,13 @@ from refcomp.ir.algebra import simplify
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import Call, Const, Load, Node, Select
 from refcomp.ir.traversal import loads, substitute, walk
-from refcomp.kernels.scheduling.accesses import facts_of, offset_of, slope, volume
+from refcomp.kernels.scheduling.accesses import facts_of, is_open, offset_of, slope, volume
 from refcomp.te import ComputeOp, IterVar, Operation
 
 _LARGEST_BODY = 400  # nodes; past this a stage takes longer to compile than fusing it saves
 _MOST_READS = 16  # of a view
+_LARGE_MATRIX = 1 << 16  # elements
+_FEW_ROWS = 2
 
 Use = tuple[ComputeOp, tuple[Node, ...]]  # a stage that stays, and subscripts in its axes
 
@@ -81,6 +84,14 @@ def selectors(op: ComputeOp) -> list[IterVar]:
     return [a for a in op.axis[:-1] if a.symbol in picked and 1 < volume([a.extent]) <= 8]
 
 
+def branches_on(op: ComputeOp, axis: IterVar) -> bool:
+    """Whether a condition that picks the formula depends on `axis`."""
+    return any(
+        isinstance(n, Select) and axis.symbol in n.condition.vars and not n.condition.reads
+        for n in walk(*op.values)
+    )
+
+
 def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> set[Operation]:
     """Which of `order`, producers first, to inline. None of `kept` is."""
     needed = set(kept)
@@ -105,10 +116,16 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
         if selectors(op) and not is_view(op):
             return False  # its own loops can be unrolled, and its reader's may not be
         visits = sum(volume(a.extent for a in (*r.axis, *r.reduce_axis)) for r, _ in mine)
-        if len(mine) <= 2 and visits <= volume(op.output(0).extents):
+        elements = volume(op.output(0).extents)
+        if len(mine) == 1 and elements >= _LARGE_MATRIX and not is_view(op):
+            if all(contracts(use[0]) and _serves_few_rows(use) for use in mine):
+                return True
+        if len(mine) <= 2 and visits <= elements:
             return not any(contracts(reader) for reader, _ in mine) or _is_plain(op)
         if not is_view(op):
-            return False
+            readers = {reader for reader, _ in mine}
+            is_stencil = len(readers) == 1 and len(mine) > 2 and not readers.pop().reduction
+            return is_stencil and _is_one_product(op)
         products = [use for use in mine if contracts(use[0])]
         if _is_plain(op):
             return all(walks_evenly(op, use) for use in products)
@@ -129,6 +146,22 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
             for load in read_by(op, use):
                 uses[load.source.op][use[0], load.indices] = None
     return inlined
+
+
+def _serves_few_rows(use: Use) -> bool:
+    reader, indices = use
+    axes = (*reader.axis, *reader.reduce_axis)
+    rows = [a.extent for a in axes if not any(a.symbol in index.vars for index in indices)]
+    is_windowed = any(len(index.vars) > 1 for index in indices)
+    return not is_windowed and not any(map(is_open, rows)) and volume(rows) <= _FEW_ROWS
+
+
+def _is_one_product(op: ComputeOp) -> bool:
+    """Whether a sum gets its elements for nothing, as part of a multiply-add."""
+    match op.values:
+        case (Call("mul", (Load() | Const(), Load() | Const())),):
+            return True
+    return False
 
 
 def _is_plain(op: ComputeOp) -> bool:

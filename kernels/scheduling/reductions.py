@@ -23,7 +23,7 @@ def vector_axis(accesses: Accesses, may_reorder: bool) -> IterVar | None:
     load = accesses.largest()
     long = [axis for axis in accesses.reduce if may_reorder and accesses.sizes[axis] >= 4]
     for axis in (*accesses.spatial[::-1], *long[::-1]):
-        if load and accesses.stride(load, axis, 4) == 1:
+        if load and accesses.is_dense(load, axis):
             return axis
     return accesses.spatial[-1] if accesses.spatial else None
 
@@ -51,7 +51,7 @@ def schedule_reduction(
 ) -> None:
     """`frame` is the stage that reads the reduction, and `own` maps its axes to the reduction's."""
     axis = vector_axis(accesses, frame.run.may_reorder(accesses.op))
-    if axis is not None and axis.kind == "spatial" and not accesses.is_ragged:
+    if axis is not None and axis.kind == "spatial" and not accesses.moves_range(axis):
         _across_results(frame, stage, accesses, own, axis)
         return
     nest = [(frame.loops[a], frame.size(a)) for a in frame.axes]
@@ -87,6 +87,7 @@ def _across_results(
     if (
         width
         and load
+        and not accesses.is_ragged
         and accesses.elements(load) * accesses.itemsize > frame.machine.target.l2_bytes
     ):
         is_column_sum = terms > 64 and all(
@@ -101,7 +102,8 @@ def _across_results(
     inner = []
     chains = 4 if len(accesses.loads) == 1 else 8  # independent, so that none waits for the last
     rows = min(frame.size(*outer[-1:]), max(1, chains * lanes // width))
-    if (rows := frame.choose("rows", [rows, 2 * rows, 1] if outer else [1])) > 1:
+    is_even = outer and not accesses.moves_range(own[outer[-1]])
+    if (rows := frame.choose("rows", [rows, 2 * rows, 1] if is_even else [1])) > 1:
         tiles, row = root.split(nest[-1][0], rows)
         nest[-1], inner = (tiles, ceildiv(nest[-1][1], rows)), [row]
     nest.append((strips, ceildiv(size, width)))

@@ -136,6 +136,12 @@ def plan_groups(
 def _blocks(run: Scheduling, group: Group, stages: Mapping[Operation, Accesses]) -> dict[Node, int]:
     """How many values of each coordinate one task takes: one, except for the rows."""
     blocks, target = dict.fromkeys(group.coordinates, 1), run.machine.target
+    if group.overlapping is not None:
+        size = 4 * sum(volume(unit.root.output(0).extents) for unit in group.units)
+        fitting = target.l2_bytes // 2 * math.prod(group.coordinates.values()) // (size + 1)
+        height = min(max(fitting, 8), 32)
+        height = run.choices.choose(f"{run.stages_seen}.rows in a task", [height, 2 * height, 8])
+        return blocks | {group.overlapping: height}
     tiled = next((unit for unit in group.units if unit.tile), None)
     rows = [c for c in group.coordinates if not tiled or not tiled.moves_vector(c)]
     if (

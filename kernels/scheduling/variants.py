@@ -12,7 +12,7 @@ from refcomp.kernels.scheduling.accesses import Accesses, assuming_sizes, elemen
 from refcomp.kernels.scheduling.tiles import Tile, is_packed
 from refcomp.te import Schedule
 
-_FEW_ROWS = (2, 4, 6, 13, 25)  # the most rows of each class
+_FEW_ROWS = (2, 6, 13)  # the most rows of each class
 _LARGE_OPERAND = 1 << 14  # elements; how a smaller one is read matters little
 
 
@@ -27,7 +27,7 @@ def variants(
         elif not accesses.is_open(*axes) or is_packed(accesses, tile):
             continue
         rows = element_count(axis.extent for axis in axes)
-        found = [(Call("lt", Const(-1), rows), usual)]
+        found: list[tuple[Node, Schedule]] = [(Call("lt", Const(-1), rows), usual)]
         for most in _FEW_ROWS[::-1]:
             with assuming_sizes(_sizes_for(rows, most)):
                 if Accesses(accesses.op).elements(load) >= _LARGE_OPERAND:

@@ -17,6 +17,7 @@ from refcomp.lowering.codegen.primitives import (
     I64,
     Builder,
     Number,
+    Span,
     Typed,
     Value,
     Word,
@@ -340,9 +341,30 @@ def lanes_outside(builder: Builder, at: Number, value: Value, limit: Value, *mas
 
 
 @primitive("outside")
-def _outside(at: Number, extent: Number, *mask: Number) -> Typed:
+def _outside(at: Number | Span, extent: Number, *mask: Number) -> Typed:
+    kind = at if isinstance(at, Number) else Number(dtypes.INDEX, at.lanes)
+
     def emit(builder: Builder, *values: Value) -> Value:
-        bad = lanes_outside(builder, at, *values)
+        bad = lanes_outside(builder, kind, *values)
         return bad if at.lanes == 1 else builder.intrinsic("vector.reduce.or", bad, result=I1)
 
-    return Number("bool"), emit
+    if isinstance(at, Number):
+        return Number("bool"), emit
+    offsets = at.offsets
+
+    def by_ends(builder: Builder, start: Value, limit: Value, *masks: Value) -> Value:
+        """Only a span that sticks out needs a look at each lane."""
+        ends = (builder.add(start, I64(end(offsets))) for end in (min, max))
+        sticks_out = builder.or_(
+            *(lanes_outside(builder, Number(dtypes.INDEX), e, limit) for e in ends)
+        )
+        before = builder.block
+        with builder.if_then(sticks_out, likely=False):
+            lanes = builder.add(builder.splat(start, at.lanes), integers(I64, offsets))
+            bad, inside = emit(builder, lanes, limit, *masks), builder.block
+        result = builder.phi(I1)
+        result.add_incoming(I1(0), before)
+        result.add_incoming(bad, inside)
+        return result
+
+    return Number("bool"), by_ends

@@ -26,6 +26,7 @@ from refcomp.ir.nodes import (
     Select,
 )
 from refcomp.ir.operations import LIBRARY_MATH
+from refcomp.lowering.codegen.lanes import pattern_of
 
 # Python's precedences, loosest first.
 _COMPARE, _OR, _XOR, _AND, _SUM, _PRODUCT, _UNARY, _ATOM = range(8)
@@ -73,10 +74,16 @@ class Speller:
         return Text(f"{function}({', '.join(map(str, texts))})")
 
     def subscript(self, at: Node) -> Text:
-        """An index. A constant stride is kept in sight, so that it need not become a gather."""
+        """An index. Constant distances are kept in sight, so that it need not become a gather."""
         match at:
             case Ramp(base, Const(stride)) if stride:
                 return self.call("span", base, at.lanes, *([] if stride == 1 else [stride]))
+        if at.lanes > 1 and (found := pattern_of(at)) and max(map(abs, found[1])) < 1 << 31:
+            start, offsets = found
+            stride = offsets[1] - offsets[0]
+            if stride and offsets == list(range(0, stride * at.lanes, stride)):
+                return self.subscript(Ramp(start, Const(stride), at.lanes))
+            return self.call("pattern", start, f'"{" ".join(map(str, offsets))}"')
         return self.text_of(at)
 
     def mask(self, mask: Node) -> Text:
@@ -93,7 +100,8 @@ class Speller:
 
     def outside(self, at: Node, extent: Node, mask: Node) -> Text:
         """Whether `at` leaves `[0, extent)` where `mask` holds."""
-        return self.call("outside", at, extent, *([] if mask is TRUE else [self.mask(mask)]))
+        masks = [] if mask is TRUE else [self.mask(mask)]
+        return self.call("outside", self.subscript(at), extent, *masks)
 
     def spell(self, node: Node) -> Text:
         match node:
@@ -142,6 +150,9 @@ class Speller:
             case "lt", (Ramp(base, stride), Broadcast(limit)) if stride is ONE:
                 count = _infix("-", _SUM, *self.operands((limit, base)))
                 return self.call("first_lanes", count, node.lanes)
+            case "le", (Broadcast(limit), Ramp(base, stride)) if stride is ONE:
+                count = _infix("-", _SUM, *self.operands((limit, base)))
+                return self.call("invert", self.call("first_lanes", count, node.lanes))
             case op, args if op in _INFIX:
                 return _infix(*_INFIX[op], *self.operands(args))
             case op, (_, Const(divisor)) if op in _INFIX_DIVISIONS and divisor > 0:

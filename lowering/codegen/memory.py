@@ -1,7 +1,7 @@
 """Loads, stores and allocations as LLVM instructions.
 
-The type of the subscript picks the access: a scalar, a `span` of consecutive or evenly spaced
-elements, or a vector of indices, which gathers or scatters. A scalar mask is a branch.
+The type of the subscript picks the access: a scalar, a `span` or `pattern` of elements at constant
+distances, or a vector of indices, which gathers or scatters. A scalar mask is a branch.
 """
 
 from collections.abc import Callable
@@ -36,7 +36,13 @@ _NONE = Word("None")
 
 @primitive("span")
 def _span(start: Number, lanes: Number, stride: Number | None = None) -> Typed:
-    return Span(lanes.known, stride.known if stride else 1), lambda builder, first, *_: first
+    offsets = [lane * (stride.known if stride else 1) for lane in range(lanes.known)]
+    return Span(offsets), lambda builder, first, *_: first
+
+
+@primitive("pattern")
+def _pattern(start: Number, offsets: Word) -> Typed:
+    return Span([int(word) for word in offsets.text.split()]), lambda builder, first, _: first
 
 
 class _Access:
@@ -47,7 +53,8 @@ class _Access:
     ) -> None:
         self.builder, self.buffer, self.base, self.at = builder, buffer, base, at
         self.lanes = subscript.lanes
-        self.stride = subscript.stride if isinstance(subscript, Span) else int(self.lanes == 1)
+        self.offsets = subscript.offsets if isinstance(subscript, Span) else []
+        self.is_run = self.lanes == 1 or self.offsets == list(range(self.lanes))
         self.type = shaped(buffer.element, self.lanes)
         self.zero = ll.Constant(self.type, None)
 
@@ -57,9 +64,8 @@ class _Access:
 
     def addresses(self) -> Value:
         at = self.at
-        if self.stride:
-            steps = integers(I64, [lane * self.stride for lane in range(self.lanes)])
-            at = self.builder.add(self.builder.splat(at, self.lanes), steps)
+        if self.offsets:
+            at = self.builder.add(self.builder.splat(at, self.lanes), integers(I64, self.offsets))
         addresses = self.builder.element(self.base, self.buffer.element, at)
         addresses.type = shaped(POINTER, self.lanes)
         return addresses
@@ -79,30 +85,40 @@ class _Access:
         return self.masked("load", self.address(offset), mask)
 
     def read(self, mask: Value = None) -> Value:
-        if self.stride == 1:
+        if self.is_run:
             return self.read_run(0, mask)
-        if 0 < abs(self.stride) <= _LONGEST_SHUFFLED_STRIDE:
-            return self.read_shuffled(mask)
+        if self.offsets and (mask is None or len(set(self.offsets)) == self.lanes):
+            reach = max(self.offsets) + 1 - min(self.offsets)
+            if reach < self.lanes:
+                return self.read_repeated(reach)
+            if reach <= _LONGEST_SHUFFLED_STRIDE * self.lanes:
+                return self.read_shuffled(mask)
         return self.masked("gather", self.addresses(), mask)
+
+    def read_repeated(self, reach: int) -> Value:
+        """Read fewer elements than there are lanes, and use some of them again."""
+        first, short = min(self.offsets), ll.VectorType(self.buffer.element, reach)
+        run = self.builder.load(self.address(first), typ=short, align=self.buffer.itemsize)
+        return self.builder.shuffle(run, run, [offset - first for offset in self.offsets])
 
     def read_shuffled(self, mask: Value) -> Value:
         """Read whole runs and pick from them. The last run steps back, so as not to overshoot."""
         builder, lanes = self.builder, self.lanes
-        lane_at = {lane * self.stride: lane for lane in range(lanes)}
+        lane_at = {offset: lane for lane, offset in enumerate(self.offsets)}
         result = self.zero
         for start in range(min(lane_at), max(lane_at) + 1, lanes):
             start = min(start, max(lane_at) + 1 - lanes)
             wanted = [lane_at.get(start + position, lanes) for position in range(lanes)]
             run_mask = mask and builder.shuffle(mask, ll.Constant(mask.type, None), wanted)
-            found = {lane: lanes + position for position, lane in enumerate(wanted)}
-            picks = [found.get(lane, lane) for lane in range(lanes)]
+            found = {start + position: lanes + position for position in range(lanes)}
+            picks = [found.get(offset, lane) for lane, offset in enumerate(self.offsets)]
             result = builder.shuffle(result, self.read_run(start, run_mask), picks)
         return result
 
     def write(self, value: Value, mask: Value = None) -> None:
-        if self.stride == 1 and mask is None:
+        if self.is_run and mask is None:
             self.builder.store(value, self.address(), align=self.buffer.itemsize)
-        elif self.stride == 1:
+        elif self.is_run:
             may_be_truncated = isinstance(self.buffer.element, ll.IntType)
             mask = _hidden(self.builder, mask) if may_be_truncated else mask
             self.masked("store", self.address(), mask, value)

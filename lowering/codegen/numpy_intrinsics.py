@@ -100,6 +100,11 @@ def span(start: int, lanes: int, stride: int = 1) -> Any:
     return ramp(start, stride, lanes)
 
 
+def pattern(start: int, offsets: str) -> Any:
+    """Subscripts at these distances from `start`."""
+    return start + np.array(offsets.split(), np.int64)
+
+
 def first_lanes(count: int, lanes: int) -> Any:
     """The mask that holds in the first `count` lanes."""
     return np.arange(lanes) < count

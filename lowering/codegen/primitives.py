@@ -67,11 +67,11 @@ class Pointer(Type):
 
 
 class Span(Type):
-    """Evenly spaced subscripts, held as the first of them."""
+    """Subscripts at constant distances from one that is held."""
 
-    def __init__(self, lanes: int, stride: int) -> None:
-        self.lanes, self.stride = lanes, stride
-        super().__init__(f"span({lanes}, {stride})", I64)
+    def __init__(self, offsets: Sequence[int]) -> None:
+        self.lanes, self.offsets = len(offsets), list(offsets)
+        super().__init__(f"span{self.offsets}", I64)
 
 
 class Record(Type):

@@ -106,6 +106,11 @@ def _marked(
 def _unmarked(loop: ir.For, is_any_marked: bool) -> str:
     stores = [s for s in ir.walk_statements(loop.body) if isinstance(s, ir.Store)]
     scattered = _scattered(loop)
+    if loop.start.reads or loop.stop.reads:
+        return (
+            "Its range comes from data. Vectors can only run along a spatial axis "
+            "on which that range does not depend."
+        )
     if any(loop.var not in store.indices[0].vars for store in stores):
         reason = (
             "Every iteration updates one element. Put a spatial loop innermost, or use rfactor."

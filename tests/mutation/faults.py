@@ -131,6 +131,12 @@ LOWERING_FAULTS = (
         "g.offset + (last - g.greatest - (last < spread))",
     ),
     Fault(
+        "unswitch_vectors",
+        "a boundary row is computed as an inner one",
+        "Select(rest, inside, outside), outside",
+        "Select(rest, inside, outside), Select(rest, inside, outside)",
+    ),
+    Fault(
         "unmask_spare_lanes",
         "a partial sum is taken to have spare lanes",
         "end.node().vars <= fixed",

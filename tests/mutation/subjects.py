@@ -48,7 +48,7 @@ class ScheduleSubject:
         zero, one = te.const(0, self.dtype), te.const(1, self.dtype)
 
         def shifted(i, j):
-            return te.if_then_else(j > 0, one - A[i, j - 1], zero)
+            return te.if_then_else((i > 0) & (j > 0), A[i, j] - A[i, j - 1] + A[i, 0], zero)
 
         P = te.compute(A.shape, shifted, name="P")
         k = te.reduce_axis((0, 3), "k")

@@ -4,8 +4,9 @@ import pytest
 
 import refcomp as rc
 from refcomp import kernels, te
-from refcomp.ir.statements import For, If, Prefetch, walk_statements
+from refcomp.ir.statements import Allocate, For, If, Prefetch, walk_statements
 from refcomp.kernels.scheduling import Choices, schedule_with
+from refcomp.kernels.scheduling.accesses import volume
 from refcomp.lowering.target import Target
 
 AVX512, AVX2 = "llvm -mcpu=znver4 -mtriple=x86_64-linux", "llvm -mcpu=haswell -mtriple=x86_64-linux"
@@ -21,7 +22,61 @@ def gram(x):
     return kernels.matmul(x, kernels.transpose(x))
 
 
+def blurred_twice(x):
+    def blur(t):
+        def around(i, j):
+            return t[i, j + 1] + t[i + 1, j] + t[i + 1, j + 2] + t[i + 2, j + 1]
+
+        return te.compute([size - 2 for size in t.shape], around, "blur")
+
+    return blur(blur(x) * blur(x + 1))
+
+
+def windows_twice(x):
+    def window(t):
+        r, c = te.reduce_axis((0, 3)), te.reduce_axis((0, 3))
+        shape = [size - 2 for size in t.shape]
+        return te.compute(shape, lambda i, j: te.sum(t[i + r, j + c], axis=[r, c]), "window")
+
+    return window(window(x))
+
+
+def turned_pairs(x, angles):
+    def turned(i, d):
+        return x[i, d] + te.if_then_else(d % 2 == 0, -x[i, d + 1], x[i, d - 1]) * angles[i, d // 2]
+
+    return te.compute(x.shape, turned)
+
+
+def inner_only(x):
+    def smooth(i, j):
+        is_inside = te.all(i > 0, i < x.shape[0] - 1, j > 0, j < x.shape[1] - 1)
+        return te.if_then_else(is_inside, x[i - 1, j] + x[i + 1, j + 1] + x[i, j - 1], x[i, j])
+
+    return te.compute(x.shape, smooth)
+
+
+def shared_weights(halves, scales, x):
+    shape = halves.shape[0], x.shape[1]
+    weights = te.compute(shape, lambda n, k: halves[n, k // 2] * scales[n, k // 32], "weights")
+    return kernels.dense(x, weights)
+
+
+def rows_so_far(x):
+    def total(i, j):
+        k = te.reduce_axis((0, i + 1), "k")
+        return te.sum(x[k, j], axis=k)
+
+    return te.compute(x.shape, total)
+
+
 CASES = {
+    "stencils in bands": (blurred_twice, (701, 1003)),
+    "windows in bands": (windows_twice, (701, 1003)),
+    "pairs": (turned_pairs, (5, 70), (5, 35)),
+    "a stencil with a boundary": (inner_only, (9, 83)),
+    "weights computed on the way": (shared_weights, (300, 112), (300, 7), (2, 224)),
+    "ranges that differ by row": (rows_so_far, (11, 37)),
     "matmul with tails": (kernels.matmul, (37, 29), (29, 103)),
     "matmul in blocks of terms": (kernels.matmul, (26, 1400), (1400, 130)),
     "dense with an epilogue": (
@@ -92,6 +147,32 @@ def test_every_other_choice_is_right_too(case):
     for pick in (1, 2):
         choices = Choices(dict.fromkeys(default.space, pick))
         rc.check(schedule_with(choices, args[-1], Target.parse(), False), args)
+
+
+@pytest.mark.parametrize(
+    "case", ["stencils in bands", "windows in bands", "weights computed on the way"]
+)
+def test_a_large_intermediate_is_never_held_whole(case):
+    args = defined(case)
+    body = rc.lower(rc.auto_schedule(args[-1], AVX2), args).body
+    buffers = [s.buffer for s in walk_statements(body) if isinstance(s, Allocate)]
+    assert all(volume(buffer.extents) < volume(args[0].extents) / 8 for buffer in buffers)
+
+
+@pytest.mark.parametrize("case", ["pairs", "weights computed on the way"])
+def test_elements_that_lanes_share_are_shuffled_and_not_gathered(case):
+    args = defined(case)
+    module = rc.build(rc.auto_schedule(args[-1]), args)
+    assert "pattern(" in module.get_source()
+    assert "gather" not in module.get_source("ll")
+
+
+def test_vectors_run_across_results_that_share_a_range():
+    args = defined("ranges that differ by row")
+    (terms, *_) = (
+        s for s in loops(rc.lower(rc.auto_schedule(args[-1]), args), "serial") if "k" in s.var.name
+    )
+    assert loops(terms, "vectorized")
 
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (13, 7, 70), (0, 3, 2)])

@@ -47,6 +47,21 @@ def test_strided_reads_stay_inside_their_array(dtype, stride):
         assert result.tolist() == values[::stride].tolist()
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32"])
+@pytest.mark.parametrize(
+    "index", [lambda i: i // 2, lambda i: i % 4, lambda i: i // 2 * 3 + i % 2, lambda i: i // 4 * 9]
+)
+def test_reads_in_a_pattern_stay_inside_their_array(dtype, index):
+    at = index(np.arange(SIZE))
+    values = (np.arange(at.max() + 1) % 7).astype(dtype)
+    source = te.placeholder(values.shape, dtype)
+    picked = te.compute((SIZE,), lambda i: source[index(i)])
+    module = vectorized(picked, [source, picked])
+    for run, at_end in ((module, False), (module, True), (module.unjitted, True)):
+        run(fenced(values, at_end), result := np.ones(SIZE, dtype))
+        assert result.tolist() == values[at].tolist()
+
+
 @pytest.mark.parametrize("at_end", [False, True])
 def test_the_arm_that_is_not_taken_reads_nothing(at_end):
     source = te.placeholder((SIZE,))
