@@ -117,9 +117,9 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
             return False  # its own loops can be unrolled, and its reader's may not be
         visits = sum(volume(a.extent for a in (*r.axis, *r.reduce_axis)) for r, _ in mine)
         elements = volume(op.output(0).extents)
-        if len(mine) == 1 and elements >= _LARGE_MATRIX and not is_view(op):
-            if all(contracts(use[0]) and _serves_few_rows(use) for use in mine):
-                return True
+        is_large = len(mine) == 1 and elements >= _LARGE_MATRIX and not is_view(op)
+        if is_large and all(contracts(use[0]) and _serves_few_rows(use) for use in mine):
+            return True
         if len(mine) <= 2 and visits <= elements:
             return not any(contracts(reader) for reader, _ in mine) or _is_plain(op)
         if not is_view(op):

@@ -5,6 +5,8 @@ distances, or a vector of indices, which gathers or scatters. A scalar mask is a
 """
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import zip_longest
 
 from llvmlite import ir as ll
 
@@ -87,9 +89,9 @@ class _Access:
     def read(self, mask: Value = None) -> Value:
         if self.is_run:
             return self.read_run(0, mask)
-        if self.offsets and (mask is None or len(set(self.offsets)) == self.lanes):
+        if self.offsets:
             reach = max(self.offsets) + 1 - min(self.offsets)
-            if reach < self.lanes:
+            if reach < self.lanes and mask is None:
                 return self.read_repeated(reach)
             if reach <= _LONGEST_SHUFFLED_STRIDE * self.lanes:
                 return self.read_shuffled(mask)
@@ -103,17 +105,26 @@ class _Access:
 
     def read_shuffled(self, mask: Value) -> Value:
         """Read whole runs and pick from them. The last run steps back, so as not to overshoot."""
-        builder, lanes = self.builder, self.lanes
-        lane_at = {offset: lane for lane, offset in enumerate(self.offsets)}
+        builder, lanes, offsets = self.builder, self.lanes, self.offsets
         result = self.zero
-        for start in range(min(lane_at), max(lane_at) + 1, lanes):
-            start = min(start, max(lane_at) + 1 - lanes)
-            wanted = [lane_at.get(start + position, lanes) for position in range(lanes)]
-            run_mask = mask and builder.shuffle(mask, ll.Constant(mask.type, None), wanted)
+        for start in range(min(offsets), max(offsets) + 1, lanes):
+            start = min(start, max(offsets) + 1 - lanes)
             found = {start + position: lanes + position for position in range(lanes)}
-            picks = [found.get(offset, lane) for lane, offset in enumerate(self.offsets)]
-            result = builder.shuffle(result, self.read_run(start, run_mask), picks)
-        return result
+            picks = [found.get(offset, lane) for lane, offset in enumerate(offsets)]
+            run = self.read_run(start, mask and self.wanted(start, mask))
+            result = builder.shuffle(result, run, picks)
+        is_shared = mask and len(set(offsets)) < lanes
+        return builder.select(mask, result, self.zero) if is_shared else result
+
+    def wanted(self, start: int, mask: Value) -> Value:
+        """Which elements of the run at `start` any of the lanes in `mask` reads."""
+        readers = [
+            [lane for lane, offset in enumerate(self.offsets) if offset == start + position]
+            for position in range(self.lanes)
+        ]
+        none = ll.Constant(mask.type, None)
+        turns = zip_longest(*readers, fillvalue=self.lanes)
+        return reduce(self.builder.or_, (self.builder.shuffle(mask, none, t) for t in turns), none)
 
     def write(self, value: Value, mask: Value = None) -> None:
         if self.is_run and mask is None:

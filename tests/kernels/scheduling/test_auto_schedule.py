@@ -192,7 +192,8 @@ def test_a_product_has_a_register_tile_with_no_guard_in_it(target, registers, la
     tiles = loops(function, "unrolled")
     assert len(loops(function, "parallel")) == 1
     assert not any(isinstance(s, If) for tile in tiles for s in walk_statements(tile.body))
-    used = max(tile.stop.value * -(-tile.body[0].stop.value // lanes) for tile in tiles)
+    wide = [tile for tile in tiles if isinstance(tile.body[0], For)]  # the last has one column
+    used = max(tile.stop.value * -(-tile.body[0].stop.value // lanes) for tile in wide)
     assert registers // 2 < used < registers
 
 
