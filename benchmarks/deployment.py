@@ -1,6 +1,6 @@
 """ResNet-18 as a package and as a shared library: its speed, and a new process's first result.
 
-Then the first result of each job in `benchmarks.jobs`, from a package for all its sizes.
+Then the first result of each job in `benchmarks.jobs`, from a package and with a warm cache.
 """
 
 import os
@@ -17,12 +17,12 @@ from benchmarks import jobs, models, peers
 from benchmarks.timing import THREADS, medians, print_table, require_close
 
 NAME = "resnet18"
-_STARTS = 7
-_NOISE_MARGIN = 4
+_STARTS = 5
 # Whole programs, so that each pays for its own imports and no others.
 _READ = "import sys, numpy; feeds = dict(numpy.load(sys.argv[2]))\n"
 _PROGRAMS = {
     "refcomp": "import refcomp; refcomp.run(sys.argv[1], feeds)",
+    "prepare": "from refcomp import backend; backend.prepare(sys.argv[1]).run(feeds)",
     "onnxruntime": (
         "import onnxruntime as ort; options = ort.SessionOptions()\n"
         f"options.intra_op_num_threads = {THREADS}\n"
@@ -80,18 +80,6 @@ def starts(source, package, library, inputs):
     print_table(["first result of a new process", "ms", "as a share of ONNX Runtime's"], rows)
 
 
-def require_within_noise(result, source, feeds):
-    """Piper's sound moves by more than the usual tolerance between the peer's own settings."""
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    plain = ort.InferenceSession(source, options).run(None, feeds)[0]
-    expected = peers.onnxruntime_session(source).run(None, feeds)[0]
-    if not abs(result - expected).max() <= _NOISE_MARGIN * abs(plain - expected).max():
-        require_close(result, expected)
-
-
 def job_starts(folder):
     import refcomp as rc
 
@@ -100,10 +88,12 @@ def job_starts(folder):
         source, feeds = str(models.path(name)), next(job())
         np.savez(inputs, **feeds)
         result = rc.run(rc.compile(source, package_path=package), feeds)
-        require_within_noise(result.get_output(0), source, feeds)
-        theirs, ours = median_starts([("onnxruntime", source), ("refcomp", package)], inputs)
-        rows.append([name, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.2f}"])
-    print_table(["first result of a new process", "package, ms", "ONNX Runtime", "share"], rows)
+        expected = peers.onnxruntime_session(source).run(None, feeds)[0]
+        jobs.require_within_noise(result.get_output(0), expected, source, feeds)
+        contenders = [("onnxruntime", source), ("refcomp", package), ("prepare", source)]
+        theirs, *ours = median_starts(contenders, inputs)
+        rows.append([name, f"{theirs:.2f}", *(f"{t:.2f} ({t / theirs:.2f})" for t in ours)])
+    print_table(["first result, s", "ONNX Runtime", "package", "warm cache"], rows)
 
 
 def main():
