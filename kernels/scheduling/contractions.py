@@ -12,10 +12,10 @@ for each panel of `width` columns, in parallel:
 import math
 from collections.abc import Mapping
 
-from refcomp.ir.nodes import Const
+from refcomp.ir.nodes import Const, Load
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
-from refcomp.kernels.scheduling.panels import Panel, packable_operand
+from refcomp.kernels.scheduling.panels import Panel, packable_operands
 from refcomp.kernels.scheduling.tiles import Tile, is_packed, term_distance
 from refcomp.te import IterVar, PlaceholderOp, Stage
 
@@ -37,6 +37,10 @@ def schedule_contraction(
     _Contraction(frame, stage, accesses, tile).schedule(
         {own[a]: frame.loops[a] for a in frame.axes}
     )
+
+
+def _is_given(load: Load) -> bool:
+    return isinstance(load.source.op, PlaceholderOp)
 
 
 class _Contraction:
@@ -65,19 +69,21 @@ class _Contraction:
     def schedule(self, loops: Mapping[IterVar, IterVar]) -> None:
         """`loops` has the reader's loop for each axis of the contraction that needs one."""
         frame, tile, root = self.frame, self.tile, self.frame.stage
-        copy = self._copy()
-        block = self._block_of_terms(is_copied=bool(copy))
+        copies = self._copies()
+        block = self._block_of_terms(is_copied=bool(copies))
         extents = {axis.symbol: self.size(axis) for axis in self.terms}
         work = self._in_tile_order()
 
         # A small vector operand stays in the cache whole. Then the rows are best read just once.
         is_resident = self.panels * self.panel_bytes <= self.target.l2_bytes // 2
-        rows_first = not block and not copy
+        rows_first = not block and not copies
         if rows_first:
             guess = is_resident and self.row_tiles >= self.panels
             rows_first = frame.choose("rows first", [guess, not guess])
-        height = tile.height * (1 if rows_first else self._tiles_per_task(bool(block), bool(copy)))
-        width = tile.width * (self._panels_per_task() if block and not copy else 1)
+        height = tile.height * (
+            1 if rows_first else self._tiles_per_task(bool(block), bool(copies))
+        )
+        width = tile.width * (self._panels_per_task() if block and not copies else 1)
         task, rows, lane = self._tasks(loops, height, width, rows_first or self.is_open)
 
         site = panel_site = root, task
@@ -93,9 +99,9 @@ class _Contraction:
         work.compute_at(*site)
         self._registers(work)
 
-        if copy:
+        for copy in copies:
             copy.place(panel_site, {**extents, tile.column.symbol: tile.width})  # type: ignore[dict-item]
-        elif self.is_packed and not rows_first and self.row_tiles > 1:
+        if not copies and self.is_packed and not rows_first and self.row_tiles > 1:
             ahead = (
                 1 if block or self.is_open else ceildiv(self.length, height)
             )  # steps, to the next panel
@@ -125,19 +131,23 @@ class _Contraction:
         """Whether a panel, where it lies, is spread over more memory than the cache follows."""
         return not self.is_packed and self.span_bytes > self.target.l2_bytes // 4
 
-    def _copy(self) -> Panel | None:
-        """A copy of the vector operand with its columns last, if that is needed or pays."""
+    def _copies(self) -> list[Panel]:
+        """A copy of each vector operand with its columns last, if that is needed or pays."""
         tile = self.tile
-        if self.is_packed or not (load := packable_operand(self.stage.op, tile.column)):
-            return None
+        found = packable_operands(self.stage.op, tile.column)
+        if not found or (self.is_packed and not tile.strays):
+            return []
         pays = self._is_far() and self.row_tiles > 3
-        if tile.is_contiguous and not self.frame.choose("pack", [pays, not pays]):
-            return None
+        is_needed = not tile.is_contiguous or tile.strays
+        if not is_needed and not self.frame.choose("pack", [pays, not pays]):
+            return []
         # If these are a few of the rows, each task would copy the same elements of an input.
-        is_given = isinstance(load.source.op, PlaceholderOp)
-        is_shared = is_given and 2 * self.length < volume(axis.extent for axis in tile.rows)
+        is_part = 2 * self.length < volume(axis.extent for axis in tile.rows)
         loops = [*self.batch, *self.terms, tile.column]
-        return Panel(self.frame, self.stage, load, loops, tile.width, is_shared)
+        return [
+            Panel(self.frame, self.stage, load, loops, tile.width, is_part and _is_given(load))
+            for load in found
+        ]
 
     def _panels_per_task(self) -> int:
         """An operand that is read once, where it lies, is best read in long runs."""

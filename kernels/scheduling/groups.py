@@ -64,9 +64,16 @@ def best_tiles(accesses: Accesses, machine: Machine, may_lay_out: bool = False) 
     found = tiles(accesses, machine, may_lay_out) if is_contraction(accesses.op) else []
     results = math.prod(accesses.sizes[axis] for axis in accesses.spatial)
     as_dot_products = 2.5 * math.prod(accesses.sizes.values()) / machine.lanes(accesses)
+    as_dot_products *= len(operands(accesses)) / 2
     axis = vector_axis(accesses, may_reorder=True)
     if found and axis is not None and axis.kind == "reduce":
-        contiguous = all(accesses.stride(x, axis) in (0, 1) for x in accesses.loads)
+        lanes = machine.lanes(accesses)
+        contiguous = all(
+            accesses.stride(x, axis) in (0, 1)
+            or accesses.is_shuffled(x, axis)
+            or accesses.stride(x, axis, lanes) == 0
+            for x in accesses.loads
+        )
         if (
             contiguous
             and as_dot_products + 12 * results < found[0].cost

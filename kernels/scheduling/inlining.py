@@ -20,6 +20,7 @@ _LARGEST_BODY = 400  # nodes; past this a stage takes longer to compile than fus
 _MOST_READS = 16  # of a view
 _LARGE_MATRIX = 1 << 16  # elements
 _FEW_ROWS = 2
+_MOST_OPERANDS = 5  # of a contraction; more leave no registers for a tile
 
 Use = tuple[ComputeOp, tuple[Node, ...]]  # a stage that stays, and subscripts in its axes
 
@@ -43,15 +44,15 @@ def is_view(op: Operation) -> bool:
 
 
 def is_contraction(op: Operation) -> bool:
-    """Whether `op` reduces a function of two loads, one of which serves many results."""
+    """Whether `op` reduces a function of a few loads, one of which serves many results."""
     if not isinstance(op, ComputeOp) or not op.reduction or len(op.values) > 1:
         return False
     terms = {axis.symbol for axis in op.reduce_axis}
     operands = [load for load in loads(*op.values) if load.vars & terms]
-    if len(operands) != 2:
+    if not 2 <= len(operands) <= _MOST_OPERANDS:
         return False
     return any(
-        volume([axis.extent]) > 1 and sum(axis.symbol in _plain_vars(x) for x in operands) == 1
+        volume([axis.extent]) > 1 and len({axis.symbol in _plain_vars(x) for x in operands}) == 2
         for axis in op.axis
     ) and not _is_windowed(op, operands)
 
@@ -68,8 +69,8 @@ def _is_windowed(op: ComputeOp, operands: Sequence[Load]) -> bool:
     axes = {axis.symbol for axis in op.axis}
     return any(
         sums <= {v for i in load.indices if i.vars & axes and len(i.vars) > 1 for v in i.vars}
-        and not (_plain_vars(other) & axes) - _plain_vars(load)
-        for load, other in (operands, operands[::-1])
+        and not any((_plain_vars(other) & axes) - _plain_vars(load) for other in operands)
+        for load in operands
     )
 
 

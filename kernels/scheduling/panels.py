@@ -1,6 +1,7 @@
 """Copies a contraction's vector operand, a panel at a time, into the order in which it is read."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from refcomp.ir.nodes import Load, Node
@@ -12,11 +13,12 @@ from refcomp.kernels.scheduling.tiles import can_pack
 from refcomp.te import ComputeOp, IterVar, Stage
 
 
-def packable_operand(op: ComputeOp, column: IterVar) -> Load | None:
-    """The load that moves with both the column and the terms, if a copy can put the column last."""
+def packable_operands(op: ComputeOp, column: IterVar) -> list[Load]:
+    """The loads that move with both the column and the terms, if a copy can put the column last."""
     terms = {axis.symbol for axis in op.reduce_axis}
     found = [x for x in loads(*op.values) if column.symbol in x.vars and x.vars & terms]
-    return found[0] if len(found) == 1 and can_pack(found[0], column) else None
+    sources = Counter(load.source for load in found)
+    return [load for load in found if sources[load.source] == 1 and can_pack(load, column)]
 
 
 class Panel:

@@ -1,7 +1,8 @@
 """Chooses the register tile of a contraction, such as a matrix product or a convolution.
 
 A tile is `height` rows by `width` columns of results. For each term, it loads one vector of the
-operand that varies along the columns, and broadcasts one element of the other for each row.
+operand that varies along the columns, and broadcasts one element of the other for each row. Of
+more than two operands, the largest of each kind stands for the rest.
 """
 
 import math
@@ -33,6 +34,7 @@ class Tile:
     scalar: Load
     is_contiguous: bool  # whether `vector` can be loaded where it lies
     cost: float
+    strays: tuple[Load, ...] = ()  # further vector operands that cannot be loaded where they lie
 
 
 def operands(accesses: Accesses) -> list[Load]:
@@ -51,16 +53,25 @@ def tiles(accesses: Accesses, machine: Machine, may_lay_out: bool = False) -> li
 
     With `may_lay_out`, the result and any constant can still be given the layout that suits.
     """
-    if len(pair := operands(accesses)) != 2 or accesses.is_ragged:
+    if len(operands(accesses)) < 2 or accesses.is_ragged:
         return []
     found = [
         tile
         for column in accesses.spatial[::-1]
-        for vector, scalar in (pair, pair[::-1])
-        if column.symbol in vector.vars
+        for vector, scalar in _pairs(accesses, column)
         for tile in _along(accesses, machine, column, vector, scalar, may_lay_out)
     ]
     return sorted(found, key=lambda tile: tile.cost)
+
+
+def _pairs(accesses: Accesses, column: IterVar) -> list[tuple[Load, Load]]:
+    """The ways to pick the vector operand, and the one that is broadcast."""
+    found = operands(accesses)
+    if len(found) == 2:
+        return [(a, b) for a, b in (found, found[::-1]) if column.symbol in a.vars]
+    found.sort(key=accesses.elements, reverse=True)
+    vectors = [load for load in found if column.symbol in load.vars]
+    return list(zip(vectors[:1], (load for load in found if load not in vectors), strict=False))
 
 
 def _along(
@@ -72,7 +83,9 @@ def _along(
     may_lay_out: bool,
 ) -> Iterator[Tile]:
     lanes, sizes = machine.lanes(accesses), accesses.sizes
-    rows = [axis for axis in accesses.spatial if axis.symbol not in vector.vars]
+    rest = [load for load in operands(accesses) if load is not vector and load is not scalar]
+    more = [load for load in rest if column.symbol in load.vars]
+    rows = [a for a in accesses.spatial if not any(a.symbol in x.vars for x in (vector, *more))]
     if not all(estimate(a.extent) == sizes[a] for a in rows):
         rows = rows[-1:]  # fusing these would leave a division in every subscript
     length, depth = math.prod(sizes[a] for a in rows), math.prod(sizes[r] for r in accesses.reduce)
@@ -88,19 +101,25 @@ def _along(
             continue
         is_contiguous = accesses.stride(vector, column, width) == 1
         moved: float = 0 if is_contiguous or is_free else accesses.elements(vector)
-        if moved and not can_pack(vector, column):
+        strays = tuple(x for x in more if accesses.stride(x, column, width) not in (0, 1))
+        moved += sum(map(accesses.elements, strays))
+        if moved and not all(can_pack(x, column) for x in (vector, *strays)):
             moved *= 2 * ceildiv(length, 6)  # gathered again for every tile
         else:
             moved *= length / max(volume(a.extent for a in rows), 1)  # all the rows share a copy
         if column is not accesses.spatial[-1] and not is_free:
             moved += results
         # With no register to spare, LLVM now and then spills a sum.
-        tallest = (machine.target.vector_registers - 2) // ceildiv(width, lanes) - 1
+        tallest = (machine.target.vector_registers - 2 - len(rest)) // ceildiv(width, lanes)
+        tallest -= 1 + len(more)
         tallest = min(tiled, tallest, 12 if len(rows) == 1 and not is_open else 8)
         for step, height in _heights(tiled, sizes[column], width, lanes, tallest):
             cost = step * depth * results / (tiled * sizes[column]) + _SCATTERED * moved
             cost *= 0.75 if is_free else 1  # later stages also do best with channels last
-            yield Tile(column, tuple(rows), width, height, vector, scalar, is_contiguous, cost)
+            cost *= 1 + len(rest) / 2
+            yield Tile(
+                column, tuple(rows), width, height, vector, scalar, is_contiguous, cost, strays
+            )
 
 
 @lru_cache(4096)

@@ -70,7 +70,17 @@ def rows_so_far(x):
     return te.compute(x.shape, total)
 
 
+def weighted_distances(x, centres, spreads, weights):
+    k = te.reduce_axis((0, x.shape[1]))
+
+    def distance(i, j):
+        return te.sum((x[i, k] - centres[j, k]) ** 2 * spreads[j, k] * weights[k], axis=k)
+
+    return te.compute((x.shape[0], centres.shape[0]), distance)
+
+
 CASES = {
+    "four operands": (weighted_distances, (61, 40), (53, 40), (53, 40), (40,)),
     "stencils in bands": (blurred_twice, (701, 1003)),
     "windows in bands": (windows_twice, (701, 1003)),
     "pairs": (turned_pairs, (5, 70), (5, 35)),
@@ -139,7 +149,9 @@ def test_under_strict_no_float_reduction_is_reordered(case):
     assert rc.lower(rc.auto_schedule(args[-1], strict=True), args, strict=True).outputs
 
 
-@pytest.mark.parametrize("case", ["matmul with tails", "matrix by vector", "softmax"])
+@pytest.mark.parametrize(
+    "case", ["matmul with tails", "matrix by vector", "softmax", "four operands"]
+)
 def test_every_other_choice_is_right_too(case):
     args, default = defined(case), Choices()
     schedule_with(default, args[-1], Target.parse(), False)
@@ -165,6 +177,13 @@ def test_elements_that_lanes_share_are_shuffled_and_not_gathered(case):
     module = rc.build(rc.auto_schedule(args[-1]), args)
     assert "pattern(" in module.get_source()
     assert "gather" not in module.get_source("ll")
+
+
+def test_a_reduction_of_four_operands_gets_a_register_tile():
+    args = defined("four operands")
+    tiles = loops(rc.lower(rc.auto_schedule(args[-1], AVX2), args), "unrolled")
+    assert any(loops(tile, "vectorized") for tile in tiles)
+    assert "gather" not in rc.build(rc.auto_schedule(args[-1]), args).get_source("ll")
 
 
 def test_vectors_run_across_results_that_share_a_range():
