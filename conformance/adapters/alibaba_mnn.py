@@ -27,7 +27,13 @@ def prepare(model: onnx.ModelProto) -> Any:
         if not Path(converted).exists():
             raise NotImplementedError("MNN's converter declines the model")
         module = MNN.nn.load_module_from_file(converted, *names, thread_num=1)
-    return lambda inputs: [_from_mnn(y) for y in module.forward([*map(_to_mnn, inputs.values())])]
+
+    def run(inputs: dict[str, Any]) -> Any:
+        if not (results := module.forward([*map(_to_mnn, inputs.values())])):
+            raise RuntimeError("MNN returns no outputs, which is how it reports a failure")
+        return [*map(_from_mnn, results)]
+
+    return run
 
 
 def _to_mnn(array: Any) -> Any:

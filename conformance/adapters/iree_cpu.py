@@ -27,6 +27,14 @@ def prepare(model: onnx.ModelProto) -> Any:
 
     def run(inputs: dict[str, Any]) -> Any:
         results = loaded.main(*inputs.values())
-        return [np.array(y) for y in (results if len(model.graph.output) > 1 else [results])]
+        listed = results if len(model.graph.output) > 1 else [results]
+        return [*map(_from_iree, listed, model.graph.output)]
 
     return run
+
+
+def _from_iree(result: Any, port: onnx.ValueInfoProto) -> Any:
+    """IREE's integers have no sign, so they all come back as signed."""
+    array = np.array(result)
+    declared = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+    return array.view(declared) if declared.name == f"u{array.dtype.name}" else array

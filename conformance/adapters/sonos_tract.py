@@ -6,7 +6,7 @@ import onnx
 import tract
 
 VERSION = tract.version()
-REFUSALS = "Unimplemented"
+REFUSALS = r"not const|(be|as) a const|shape input is variable"
 
 
 def prepare(model: onnx.ModelProto) -> Any:
