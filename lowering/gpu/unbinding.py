@@ -30,7 +30,7 @@ def run_threads_as_loops(function: Function) -> Function:
             case Barrier(shares) if shares:
                 raise UnsupportedError(
                     f"the threads of a block wait at a barrier for {shares}, which a CPU's loops "
-                    'cannot do. Use the target "cuda", or "interp", which needs no GPU'
+                    'cannot do. Use the target "cuda" or "opencl", or "interp", which needs no GPU'
                 )
             case Barrier():
                 return ()

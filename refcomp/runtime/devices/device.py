@@ -28,6 +28,7 @@ class Limits:
     extents: tuple[int, ...] = (2**31 - 1, 65535, 65535, 1024, 1024, 64)
     shared_bytes: int = 48 << 10
     argument_bytes: int = 4096
+    pointer_bytes: int = 56  # of those, for each buffer: Numba passes seven words
 
     def on_counts(
         self, extents: Sequence[Count], threads: Count

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.errors import UnsupportedError
-from refcomp.ir.dtypes import is_float, to_numpy
+from refcomp.ir.dtypes import to_numpy
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
 from refcomp.runtime.arguments import Bound, Signature
@@ -60,9 +60,8 @@ class DeviceModule(Module):
         arguments = []
         for param, slot, value in zip(function.params, program.signature, bound.values):  # noqa: B905
             if isinstance(param, Var):  # a narrow type travels as its bits
-                is_plain = is_float(slot) or slot == param.dtype
-                bits = None if is_plain else np.array(value, to_numpy(param.dtype)).view(slot)
-                arguments.append(value if bits is None else bits.item())
+                held = np.array(value, to_numpy(param.dtype)).view(to_numpy(slot))
+                arguments.append(held.item())
             else:
                 is_there = isinstance(value, DeviceArray)
                 arguments.append(value.pointer if is_there else device.holding(value))

@@ -83,6 +83,7 @@ class OpenCL(Device):
             (*((2**device.address_bits - 1) // size for size in sizes), *sizes),
             device.local_mem_size,
             device.max_parameter_size,
+            pointer_bytes=16,  # with its offset
         )
         extensions, floats = device.extensions.split(), device.single_fp_config
         has = {

@@ -102,8 +102,8 @@ class DeviceFunction:
         for parameters, shared in program.kernels.values():
             if problem := device.limits.on_shared_memory(shared):
                 raise UnsupportedError(f"{self.name}: {problem}")
-            most = device.limits.argument_bytes
-            if sum(16 if each.endswith("*") else 8 for each in parameters) > most:  # with offsets
+            most, pointer = device.limits.argument_bytes, device.limits.pointer_bytes
+            if sum(pointer if each.endswith("*") else 8 for each in parameters) > most:
                 raise UnsupportedError(
                     f"a kernel of {self.name} takes {len(parameters)} arguments, and "
                     f"{device.name} has only {most} bytes for them"

@@ -9,7 +9,7 @@ import pytest
 
 import refcomp as rc
 from benchmarks import models
-from refcomp import backend
+from refcomp import backend, te
 from refcomp.conformance import standard
 from refcomp.runtime.devices.opencl import open_device
 from tests.driver.test_real_models import error, on_onnxruntime
@@ -59,6 +59,27 @@ def test_data_decides_sizes_and_loops_on_the_device():
     history, places = prepared.run([np.array(6), x])
     assert history.tolist() == [(x * 2**turn).tolist() for turn in range(1, 7)]
     assert places.tolist() == [[0, 2]]
+
+
+def test_a_jit_function_takes_any_sizes_and_a_bound_schedule():
+    def centred(x):
+        return x - rc.kernels.max(x, 1, keepdims=True)
+
+    def doubled(x):
+        return te.compute(x.shape, lambda i, j: 2 * x[i, j])
+
+    def by_rows(y):
+        s = te.create_schedule(y.op)
+        s[y].bind(y.op.axis[0], te.thread_axis("blockIdx.x"))
+        return s
+
+    automatic, bound = (
+        rc.jit(centred, target="opencl"),
+        rc.jit(doubled, target="opencl", schedule=by_rows),
+    )
+    for x in map(rows, (3, 50, 0)):
+        np.testing.assert_array_equal(automatic(x), x - x.max(1, keepdims=True))
+        np.testing.assert_array_equal(bound(x), 2 * x)
 
 
 def test_a_model_in_float64_is_refused_with_its_node(monkeypatch):

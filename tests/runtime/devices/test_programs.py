@@ -22,7 +22,7 @@ def load(request):
         device = SimpleNamespace(
             name="the phone",
             lacks=frozenset(lacks),
-            limits=replace(Limits("the phone"), **limits),
+            limits=replace(Limits("the phone", pointer_bytes=16), **limits),
             compile=lambda text, kernels: dict.fromkeys(kernels, kernel),
         )
         text = request.param.generate(rc.lower(*program), strict).text
