@@ -44,10 +44,10 @@ def schedule_contraction(schedule: Schedule, result: Stage, work: Stage, tiling:
     terms = list(work.op.reduce_axis)
     step, terms[tiling.split] = work.split(terms[tiling.split], tiling.step)
     work.reorder(step, *terms, *work.op.axis)
-    own = [axis for axis, part in zip(work.op.axis, tiling.parts, strict=True) if part.each > 1]
-    if tiling.has_vectors and own:
-        work.vectorize(own.pop())
-        for stage, axis in (*product([work], own), *product([result], levels[3])):
+    tile = [axis for axis, part in zip(work.op.axis, tiling.parts, strict=True) if part.each > 1]
+    if tiling.has_vectors and tile:
+        work.vectorize(tile.pop())
+        for stage, axis in (*product([work], tile), *product([result], levels[3])):
             stage.unroll(axis)
     count = math.prod(part.threads for part in tiling.parts)
     for copy in map(schedule.__getitem__, copies):

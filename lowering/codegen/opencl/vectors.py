@@ -6,6 +6,8 @@
 A load that is not along the loop is made a lane at a time. Any other loop is only unrolled.
 """
 
+from typing import TypeGuard
+
 from refcomp.ir import statements as ir
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import TRUE, Call, Const, Load, Node, Var
@@ -27,7 +29,8 @@ def write_vectors(writer: StatementWriter, loop: ir.For) -> bool:
     """Write `loop`, if it is of this form."""
     match loop:
         case ir.For(var, Const(0), Const(lanes), (ir.Store(buffer, (at,), value, mask),)):
-            nodes = [*walk(value, enter=lambda node: var in node.vars and not _is_leaf(node))]
+            found = walk(value, enter=lambda node: var in node.vars and _is_arithmetic(node))
+            nodes = [node for node in found if isinstance(node, Call)]
         case _:
             return False
     leaves = [
@@ -46,7 +49,7 @@ def write_vectors(writer: StatementWriter, loop: ir.For) -> bool:
     def in_lane(node: Node, lane: int) -> Node:
         return simplify(substitute(node, {var: Const(lane)}), Facts())
 
-    parts = {}  # the scalars that each leaf is spelt from
+    parts: dict[Node, list[Node]] = {}  # the scalars that each leaf is spelt from
     for leaf in leaves:
         if var not in leaf.vars:
             parts[leaf] = [leaf]
@@ -75,11 +78,11 @@ def write_vectors(writer: StatementWriter, loop: ir.For) -> bool:
     return True
 
 
-def _is_leaf(node: Node) -> bool:
-    return not (isinstance(node, Call) and node.op in _FORMS)
+def _is_arithmetic(node: Node) -> bool:
+    return isinstance(node, Call) and node.op in _FORMS
 
 
-def _is_whole(node: Node, var: Var) -> bool:
+def _is_whole(node: Node, var: Var) -> TypeGuard[Load]:
     return isinstance(node, Load) and node.mask is TRUE and _is_along(node.indices[0], var)
 
 

@@ -133,7 +133,8 @@ class OpenCL(Device):
             self.queue.finish()
 
     def adopt(self, value: Any) -> DeviceArray | None:
-        if not isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ())):
+        arrays: Any = sys.modules.get("pyopencl.array")  # whoever has one has imported it
+        if arrays is None or not isinstance(value, arrays.Array):
             return None
         if value.context != self.context:
             raise ArgumentError("an array of pyopencl must be made with refcomp.opencl_queue()")

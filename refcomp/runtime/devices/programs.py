@@ -67,7 +67,8 @@ class Program:
                 typed(fields["name"], str),
                 listed(fields["signature"], str),
                 typed(fields["strict"], bool),
-                *(listed(fields[key], str) for key in ("needs", "messages")),  # type: ignore[arg-type]
+                listed(fields["needs"], str),
+                listed(fields["messages"], str),
                 {name: KernelFacts(*facts) for name, facts in fields["kernels"].items()},
                 typed(fields["steps"], list),
             )
