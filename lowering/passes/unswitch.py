@@ -25,7 +25,7 @@ def unswitch_vectors(function: Function) -> Function:
                 var, _, _, (Store(value=Select(test, inside, outside)) as store,), "vectorized"
             ):
                 same = [c for c in conjuncts(test) if not (var in c.vars or c.reads or c.checks)]
-                if same and len(loads(inside)) >= _FEWEST_LOADS:
+                if same and var in test.vars and len(loads(inside)) >= _FEWEST_LOADS:
                     rest = conjunction(*(c for c in conjuncts(test) if c not in same))
                     first, second = (
                         (replace(loop, body=(replace(store, value=value),)),)

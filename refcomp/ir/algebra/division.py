@@ -88,7 +88,7 @@ def recombine(x: Polynomial, facts: Facts) -> Polynomial:
             continue
         y, divisor = atom.args
         parts = x.linear_in(atom)
-        if not parts or not parts[0].terms or facts.interval(divisor)[0] <= 0:
+        if not parts or not parts[0].terms or not facts.le(1, divisor):
             continue
         quotient = divide(polynomial(y), divisor, facts)[0]
         choices = [(quotient, polynomial(y))]

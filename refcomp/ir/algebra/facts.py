@@ -124,6 +124,20 @@ class Facts:
             elif coefficient > 0 > rest and all(self.interval(a)[0] >= 0 for a in monomial):
                 for atom in monomial:  # a product is positive only if every factor is
                     self._narrow(atom, 1, -1)
+        if sum(map(bool, claim.terms)) > 1 and any(len(monomial) > 1 for monomial in claim.terms):
+            self._learn_of_factors(claim)
+
+    def _learn_of_factors(self, claim: Polynomial) -> None:
+        """The same for a product that has been multiplied out, such as `b * (n - 2) >= 1`."""
+        for atom in claim.atoms:
+            if (parts := claim.linear_in(atom)) is None:
+                continue
+            (slope, rest), low = parts, self.interval(atom)[0]
+            at_least = slope * low + rest
+            if not at_least.atoms and at_least.constant < 0:
+                self._narrow(atom, 1, -low - 1)
+            if low >= 0 and not rest.atoms and rest.constant < 0:
+                self._learn(slope - 1)
 
     def _narrow(self, atom: Node, coefficient: int, rest: int) -> None:
         """Learn that `coefficient * atom + rest >= 0`."""
@@ -136,7 +150,7 @@ class Facts:
             self._ranges[atom] = low, high
             self._intervals.clear()
             match atom:
-                case Call("floordiv", (x, Const(k))) if k > 0 and low > old[0] >= 0:
+                case Call("floordiv", (x, Const(k))) if k > 0 and low > max(old[0], 0):
                     self._learn(polynomial(x) - k * low)
 
     def interval(self, value: Polynomial | Node) -> Interval:

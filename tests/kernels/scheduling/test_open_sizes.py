@@ -25,6 +25,23 @@ def innermost_loops(body):
     return [list(ir.walk_statements(loop.body)) for loop in loops]
 
 
+@pytest.mark.parametrize(
+    "length", [lambda s, t: t - 2, lambda s, t: t // 10 - 1, lambda s, t: s + t]
+)
+def test_rows_of_several_open_axes_take_one_tile_whatever_their_formula(length):
+    b, s, t = map(te.var, "bst")
+
+    def lowered(rows):
+        A, B, C = product((b, rows, 32), (32, 16))
+        schedule = rc.auto_schedule(C, AVX2)
+        return schedule, [te.placeholder((s, t)), A, B, C]
+
+    counts = [len(innermost_loops(rc.lower(*lowered(n)).body)) for n in (length(s, t), t)]
+    assert counts[0] == counts[1]
+    for t_value in (10, 20, 47):
+        assert rc.check(*lowered(length(s, t)), sizes={"b": 3, "s": 0, "t": t_value}).comparisons
+
+
 def test_one_kernel_serves_every_number_of_rows():
     A, B, C = product((te.var("m"), 136), (136, 130))
     schedule, b = rc.auto_schedule(C), whole_numbers(136, 130)
