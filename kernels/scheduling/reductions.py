@@ -55,9 +55,10 @@ def schedule_reduction(
         _across_results(frame, stage, accesses, own, axis)
         return
     nest = [(frame.loops[a], frame.size(a)) for a in frame.axes]
-    is_vectorized = axis is not None and not accesses.is_ragged
+    is_vectorized = axis is not None and (not accesses.is_ragged or _is_one_run(accesses, axis))
     rows = 1
-    if is_vectorized and nest and is_contraction(accesses.op):  # they share one operand's loads
+    is_even = is_vectorized and nest and not accesses.is_ragged
+    if is_even and is_contraction(accesses.op):  # the rows share one operand's loads
         rows = frame.choose("rows", [min(nest[-1][1], n) for n in (4, 1, 2, 8)])
     if rows > 1:
         nest[-1] = frame.stage.split(nest[-1][0], rows)[0], ceildiv(nest[-1][1], rows)
@@ -69,6 +70,12 @@ def schedule_reduction(
     for site in loops[-1:]:
         for member in stages:
             member.compute_at(frame.stage, site)
+
+
+def _is_one_run(accesses: Accesses, axis: IterVar) -> bool:
+    """Whether the terms of each result lie side by side, so that a ragged range needs one mask."""
+    is_only = len(accesses.op.reduce_axis) == 1 and axis is accesses.op.reduce_axis[0]
+    return is_only and all(accesses.stride(load, axis) in (0, 1) for load in accesses.loads)
 
 
 def _across_results(
@@ -139,6 +146,7 @@ def _across_terms(
     loop, size = stage.fuse(*run), math.prod(accesses.sizes[r] for r in run)
     lanes = frame.machine.lanes(accesses)
     vectors = 4 if size >= 32 * lanes * rows else 2 if rows < 4 else 1  # rows are chains too
+    vectors = 1 if accesses.is_ragged else vectors  # many ranges are short
     widest = min(64, lanes * frame.choose("vectors", [vectors, 1, 2, 4]))
     width = min(widest, 1 << size.bit_length() - 1)
     partials: list[Stage] = []

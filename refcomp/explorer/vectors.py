@@ -108,8 +108,8 @@ def _unmarked(loop: ir.For, is_any_marked: bool) -> str:
     scattered = _scattered(loop)
     if loop.start.reads or loop.stop.reads:
         return (
-            "Its range comes from data. Vectors can only run along a spatial axis "
-            "on which that range does not depend."
+            "Its range comes from data. Vectors need results that share that range, "
+            "or terms that lie side by side."
         )
     if any(loop.var not in store.indices[0].vars for store in stores):
         reason = (

@@ -79,7 +79,16 @@ def weighted_distances(x, centres, spreads, weights):
     return te.compute((x.shape[0], centres.shape[0]), distance)
 
 
+def below_the_diagonal(a, x):
+    def row(i):
+        k = te.reduce_axis((i // 3, i + 1), "k")
+        return te.sum(a[i, k] * x[k], axis=k)
+
+    return te.compute(x.shape, row)
+
+
 CASES = {
+    "terms that differ by row": (below_the_diagonal, (70, 70), (70,)),
     "four operands": (weighted_distances, (61, 40), (53, 40), (53, 40), (40,)),
     "stencils in bands": (blurred_twice, (701, 1003)),
     "windows in bands": (windows_twice, (701, 1003)),
@@ -186,8 +195,9 @@ def test_a_reduction_of_four_operands_gets_a_register_tile():
     assert "gather" not in rc.build(rc.auto_schedule(args[-1]), args).get_source("ll")
 
 
-def test_vectors_run_across_results_that_share_a_range():
-    args = defined("ranges that differ by row")
+@pytest.mark.parametrize("case", ["ranges that differ by row", "terms that differ by row"])
+def test_a_ragged_reduction_has_vectors(case):
+    args = defined(case)
     (terms, *_) = (
         s for s in loops(rc.lower(rc.auto_schedule(args[-1]), args), "serial") if "k" in s.var.name
     )
