@@ -63,7 +63,7 @@ for name in (*names.MODULES, *names.MOVED):
     [
         ("from tvm import rpc", "tvm.rpc is not covered by refcomp.compat: copy a package"),
         ("import tvm.relax", "tvm.relax is not covered"),
-        ("tvm.te.gradient", "tvm.te.gradient is not covered"),
+        ("tvm.te.hybrid", "tvm.te.hybrid is not covered"),
         ("tvm.relay.frontend.from_mxnet", "from_mxnet is not covered by refcomp.compat: export"),
         ("tvm.build([], target='metal')", "the target metal is not covered"),
         ("tvm.autotvm.get_config().define_reorder", "cfg.define_reorder is not covered"),

@@ -129,7 +129,7 @@ def test_a_search_stops_when_it_is_fruitless_or_late(path, jobs, limit, count):
         (doubling, {"seconds": float("nan")}, "seconds must be a number"),
         (doubling, {"tuner": "best"}, "use guided, random, gridsearch"),
         (doubling, {"trails": 1}, "no option trails"),
-        (doubling, {"target": "interp"}, "only the target numba"),
+        (doubling, {"target": "interp"}, "can be tuned, not interp"),
         (doubling, {"prior_records": "absent"}, "no file of tuning records"),
         (3, {}, "a model, output tensors or a template"),
         (lambda: None, {}, r"must return \(schedule, args\)"),

@@ -28,7 +28,7 @@ assert (c.asnumpy() == a.asnumpy() @ a.asnumpy()).all()
 assert product.time_evaluator("product", ctx=ctx, number=1)(a, a, c).mean > 0
 
 assert topi.util.get_const_tuple(C.shape) == (size, size)
-assert tvm.module.enabled("llvm") and not tvm.module.enabled("opencl")
+assert tvm.module.enabled("llvm") and not tvm.module.enabled("vulkan")
 magnitude = tvm.compute(A.shape, lambda *i: tvm.select(A(*i) < 0, -A(*i), A(*i)))
 assert str(tvm.tir.if_then_else(tvm.tir.all(k > 0), tvm.tir.exp(A[k, 0]), 0)).startswith("exp(")
 assert isinstance(magnitude.shape[0], tvm.expr.IntImm)
