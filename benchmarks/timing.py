@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from itertools import chain
 
 THREADS = int(os.environ.setdefault("REFCOMP_NUM_THREADS", "2"))
 SETTLE = 0.12  # seconds for the last contender's threads to stop spinning
@@ -36,6 +37,6 @@ def require_close(result, expected):
 
 
 def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()

@@ -38,6 +38,7 @@ def _expression(node, known, is_guarded=False):
         case Select():
             return hl.select(*args)
         case Load(source, indices) if not any(index.reads for index in indices):
+            args.pop()  # the mask
             if is_guarded:
                 args = [hl.clamp(i, 0, int(n) - 1) for i, n in zip(args, source.shape, strict=True)]
             return known[source][args[::-1]]
@@ -55,7 +56,8 @@ def _func(op, known):
         func[point] = _expression(op.values[0], known)
         return func
     kind = op.reduction.combiner.kind
-    if kind not in _IDENTITIES or op.reduction.where is not TRUE:
+    is_ragged = any(axis.extent.reads for axis in op.reduce_axis)
+    if kind not in _IDENTITIES or op.reduction.where is not TRUE or is_ragged:
         raise NotImplementedError(op.name)
     for axis in op.reduce_axis:
         bounds = _expression(axis.start, known), _expression(axis.extent, known)

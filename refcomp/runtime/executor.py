@@ -1,6 +1,7 @@
 """The executor of a Plan: it starts the machine of `bytecode`, and serves it where it stops."""
 
 import ctypes
+import math
 import sys
 import time
 from collections import defaultdict, deque
@@ -21,7 +22,7 @@ from refcomp.runtime import pool
 from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.devices.programs import DeviceFunction
 from refcomp.runtime.kernel import raise_failure
-from refcomp.runtime.memory import array_at
+from refcomp.runtime.memory import address_of, array_at
 from refcomp.runtime.plans import (
     Copy,
     Dimension,
@@ -93,7 +94,7 @@ class Executor:
         weights = plan.weights if weights is None else weights
         self.params = {e: np.require(weights[e.name], None, ["C", "A"]) for e in plan.params}
         self.held = {entry: self.storage.holding(array) for entry, array in self.params.items()}
-        self._is_native = all(isinstance(each, int) for each in self.code.values())
+        self.is_native = all(isinstance(each, int) for each in self.code.values())
         self._idle = [Run(self)]
 
     def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
@@ -102,7 +103,6 @@ class Executor:
         try:
             return run.outputs_for(arrays, watch)
         finally:
-            run.release()
             self._idle.append(run)
 
     def layout_for(self, shapes: Sequence[Shape]) -> Layout:
@@ -118,7 +118,7 @@ class Executor:
 
         `addresses` are those of the inputs and then the outputs, in the host's memory.
         """
-        if not self._is_native:
+        if not self.is_native:
             entries = [*self.plan.inputs, *(entry for entry, _ in self.plan.outputs)]
             shapes, dtypes = layout.inputs + layout.outputs, [to_numpy(e.dtype) for e in entries]
             arrays, count = [*map(array_at, addresses, shapes, dtypes)], len(layout.inputs)
@@ -156,6 +156,9 @@ class Run:
             self._give(entry, pointer)
         self._link(native=True)
         self._layout: Layout | None = None  # whose settings are in the registers
+        self._shapes: list[Shape] | None = None  # of the last call's inputs
+        is_straight = all(isinstance(s, KernelCall | Reserve | Guard) for s in self._plan.steps)
+        self._has_layouts = is_straight and executor.is_native
 
     def layout_for(self, shapes: Sequence[Shape]) -> Layout:
         """The machine runs through the guards and the sizes, but calls and reserves nothing."""
@@ -198,8 +201,28 @@ class Run:
             self.release()
 
     def outputs_for(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
-        bytecode, cells = self._bytecode, self._cells
+        """A call takes the short way if its shapes are those of the last, and decide all sizes."""
+        last, self._shapes = self._shapes, (shapes := [array.shape for array in arrays])
+        if self._has_layouts and shapes == last and not watch:
+            kept = self._layout if self._layout and self._layout.inputs == shapes else None
+            return self._repeat(kept or self.layout_for(shapes), arrays)
         self._forget_layout()
+        try:
+            return self._follow_on(arrays, watch)
+        finally:
+            self.release()
+
+    def _repeat(self, layout: Layout, arrays: Sequence[Array]) -> list[Array]:
+        addresses, outputs = [*map(address_of, arrays)], []
+        for (entry, source), shape in zip(self._plan.outputs, layout.outputs, strict=True):
+            dtype, earlier = to_numpy(entry.dtype), self._handed_out[source]
+            buffer, start = self._storage.for_caller(math.prod(shape) * dtype.itemsize, earlier)
+            outputs.append(np.ndarray(shape, dtype, buffer, start))
+        self.run_at(layout, [*addresses, *map(address_of, outputs)])
+        return outputs
+
+    def _follow_on(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
+        bytecode, cells = self._bytecode, self._cells
         given = zip(self._plan.inputs, arrays, bytecode.dimensions, strict=True)
         for entry, array, dimensions in given:
             self._give(entry, self._storage.holding(array))
