@@ -7,6 +7,7 @@ from typing import Any
 from refcomp.compiler.kernels import compile_trace
 from refcomp.compiler.rewrite import logging_rewrites, nodes_of, operations
 from refcomp.compiler.trace import Trace
+from refcomp.lowering.target import Target
 from refcomp.oracle.scalars import Array
 from refcomp.runtime.executor import Run
 from refcomp.runtime.plans import KernelCall
@@ -38,7 +39,7 @@ class Launch:
 class ObservedPlan:
     """A compiled trace, with the `rewrites` that led from its outputs to `results`."""
 
-    def __init__(self, trace: Trace, target: str, strict: bool) -> None:
+    def __init__(self, trace: Trace, target: str | Target, strict: bool) -> None:
         self.trace, self.results = trace, trace.outputs
         self.rewrites: list[Rewrite] = []
 

@@ -95,9 +95,6 @@ class JitFunction:
 
     # What follows serves Python and the other modules.
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else partial(self, instance)
-
     def __reduce__(self) -> Any:
         """Like a function, it is pickled by its name and is its own copy."""
         return getattr(self, "__qualname__", self._name)

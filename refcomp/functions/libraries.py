@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -77,8 +78,7 @@ class _DLPack(Library):
 NUMPY, _DLPACK = Library(), _DLPack()
 
 
-@cache
-def library_of(kind: type) -> Library | None:
+def _library_of(kind: type) -> Library | None:
     """None if values of this type are no arrays."""
     if issubclass(kind, np.ndarray):
         return NUMPY
@@ -87,3 +87,6 @@ def library_of(kind: type) -> Library | None:
 
         return library_for(kind)
     return _DLPACK if hasattr(kind, "__dlpack__") else None
+
+
+library_of: Callable[[type], Library | None] = cache(_library_of)

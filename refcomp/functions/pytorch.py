@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from refcomp.errors import ArgumentError
 from refcomp.functions.gradients import backward_of
@@ -21,13 +22,11 @@ class _PyTorch(Library):
     address = staticmethod(torch.Tensor.data_ptr)
 
     def call(self, operator: Operator, arrays: list[Any], out: list[Any] | None) -> Any:
-        if torch._C._len_torch_dispatch_stack():  # a mode wants to see each operator
-            return _TRACED.call(operator, arrays, out)
-        if torch.is_grad_enabled():
-            for array in arrays if out is None else arrays + out:
-                if getattr(array, "requires_grad", False):
-                    refuse_out(operator, out)
-                    return _Recorded.apply(operator, *map(as_tensor, arrays))
+        if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+            return _TRACED.call(operator, arrays, out)  # so that the tracer sees the call
+        if _may_need_derivatives(arrays if out is None else arrays + out):
+            refuse_out(operator, out)
+            return _Recorded.apply(operator, *map(as_tensor, arrays))
         return operator.run(self, arrays, out)
 
     def dense(self, value: Any, what: str) -> Any:
@@ -81,6 +80,15 @@ def library_for(kind: type) -> Library:
     return PYTORCH if kind in (torch.Tensor, torch.nn.Parameter) else _TRACED
 
 
+def _may_need_derivatives(arrays: Sequence[Any]) -> bool:
+    """In forward mode too, where autograd then refuses a tangent and does not lose it."""
+    if torch.is_grad_enabled():
+        for array in arrays:
+            if getattr(array, "requires_grad", False):
+                return True
+    return forward_ad._current_level >= 0
+
+
 def as_tensor(value: Any, what: str = "an argument") -> Any:
     """A copy, if it is another library's array."""
     if isinstance(value, torch.Tensor):
@@ -95,7 +103,7 @@ def refuse_out(operator: Operator, out: list[Any] | None) -> None:
     if out is not None:
         raise ArgumentError(
             f"autograd cannot follow out= of {operator.definition.name}, but a tensor requires a "
-            "gradient. Leave out= away, or call it under torch.no_grad()"
+            "gradient. Omit out=, or call it under torch.no_grad()"
         )
 
 

@@ -16,7 +16,7 @@ from refcomp.compiler.dispatch import Request
 from refcomp.functions.decorator import ARRAY, functions
 from refcomp.functions.operators import Operator
 from refcomp.functions.pytorch import PYTORCH, input_gradients, refuse_out
-from refcomp.functions.traces import Operand, trace_function
+from refcomp.functions.traces import trace_function
 from refcomp.ir.constants import value_at
 
 _operators: dict[str, Operator] = {}  # by their names in torch.ops.refcomp
@@ -106,16 +106,17 @@ def _fake_results(name: str, *tensors: Any) -> list[Any]:
     """A size that PyTorch holds open is open in the trace too, and its guards become PyTorch's."""
     operator = _operators[name]
     hints = [[getattr(getattr(n, "node", n), "hint", n) for n in x.shape] for x in tensors]
-    operands: list[Operand] = operator.operands(hints, [tensor.dtype for tensor in tensors])
+    operands = operator.operands(hints, [tensor.dtype for tensor in tensors])
     dimensions = {(i, axis): n for i, x in enumerate(tensors) for axis, n in enumerate(x.shape)}
     changing = {at: str(n) for at, n in dimensions.items() if isinstance(n, torch.SymInt)}
     trace = trace_function(operator.definition, Request((), operands, changing=changing))
     extents = {(i, axis): trace.inputs[i].extents[axis] for i, axis in dimensions}
-    evaluate = partial(value_at, values={extents[at]: dimensions[at] for at in changing})
+    sizes: dict[Any, Any] = {extents[at]: dimensions[at] for at in changing}
+    evaluate = partial(value_at, values=sizes)
     for at in changing:
         torch._check(dimensions[at] == evaluate(extents[at]))
     for guard in trace.events:
         torch._check(evaluate(guard.condition))
     _gives_tuple[name] = trace.nesting is not None
-    shapes = ([max(evaluate(extent), 0) for extent in t.extents] for t in trace.results)
+    shapes = (tuple(max(evaluate(size), 0) for size in t.extents) for t in trace.results)
     return [*map(PYTORCH.empty, shapes, (PYTORCH.dtype(t.dtype) for t in trace.results))]

@@ -22,7 +22,8 @@ def address_of(array: NDArray[Any]) -> int:
 def array_at(address: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     """An array over memory that its owner must keep alive."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address) if size else None)
+    buffer: Any = (ctypes.c_char * size).from_address(address) if size else None
+    return np.ndarray(shape, dtype, buffer)
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:

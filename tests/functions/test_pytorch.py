@@ -80,6 +80,14 @@ def test_a_gradient_that_cannot_be_derived_is_refused_by_name(torch):
         y.backward()
 
 
+def test_a_tangent_is_refused_and_not_lost(torch):
+    from torch.autograd.forward_ad import dual_level, make_dual
+
+    x, w = (leaf.detach() for leaf in leaves(torch, 2))
+    with dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        gated(make_dual(x, x), w)
+
+
 def test_autograd_knows_of_a_write_in_place(torch):
     cache, w = torch.zeros(4, 2), torch.ones(1, 2, requires_grad=True)
     stale = (cache * w).sum()
@@ -125,8 +133,11 @@ def test_a_compiled_graph_writes_to_out(torch):
 def test_tracers_other_than_dynamo_see_the_operator(torch):
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    for mode in ("real", "symbolic"):
-        graph = make_fx(lambda x, w: gated(x, w), tracing_mode=mode)(*leaves(torch, 2))
+    def f(x, w):
+        return gated(x, w)
+
+    graphs = [make_fx(f, tracing_mode=mode)(*leaves(torch, 2)) for mode in ("real", "symbolic")]
+    for graph in (*graphs, torch.jit.trace(f, leaves(torch, 2))):
         inputs = leaves(torch, 2)
         torch.testing.assert_close(graph(*inputs), eager_gated(*inputs))
 
