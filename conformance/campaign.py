@@ -20,7 +20,7 @@ from refcomp.conformance.journal import Journal
 from refcomp.conformance.judging.precision import Precision
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import reference_for
-from refcomp.conformance.overwrites import protect_folder
+from refcomp.conformance.overwrites import keep_baseline, protect_folder
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reports.saving import save_report
@@ -74,7 +74,8 @@ def conform(
     suite = Suite.of(ops, opset, dtypes, sources, seed)
     subject = Subject.of(backend, timeout, memory_gb, allowances, precision, supports)
     known = Baseline.load(baseline)
-    protect_folder(out, [baseline, supports, *subject.adapter.paths])
+    protect_folder(out, [supports, *subject.adapter.paths])
+    keep_baseline(out, baseline)
     planned = suite.addresses() if minutes else suite.first(cases)
     total = len(planned) if isinstance(planned, list) else None
     with open_cluster(scheduler, jobs, ONE_THREAD) as cluster:

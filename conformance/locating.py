@@ -10,7 +10,7 @@ from refcomp.conformance.campaign import PathLike, Progress
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.findings import ranked
 from refcomp.conformance.network_search import NetworkSearch
-from refcomp.conformance.overwrites import protect_folder
+from refcomp.conformance.overwrites import keep_baseline, protect_folder
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reports.saving import save_report
@@ -50,7 +50,8 @@ def locate(
     subject = Subject.of(backend, timeout, memory_gb, allowances, precision, supports)
     known, complete = Baseline.load(baseline), False
     loaded = load(model)
-    protect_folder(out, [baseline, supports, *subject.adapter.paths, *loaded.files])
+    protect_folder(out, [supports, *subject.adapter.paths, *loaded.files])
+    keep_baseline(out, baseline)
     settings = {
         "backend": subject.adapter.name,
         "backend_version": subject.version(),

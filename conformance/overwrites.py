@@ -5,15 +5,20 @@ Earlier releases left no mark, so a report is known by how it begins, and a case
 
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from refcomp.errors import ArgumentError
+from refcomp.runtime.files import atomic_write
 from refcomp.runtime.overwrites import protect_inputs
 
 FAILURES = "failures"
+_PREVIOUS = "previous-report.json"
+_REPORT = rb'\{\s*"version": \d+,\s*"(complete|settings)"'
 _BEGINNINGS = {
-    "report.json": rb'\{\s*"version": \d+,\s*"(complete|settings)"',
+    "report.json": _REPORT,
+    _PREVIOUS: _REPORT,
     "journal.jsonl": rb'\{"version": \d+, "backend"',
     "junit.xml": rb'<\?xml .*\s*<testsuites>\s*<testsuite name=".*" tests="\d+" failures=',
     "report.html": rb"<!doctype html>.*\s*.*\s*<title>Conformance of ",
@@ -40,6 +45,17 @@ def protect_folder(
                 raise ArgumentError(
                     f"reporting into {out} would remove the input {source}; choose another --out"
                 )
+
+
+def keep_baseline(out: str | os.PathLike[str], baseline: str | os.PathLike[str] | None) -> None:
+    """A baseline that is the last report in `out` is about to be replaced, so copy it."""
+    report, kept = Path(out, "report.json"), Path(out, _PREVIOUS)
+    if baseline is not None and report.exists() and report.samefile(baseline):
+        with atomic_write(kept) as file:
+            file.write(report.read_bytes())
+        warnings.warn(
+            f"the new report replaces the baseline, which is kept as {kept}", stacklevel=2
+        )
 
 
 def finding_folders(out: Path) -> list[Path]:

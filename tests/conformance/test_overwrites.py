@@ -22,10 +22,16 @@ def campaign(tmp_path_factory):
     return out
 
 
-def test_a_baseline_or_a_model_in_the_folder_is_not_lost(campaign):
+def test_the_last_report_may_be_the_baseline_and_is_kept(campaign, tmp_path):
+    report = shutil.copytree(campaign, tmp_path / "again") / "report.json"
+    with pytest.warns(UserWarning, match="kept as"):
+        assert conformance.conform(WRONG, report.parent, **NEG, cases=4, baseline=report).ok
+    kept = report.with_name("previous-report.json").read_bytes()
+    assert kept == (campaign / "report.json").read_bytes() != report.read_bytes()
+
+
+def test_a_model_in_the_folder_is_not_lost(campaign):
     before, model = contents(campaign), next(campaign.glob("failures/*/model.onnx"))
-    with pytest.raises(rc.ArgumentError, match="would replace"):
-        conformance.conform(WRONG, campaign, **NEG, baseline=campaign / "report.json")
     with pytest.raises(rc.ArgumentError, match="would remove the input"):
         conformance.locate(WRONG, model, campaign)
     assert contents(campaign) == before

@@ -130,14 +130,13 @@ class Facts:
     def _learn_of_factors(self, claim: Polynomial) -> None:
         """The same for a product that has been multiplied out, such as `b * (n - 2) >= 1`."""
         for atom in claim.atoms:
-            if (parts := claim.linear_in(atom)) is None:
-                continue
-            (slope, rest), low = parts, self.interval(atom)[0]
-            at_least = slope * low + rest
+            low = self.interval(atom)[0]
+            at_least = claim.divided_by(polynomial(atom) - low)[1]  # its value with `atom` at `low`
             if not at_least.atoms and at_least.constant < 0:
                 self._narrow(atom, 1, -low - 1)
+            factor, rest = claim.divided_by(polynomial(atom))
             if low >= 0 and not rest.atoms and rest.constant < 0:
-                self._learn(slope - 1)
+                self._learn(factor - 1)
 
     def _narrow(self, atom: Node, coefficient: int, rest: int) -> None:
         """Learn that `coefficient * atom + rest >= 0`."""

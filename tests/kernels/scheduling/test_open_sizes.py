@@ -26,7 +26,8 @@ def innermost_loops(body):
 
 
 @pytest.mark.parametrize(
-    "length", [lambda s, t: t - 2, lambda s, t: t // 10 - 1, lambda s, t: s + t]
+    "length",
+    [lambda s, t: t - 2, lambda s, t: t // 10 - 1, lambda s, t: s + t, lambda s, t: t * t - t],
 )
 def test_rows_of_several_open_axes_take_one_tile_whatever_their_formula(length):
     b, s, t = map(te.var, "bst")
