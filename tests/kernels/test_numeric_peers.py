@@ -50,9 +50,15 @@ def _abstains(peer, operator, opset, case, ours):
         not all(issubclass(y.dtype.type, np.number | np.bool_) for y in ours)  # it returns bytes
         or (operator in NAN_IS_UNSPECIFIED and np.isnan(real).any())
         or (operator == "Clip" and np.isinf(real).any())
+        or (operator == "BatchNormalization" and _cancels_when_folded(*case.inputs))
         or (operator == "Shrink" and (abs(real) > np.finfo(np.float32).max).any())
         or (operator == "ReduceLogSumExp" and dtypes.is_integer(x.dtype.name))
     )
+
+
+def _cancels_when_folded(x, scale, bias, mean, variance):
+    """ONNX Runtime folds the mean into the bias, which a variance of 0 then drowns in rounding."""
+    return bool(((variance == 0) & (mean != 0) & (scale != 0)).any())
 
 
 def _squares_overflow(x):
