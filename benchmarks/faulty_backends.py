@@ -10,7 +10,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from refcomp.conformance.judging.reference import run_on_oracle
-from refcomp.graph.importing import import_model
+from refcomp.graph.onnx_import import import_model
 
 FAULTS = {}
 

@@ -7,10 +7,10 @@ import numpy as np
 from benchmarks.faulty_backends import FAULTS
 from refcomp.conformance.adapters.calls import Breach, run_calls
 from refcomp.conformance.adapters.standard import prepare_backend
+from refcomp.conformance.backend_under_test import judge_calls
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import reference_for
 from refcomp.conformance.suite import Suite
-from refcomp.conformance.trials import judge_calls
 
 CASES = 300
 

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from refcomp.conformance.campaign import conform, export
     from refcomp.conformance.case import Case
     from refcomp.conformance.cases.strategies import graph_cases, node_cases, operators
+    from refcomp.conformance.fault_location import locate
     from refcomp.conformance.judging.verdicts import Outcome
-    from refcomp.conformance.locating import locate
     from refcomp.conformance.reports.report import Report
-    from refcomp.conformance.support.probing import probe
+    from refcomp.conformance.support_probe import probe
     from refcomp.conformance.testing import as_test, check_programs, verdict
 
 _HOMES = {
@@ -23,8 +23,8 @@ _HOMES = {
     "Case": "case",
     "Outcome": "judging.verdicts",
     "Report": "reports.report",
-    "locate": "locating",
-    "probe": "support.probing",
+    "locate": "fault_location",
+    "probe": "support_probe",
 }
 
 __all__ = [

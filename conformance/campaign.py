@@ -14,21 +14,26 @@ from typing import Any
 import onnx
 
 from refcomp import __version__
+from refcomp.conformance.backend_under_test import (
+    DEFAULT_MEMORY_GB,
+    DEFAULT_TIMEOUT,
+    ONE_THREAD,
+    Subject,
+)
 from refcomp.conformance.findings import Finding, by_kind, investigate, merged, ranked, unshrunk
-from refcomp.conformance.folders import save_case
 from refcomp.conformance.journal import Journal
 from refcomp.conformance.judging.precision import Precision
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import reference_for
 from refcomp.conformance.overwrites import keep_baseline, protect_folder
 from refcomp.conformance.reports.baseline import Baseline
+from refcomp.conformance.reports.case_folders import save_case
 from refcomp.conformance.reports.report import Report
-from refcomp.conformance.reports.saving import save_report
-from refcomp.conformance.results import Result, case_id, run_case
+from refcomp.conformance.reports.report_files import save_report
+from refcomp.conformance.results import CaseResult, case_id, run_case
 from refcomp.conformance.shared_causes import across_operators
 from refcomp.conformance.shrinking import DEFAULT_SECONDS
 from refcomp.conformance.suite import Address, Suite
-from refcomp.conformance.trials import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, ONE_THREAD, Subject
 from refcomp.driver.executors import Cluster, open_cluster
 from refcomp.errors import ArgumentError
 
@@ -94,7 +99,7 @@ def conform(
         task = partial(_run_batch, subject, suite, shrink_seconds)
         findings: list[Finding] = []
 
-        def results() -> list[Result]:
+        def results() -> list[CaseResult]:
             return known.with_losses(sorted(journal.results, key=lambda result: result.address))
 
         def saved(findings: list[Finding], complete: bool) -> Report:
@@ -127,7 +132,7 @@ def conform(
 
 def _run_batch(
     subject: Subject, suite: Suite, shrink_seconds: float, batch: list[Address]
-) -> tuple[list[Result], list[Address]]:
+) -> tuple[list[CaseResult], list[Address]]:
     """The results of the first cases, and the addresses that are left."""
     results, deadline = [], time.monotonic() + _BATCH_SECONDS
     for address in batch:
@@ -139,7 +144,7 @@ def _run_batch(
 
 def _run_all(
     cluster: Cluster, task: Any, waiting: Iterator[Address], deadline: float
-) -> Iterator[list[Result]]:
+) -> Iterator[list[CaseResult]]:
     returned: deque[list[Address]] = deque([list(islice(waiting, _BATCH))])
 
     def batches() -> Iterator[list[Address]]:
@@ -155,7 +160,7 @@ def _run_all(
 
 
 def _unexplained(
-    subject: Subject, suite: Suite, results: list[Result], findings: list[Finding]
+    subject: Subject, suite: Suite, results: list[CaseResult], findings: list[Finding]
 ) -> list[Finding]:
     """A finding for each kind of failure that has none yet, with no time spent on shrinking."""
     explained = {case for finding in findings for case in finding.cases}

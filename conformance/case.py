@@ -13,9 +13,9 @@ from onnx import helper
 
 from refcomp import backend
 from refcomp.errors import UnsupportedError
-from refcomp.graph.exporting import export_graph
-from refcomp.graph.importing import import_model
 from refcomp.graph.ir import Graph, Node, Port, ValueType
+from refcomp.graph.onnx_export import export_graph
+from refcomp.graph.onnx_import import import_model
 from refcomp.graph.values import Value, signature, tensors_in
 
 

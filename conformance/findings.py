@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
-from refcomp.conformance.narrowing import narrowing_behind
-from refcomp.conformance.results import Result
+from refcomp.conformance.narrowed_dtypes import narrowing_behind
+from refcomp.conformance.results import CaseResult
 from refcomp.conformance.shrinking import Shrinker
 from refcomp.conformance.suite import Suite
-from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError
 
 RANKS = ("wrong value", "crash", "inaccurate", "lost support")
@@ -52,12 +52,12 @@ class Finding:
         return "lost support" if self.outcome.verdict == "unsupported" else "crash"
 
 
-def unshrunk(subject: Subject, suite: Suite, failure: Result) -> Finding:
+def unshrunk(subject: Subject, suite: Suite, failure: CaseResult) -> Finding:
     """The finding of a case as it was run. It needs no back end."""
     return Finding.of(subject, suite.case(failure.address), failure.outcome)
 
 
-def shrunk(subject: Subject, suite: Suite, failure: Result, seconds: float) -> Finding:
+def shrunk(subject: Subject, suite: Suite, failure: CaseResult, seconds: float) -> Finding:
     """The finding of one failing case."""
     if failure.verdict == "unsupported":  # a smaller case may never have been supported
         return unshrunk(subject, suite, failure)
@@ -76,7 +76,7 @@ def shrunk(subject: Subject, suite: Suite, failure: Result, seconds: float) -> F
     return Finding.of(subject, shrinker.case, shrinker.outcome)
 
 
-def by_kind(results: Iterable[Result]) -> list[list[Result]]:
+def by_kind(results: Iterable[CaseResult]) -> list[list[CaseResult]]:
     """The failures, in groups that may each have one cause. The best to shrink comes first."""
     kinds = defaultdict(list)
     for result in results:
@@ -87,7 +87,7 @@ def by_kind(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def investigate(
-    subject: Subject, suite: Suite, seconds: float, failures: Sequence[Result]
+    subject: Subject, suite: Suite, seconds: float, failures: Sequence[CaseResult]
 ) -> list[Finding]:
     """The findings behind failures of one kind. Only those that none explains are shrunk."""
     findings: list[Finding] = []

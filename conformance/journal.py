@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from refcomp.conformance.results import Result
+from refcomp.conformance.results import CaseResult
 from refcomp.conformance.support.declaration import Support
 from refcomp.errors import ArgumentError
 from refcomp.runtime.files import atomic_write
@@ -33,7 +33,7 @@ class Journal:
         with atomic_write(path) as file:
             file.write(_lines([header, *(result.to_json() for result in self.results)]))
 
-    def add(self, results: list[Result]) -> None:
+    def add(self, results: list[CaseResult]) -> None:
         """Record some more results."""
         self.results += results
         self._append(result.to_json() for result in results)
@@ -46,14 +46,14 @@ class Journal:
         with self._path.open("ab") as file:
             file.write(_lines(entries))
 
-    def _resumed(self, header: dict[str, Any], resume: bool | None) -> list[Result]:
+    def _resumed(self, header: dict[str, Any], resume: bool | None) -> list[CaseResult]:
         with reading(str(self._path)):
             # What follows the last line break is a line that was cut short.
             old, *entries = map(json.loads, self._path.read_bytes().split(b"\n")[:-1])
             check_version(old, VERSION, str(self._path))
             if not entries or (entries[-1] == _FINISHED and not resume):
                 return []
-            results = [Result.from_json(entry) for entry in entries if entry != _FINISHED]
+            results = [CaseResult.from_json(entry) for entry in entries if entry != _FINISHED]
         old = {**_FORMER_SETTINGS, **old}
         if changed := [name for name in header if header[name] != old.get(name)]:
             raise ArgumentError(

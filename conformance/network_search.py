@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.findings import Finding, by_kind
@@ -16,11 +17,10 @@ from refcomp.conformance.judging.networks import noise_reference, strictest_refe
 from refcomp.conformance.judging.precision import FULL
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.messages import printable
-from refcomp.conformance.results import Result
+from refcomp.conformance.results import CaseResult
 from refcomp.conformance.shrinking import Shrinker
 from refcomp.conformance.subgraphs import Dissection
 from refcomp.conformance.suite import Address
-from refcomp.conformance.trials import Subject
 from refcomp.graph.ir import Node
 
 _WINDOW = 16  # nodes that compute: a LayerNormalization in parts has 9, and attention about 12
@@ -35,7 +35,7 @@ class NetworkSearch:
         self._subject, self._seconds, self._whole = subject, seconds, Dissection(case)
         self._nodes = [node for node in case.graph.nodes if node.op_type != "Constant"]
         self._makers = {name: node for node in self._nodes for name in node.outputs if name}
-        self.results: list[Result] = []
+        self.results: list[CaseResult] = []
         self.findings: list[Finding] = []
 
     def run(self, progress: Callable[[str, int, int | None], None]) -> None:
@@ -57,7 +57,7 @@ class NetworkSearch:
                 return
         self._from_the_start(overall)
 
-    def losses(self, results: Sequence[Result]) -> list[Finding]:
+    def losses(self, results: Sequence[CaseResult]) -> list[Finding]:
         """The findings of those `results` that a baseline has marked as lost support."""
         nodes, found = {node.label: node for node in self._nodes}, []
         for first, *others in by_kind(r for r in results if r.verdict == "unsupported"):
@@ -151,7 +151,7 @@ class NetworkSearch:
         return Finding(Cause.of(case, outcome), case, outcome, reference)
 
     def _record(self, label: str, case: Case, outcome: Outcome, culprit: Case) -> str:
-        self.results.append(Result.of(Address("model", label), case, outcome, culprit))
+        self.results.append(CaseResult.of(Address("model", label), case, outcome, culprit))
         return self.results[-1].id
 
     def _blame(self, label: str, case: Case, finding: Finding) -> None:

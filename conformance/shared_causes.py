@@ -11,10 +11,10 @@ from functools import cache, partial
 import numpy as np
 import onnx
 
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.shrinking import INVALID
-from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError
 from refcomp.graph.ir import Node
 from refcomp.graph.schemas import schema_of

@@ -12,12 +12,12 @@ import onnx
 from hypothesis import strategies as st
 
 from refcomp.conformance import simplifications
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case
 from refcomp.conformance.judging.reference import Reference
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.seeded_examples import Enough, simplify
 from refcomp.conformance.simplifications import Variant
-from refcomp.conformance.trials import Subject
 from refcomp.errors import RefcompError
 from refcomp.graph.values import tensors_in
 

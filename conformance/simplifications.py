@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from onnx.defs import OpSchema
 
-from refcomp.conformance.bodies import simpler_bodies
 from refcomp.conformance.case import Case, assemble, single_calls
+from refcomp.conformance.simpler_subgraphs import simpler_bodies
 from refcomp.conformance.subgraphs import Dissection
 from refcomp.graph.ir import Node
 from refcomp.graph.schemas import schema_of

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx
 from hypothesis import strategies as st
 
-from refcomp.conformance import standard
+from refcomp.conformance import onnx_node_cases
 from refcomp.conformance.case import Case
 from refcomp.conformance.cases import strategies
 from refcomp.conformance.cases.graphs.blocks import palettes
@@ -95,7 +95,7 @@ class Suite:
     def case(self, address: Address) -> Case:
         """The case at an address."""
         if address.source == "standard":
-            return standard.standard_case(address.name)
+            return onnx_node_cases.standard_case(address.name)
         return draw(*self.recipe(address))
 
     def recipe(self, address: Address) -> tuple[st.SearchStrategy[Case], str]:
@@ -124,7 +124,9 @@ class Suite:
     def _standard(self) -> list[str]:
         return [
             name
-            for name, case in (standard.outlines() if "standard" in self.sources else {}).items()
+            for name, case in (
+                onnx_node_cases.outlines() if "standard" in self.sources else {}
+            ).items()
             if set(case.ops) <= set(self.ops or case.ops)
             and self.opset in (None, case.opset)
             and case.dtype in (self.dtypes or [case.dtype])

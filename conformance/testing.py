@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from refcomp.checking.schedules import prepare_trials, run_trials
-from refcomp.conformance.backends import address_of
-from refcomp.conformance.case import Case
-from refcomp.conformance.findings import shrunk
-from refcomp.conformance.folders import save_findings
-from refcomp.conformance.judging.verdicts import Outcome
-from refcomp.conformance.overwrites import FAILURES
-from refcomp.conformance.programs import Program, scheduled_programs
-from refcomp.conformance.reports.baseline import Baseline
-from refcomp.conformance.results import run_case
-from refcomp.conformance.seeded_examples import draw, simplify
-from refcomp.conformance.shrinking import DEFAULT_SECONDS
-from refcomp.conformance.suite import Address, Suite
-from refcomp.conformance.trials import (
+from refcomp.conformance.backend_under_test import (
     DEFAULT_MEMORY_GB,
     DEFAULT_TIMEOUT,
     Subject,
     worker_environment,
 )
+from refcomp.conformance.backends import address_of
+from refcomp.conformance.case import Case
+from refcomp.conformance.findings import shrunk
+from refcomp.conformance.judging.verdicts import Outcome
+from refcomp.conformance.overwrites import FAILURES
+from refcomp.conformance.programs import Program, scheduled_programs
+from refcomp.conformance.reports.baseline import Baseline
+from refcomp.conformance.reports.case_folders import save_findings
+from refcomp.conformance.results import run_case
+from refcomp.conformance.seeded_examples import draw, simplify
+from refcomp.conformance.shrinking import DEFAULT_SECONDS
+from refcomp.conformance.suite import Address, Suite
 from refcomp.errors import MismatchError, RefcompError, UnsupportedError
 from refcomp.runtime.workers import Worker
 

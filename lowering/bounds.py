@@ -18,11 +18,11 @@ from refcomp.ir.algebra import Facts, Relaxation, polynomial, simplify
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Var
 from refcomp.ir.traversal import substitute, walk
 from refcomp.lowering.gpu.placement import scope_at, thread_loops
-from refcomp.lowering.skeleton import Loop, Site, Skeleton, Span
+from refcomp.lowering.skeleton import Site, Skeleton, Span, StageLoop
 from refcomp.te import ComputeOp, Operation, PlaceholderOp
 from refcomp.te.expr import ScalarVar
+from refcomp.te.schedule.attach_points import attachments_of, describe_sites, reads_of
 from refcomp.te.schedule.schemes import Attachment, Schemes
-from refcomp.te.schedule.sites import attachments_of, describe_sites, reads_of
 from refcomp.te.tensor import dependency_order
 
 _VAST = 2**30
@@ -31,7 +31,7 @@ _WIDEST_FIXED = 2**16  # a wider one may be a fraction of a dtype's range, so th
 
 
 @dataclass(frozen=True)
-class Read:
+class TensorRead:
     """A read by `reader`, inside its first `depth` loops. A subscript of None reads it all."""
 
     reader: Skeleton
@@ -43,9 +43,9 @@ class Read:
 class Footprint:
     """A step in the derivation of a region: the interval of each subscript as `relaxed` run."""
 
-    read: Read
+    read: TensorRead
     indices: tuple[Node | None, ...]  # in terms of loops
-    relaxed: tuple[Loop, ...]
+    relaxed: tuple[StageLoop, ...]
     intervals: tuple[tuple[Node, Node], ...]
 
 
@@ -63,7 +63,7 @@ def infer_bounds(schemes: Schemes, wanted: Sequence[Operation], facts: Facts) ->
     order = dependency_order(wanted, lambda key: schemes[key].op.input_tensors)
     attachments = attachments_of(schemes, order)
     top, whole = Site(facts), set(wanted)
-    reads: dict[Operation, list[Read]] = {key: [] for key in order}
+    reads: dict[Operation, list[TensorRead]] = {key: [] for key in order}
     skeletons: dict[Operation, Skeleton] = {}
     footprints: dict[Operation, list[Footprint]] = {}
     for key in reversed(order):
@@ -85,7 +85,7 @@ def infer_bounds(schemes: Schemes, wanted: Sequence[Operation], facts: Facts) ->
             ]
         skeletons[key] = Skeleton(key, scheme, site, region)
         for tensor, depth, indices in reads_of(scheme):
-            reads[tensor.op].append(Read(skeletons[key], depth, indices))
+            reads[tensor.op].append(TensorRead(skeletons[key], depth, indices))
     return Bounds(dict(reversed(skeletons.items())), footprints, top)
 
 
@@ -94,7 +94,7 @@ def _site(
     key: Operation,
     attachment: Attachment,
     skeletons: dict[Operation, Skeleton],
-    reads: Sequence[Read],
+    reads: Sequence[TensorRead],
     is_wanted: bool,
 ) -> Site:
     parent, axis = skeletons.get(attachment.parent), attachment.axis.name
@@ -118,8 +118,8 @@ def _site(
 
 
 def _relaxed(
-    reader: Skeleton, up_front: bool, site: Site, sharing: list[Loop]
-) -> tuple[dict[Var, Node], list[Loop], Relaxation]:
+    reader: Skeleton, up_front: bool, site: Site, sharing: list[StageLoop]
+) -> tuple[dict[Var, Node], list[StageLoop], Relaxation]:
     """The reader's axes in terms of loops, and those of the loops that run inside `site`."""
     depth = next((n for n, own in enumerate(reader.sites) if own is site), 0)
     values, loops = reader.relaxed_inside(depth, up_front)
@@ -133,7 +133,7 @@ def _relaxed(
 
 
 def _footprints(
-    reads: Sequence[Read], site: Site, sharing: list[Loop], extents: Sequence[Node]
+    reads: Sequence[TensorRead], site: Site, sharing: list[StageLoop], extents: Sequence[Node]
 ) -> Iterator[Footprint]:
     view = cache(partial(_relaxed, site=site, sharing=sharing))
     for read in reads:

@@ -7,10 +7,10 @@ from typing import Any
 from refcomp.errors import ArgumentError
 from refcomp.ir.statements import Function
 from refcomp.lowering import pipeline
-from refcomp.lowering.backends import build_function
-from refcomp.lowering.custom import Pass
+from refcomp.lowering.builders import build_function
+from refcomp.lowering.custom_passes import Pass
 from refcomp.lowering.target import Target
-from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.garbage_collector import collecting_seldom
 from refcomp.runtime.module import Module
 from refcomp.runtime.progress import progress_bar
 

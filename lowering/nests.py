@@ -20,19 +20,19 @@ from refcomp.ir.nodes import ONE, TRUE, ZERO, Call, Const, Load, Node, Var, cast
 from refcomp.ir.statements import Allocate, Body, Buffer, For, If, Store, replace_buffers
 from refcomp.ir.traversal import replace_loads, substitute
 from refcomp.lowering.bounds import Bounds
-from refcomp.lowering.context import renamed
 from refcomp.lowering.gpu.cooperation import Cooperation
 from refcomp.lowering.gpu.placement import combines_threads, scope_at
 from refcomp.lowering.gpu.reductions import across_threads
-from refcomp.lowering.nesting import assign, nest, store
+from refcomp.lowering.nest_pieces import assign, nest, store
 from refcomp.lowering.pragmas import unroll_short_loops
-from refcomp.lowering.skeleton import Loop, Site, Skeleton
-from refcomp.lowering.tensorizing import tensorized
+from refcomp.lowering.rewrite_with_facts import renamed
+from refcomp.lowering.skeleton import Site, Skeleton, StageLoop
+from refcomp.lowering.tensorize import tensorized
 from refcomp.te import ComputeOp, ExternOp, Operation, ScanOp, Tensor
 from refcomp.te.recurrence import with_item
 
 
-class Storage:
+class BufferMap:
     """The buffer of each tensor, and the index in the tensor of the buffer's first element."""
 
     def __init__(self, given: Mapping[Tensor, Buffer]) -> None:
@@ -81,7 +81,7 @@ class Storage:
 
 def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
     """The statements of all stages. `given` has the buffers of the arguments and constants."""
-    storage, cooperation = Storage(given), Cooperation(bounds.skeletons.values())
+    storage, cooperation = BufferMap(given), Cooperation(bounds.skeletons.values())
     allocations = {}
     for key, skeleton in reversed(bounds.skeletons.items()):
         allocations[key] = storage.allocate(skeleton)
@@ -108,7 +108,9 @@ def build_nests(bounds: Bounds, given: Mapping[Tensor, Buffer]) -> Body:
     return tuple(attached[bounds.top])
 
 
-def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: list[Body]) -> Body:
+def _computation(
+    skeleton: Skeleton, op: ComputeOp, storage: BufferMap, attached: list[Body]
+) -> Body:
     def lowered(node: Node) -> Node:
         return storage.lowered(substitute(node, skeleton.values))
 
@@ -131,7 +133,7 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
     # The first value and the last rounding each visit every element that the inner loops update.
     if is_mixed:
         sweep = [
-            Loop(a, Var(a.name), s.extent, None)
+            StageLoop(a, Var(a.name), s.extent, None)
             for a, s in zip(op.axis, skeleton.region, strict=True)
         ]
         starts = [polynomial(span.start) for span in skeleton.region]
@@ -173,11 +175,11 @@ def _computation(skeleton: Skeleton, op: ComputeOp, storage: Storage, attached: 
     return nest(outer, outer_guards, before + terms + after, lambda n, body: attached[n] + body)
 
 
-def _counters(loops: Sequence[Loop]) -> list[Node]:
+def _counters(loops: Sequence[StageLoop]) -> list[Node]:
     return [ZERO if loop.is_trivial else loop.var for loop in loops]
 
 
-def _scan(skeleton: Skeleton, op: ScanOp, storage: Storage, step: Body) -> Body:
+def _scan(skeleton: Skeleton, op: ScanOp, storage: BufferMap, step: Body) -> Body:
     def sweep(
         like: Tensor, fixed: Mapping[int, Node], write: Callable[[list[Node]], Store]
     ) -> Body:

@@ -7,14 +7,15 @@ from typing import Any
 
 from refcomp.ir.algebra import Facts
 from refcomp.ir.statements import Buffer, Function, If, replace_buffers
-from refcomp.lowering import arguments
+from refcomp.lowering import parameters
 from refcomp.lowering.bounds import Bounds, infer_bounds
-from refcomp.lowering.custom import Pass, vetted
+from refcomp.lowering.custom_passes import Pass, vetted
 from refcomp.lowering.gpu.barriers import merge_barriers
 from refcomp.lowering.gpu.unbinding import run_threads_as_loops
 from refcomp.lowering.gpu.virtual import interleave_virtual_threads
 from refcomp.lowering.inlining import inline_stages
 from refcomp.lowering.nests import build_nests
+from refcomp.lowering.out_of_range import check_ranges
 from refcomp.lowering.passes.allocations import place_allocations
 from refcomp.lowering.passes.approximate_math import approximate_math
 from refcomp.lowering.passes.flatten import flatten_indices
@@ -35,9 +36,8 @@ from refcomp.lowering.passes.unswitch import unswitch_vectors
 from refcomp.lowering.passes.vector_widths import round_vector_widths
 from refcomp.lowering.passes.vectorize import vectorize_loops
 from refcomp.lowering.prefetches import insert_prefetches
-from refcomp.lowering.ranges import check_ranges
-from refcomp.lowering.strictness import check_order
-from refcomp.lowering.subscripts import check_subscripts
+from refcomp.lowering.reduction_order import check_order
+from refcomp.lowering.subscript_checks import check_subscripts
 from refcomp.lowering.target import Target
 from refcomp.te import Schedule, Tensor
 from refcomp.te.tensor import ConstantOp
@@ -77,26 +77,26 @@ def to_loops(
     schedule: Schedule, args: Sequence[Any], name: str = "main", strict: bool = False
 ) -> tuple[Function, Bounds]:
     """The loops that `schedule` describes, before any pass, and the bounds behind them."""
-    arguments.check_arguments(schedule, args)
+    parameters.check_arguments(schedule, args)
     if strict:
         check_order(schedule)
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
-    outputs = [tensor for tensor in tensors if arguments.is_output(tensor)]
+    outputs = [tensor for tensor in tensors if parameters.is_output(tensor)]
     buffers = {tensor: Buffer(tensor.name, tensor.extents, tensor.dtype) for tensor in tensors}
     signature = Function(
         name,
         tuple(buffers[arg] if isinstance(arg, Tensor) else arg.symbol for arg in args),
         tuple(buffers[tensor] for tensor in outputs),
         (),
-        tuple((buffers[a], buffers[b]) for a, b in arguments.in_place_pairs(schedule, tensors)),
+        tuple((buffers[a], buffers[b]) for a, b in parameters.in_place_pairs(schedule, tensors)),
         updated=tuple(
-            (buffers[a], buffers[b]) for a, b in arguments.updated_pairs(schedule, tensors)
+            (buffers[a], buffers[b]) for a, b in parameters.updated_pairs(schedule, tensors)
         ),
     )
     facts = Facts(signature.sizes)
 
     schemes, assertions = check_ranges(schedule.schemes, facts)
-    schemes, stored = arguments.with_whole_copies(schemes, outputs, schedule.substitutes)
+    schemes, stored = parameters.with_whole_copies(schemes, outputs, schedule.substitutes)
     schemes = inline_stages(schemes)
     at_root = [op for op in schedule.outputs if op in schemes and not schemes[op].attachment]
     for assertion in assertions:
@@ -114,7 +114,7 @@ def to_loops(
     body = insert_prefetches(build_nests(bounds, given), facts, bounds, given)
     body = merge_barriers(interleave_virtual_threads(body))
     function = replace(signature, body=(*assertions, *body), constants=tuple(constants.values()))
-    arguments.check_variables(function)
+    parameters.check_variables(function)
     return function, bounds
 
 
@@ -158,7 +158,7 @@ def lower(
 
 def admit(function: Function, passes: Sequence[Pass] | None = None) -> Function:
     """A hand-written function, made as safe to run as a lowered one."""
-    arguments.check_variables(function)
+    parameters.check_variables(function)
     return run_passes(check_subscripts(function), common_passes(passes))
 
 

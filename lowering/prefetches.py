@@ -27,8 +27,8 @@ from refcomp.ir.statements import (
 )
 from refcomp.ir.traversal import loads, substitute
 from refcomp.lowering.bounds import Bounds
-from refcomp.lowering.context import descend, transform
 from refcomp.lowering.passes.simplify import simplified
+from refcomp.lowering.rewrite_with_facts import descend, transform
 from refcomp.te import Tensor
 
 _LINE_BYTES = 64

@@ -38,16 +38,18 @@ class Site:
 
     facts: Facts
     outer: Site | None = None
-    loop: Loop | None = None
+    loop: StageLoop | None = None
     depth: int = 0
-    bound: tuple[Loop, ...] = ()  # the loops around that are bound to GPU axes, outermost first
+    bound: tuple[
+        StageLoop, ...
+    ] = ()  # the loops around that are bound to GPU axes, outermost first
 
     @property
-    def launch(self) -> Loop | None:
+    def launch(self) -> StageLoop | None:
         """The outermost loop around here that is bound to real blocks or threads."""
         return next((loop for loop in self.bound if loop.thread != VIRTUAL_TAG), None)
 
-    def loops_inside(self, site: Site) -> list[Loop] | None:
+    def loops_inside(self, site: Site) -> list[StageLoop] | None:
         """The loops between `site` and here, outermost first; None if `site` is not around here."""
         loops, here = [], self
         while here is not site:
@@ -59,7 +61,7 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class StageLoop:
     """`var` runs from 0 over `extent` values. A plain loop of one iteration is never emitted."""
 
     axis: IterVar
@@ -93,7 +95,7 @@ class Skeleton:
         self.is_ragged = any(own & (s.start.vars | s.extent.vars) for s in self._spans)
 
         loops = [
-            Loop(leaf, Var(leaf.name), self.extents[leaf], scheme.marks.get(leaf))
+            StageLoop(leaf, Var(leaf.name), self.extents[leaf], scheme.marks.get(leaf))
             for leaf in scheme.leaves
         ]
         self.values, guards = self._values(
@@ -102,14 +104,14 @@ class Skeleton:
         self.region_guards = list(self.bounded(self.values))
         self.split_guards = {axis: substitute(g, self.values) for axis, g in guards.items()}
 
-        self.loops: list[Loop] = []
+        self.loops: list[StageLoop] = []
         self.sites = [site]
         for loop in loops:
             extent = simplify(substitute(loop.extent, self.values), site.facts)
             self._check(loop, extent, site.depth)
             if extent is ONE and not loop.is_trivial:  # only the loops outside have made it so
                 self._fix_at_zero(loop.var)
-            self.loops.append(loop := Loop(loop.axis, loop.var, extent, loop.mark))
+            self.loops.append(loop := StageLoop(loop.axis, loop.var, extent, loop.mark))
             facts = site.facts.within(loop.var, ZERO, extent)
             bound = (*site.bound, loop) if loop.thread else site.bound
             site = Site(facts, site, loop, site.depth + (not loop.is_trivial), bound)
@@ -123,7 +125,7 @@ class Skeleton:
 
     def relaxed_inside(
         self, depth: int, up_front: bool = False
-    ) -> tuple[dict[Var, Node], list[Loop]]:
+    ) -> tuple[dict[Var, Node], list[StageLoop]]:
         """The axes' values with the first `depth` loops fixed, and the loops that then still run.
 
         An axis none of whose loops is fixed runs as one loop over its own extent. That is tighter
@@ -134,7 +136,7 @@ class Skeleton:
             # What is read `up_front` is read for every element, even if a mixed loop is empty.
             if up_front and any(loop.axis.kind == "mixed" for loop in loops):
                 for axis, span in zip(self.axes, self.region, strict=False):
-                    loops.append(Loop(axis, Var(axis.name), span.extent, None))
+                    loops.append(StageLoop(axis, Var(axis.name), span.extent, None))
                     values[axis.symbol] = (polynomial(span.start) + loops[-1].var).node()
             return values, loops
         known: ByAxis = {
@@ -146,7 +148,7 @@ class Skeleton:
                 touched.update(relation.sources)
         needed = [r for r in self.scheme.relations if not touched.isdisjoint(r.results)]
         axes = [*self._roots, *(result for relation in needed for result in relation.results)]
-        free = [Loop(a, Var(a.name), self.extents[a], None) for a in axes if a not in touched]
+        free = [StageLoop(a, Var(a.name), self.extents[a], None) for a in axes if a not in touched]
         return self._values(known | {loop.axis: loop.var for loop in free})[0], free
 
     def _values(self, known: ByAxis) -> tuple[dict[Var, Node], ByAxis]:
@@ -167,7 +169,7 @@ class Skeleton:
         self.split_guards = {axis: zero(guard) for axis, guard in self.split_guards.items()}
         self.region_guards = list(map(zero, self.region_guards))
 
-    def _check(self, loop: Loop, extent: Node, depth: int) -> None:
+    def _check(self, loop: StageLoop, extent: Node, depth: int) -> None:
         name, mark = self.key.name, loop.mark
         if mark and mark.kind in ("vectorized", "unrolled") and not isinstance(extent, Const):
             raise ScheduleError(

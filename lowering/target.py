@@ -17,7 +17,7 @@ from refcomp.lowering.target_kinds import KINDS, Traits, resolved
 from refcomp.lowering.target_probe import fault_of
 from refcomp.runtime import host
 from refcomp.runtime.devices.device import Device, Limits
-from refcomp.runtime.requirements import Requirements
+from refcomp.runtime.formats.cpu_requirements import Requirements
 
 _OPTIONS = ("mcpu", "mattr", "mtriple")
 # Options of classic TVM that choose libraries or GPU models, and never change a result.

@@ -36,11 +36,11 @@ class Traits:
 
 KINDS = {
     "numba": Traits(
-        "backends:build_native", "codegen.source:generate", "codegen.compile_queue", uses_llvm=True
+        "builders:build_native", "codegen.source:generate", "codegen.compile_queue", uses_llvm=True
     ),
-    "interp": Traits("backends:build_interpreted"),
-    "numpy": Traits("backends:build_oracle", runs_definitions=True),
-    "c": Traits("backends:build_c", "codegen.c.source:generate", "codegen.c.object_code"),
+    "interp": Traits("builders:build_interpreted"),
+    "numpy": Traits("builders:build_oracle", runs_definitions=True),
+    "c": Traits("builders:build_c", "codegen.c.source:generate", "codegen.c.object_code"),
     "cuda": Traits(
         "codegen.cuda.module:build_cuda",
         "codegen.cuda.source:generate",

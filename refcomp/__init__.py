@@ -34,10 +34,10 @@ if TYPE_CHECKING:
         save_param_dict,
         save_param_dict_to_file,
     )
-    from refcomp.runtime.libraries import load_module, system_lib
+    from refcomp.runtime.global_functions import get_global_func, register_func
+    from refcomp.runtime.loaded_modules import load_module, system_lib
+    from refcomp.runtime.model_run import Result, run
     from refcomp.runtime.package import Package
-    from refcomp.runtime.registry import get_global_func, register_func
-    from refcomp.runtime.running import Result, run
     from refcomp.runtime.toolchain import create_shared
     from refcomp.tuning.knobs import knob, tuned
     from refcomp.tuning.tuner import tune
@@ -48,7 +48,7 @@ _SUBMODULES = ("backend", "ir", "kernels", "lowering", "te")
 _HOMES = {
     "Model": "driver.model",
     "Package": "runtime.package",
-    "Result": "runtime.running",
+    "Result": "runtime.model_run",
     "auto_schedule": "kernels.scheduling",
     "build": "lowering.entry_points",
     "check": "checking.schedules",
@@ -56,20 +56,20 @@ _HOMES = {
     "create_shared": "runtime.toolchain",
     "evaluate": "oracle",
     "explain": "explorer",
-    "get_global_func": "runtime.registry",
+    "get_global_func": "runtime.global_functions",
     "jit": "functions",
     "knob": "tuning.knobs",
     "load": "driver.model",
-    "load_module": "runtime.libraries",
+    "load_module": "runtime.loaded_modules",
     "load_param_dict": "runtime.formats.params",
     "load_param_dict_from_file": "runtime.formats.params",
     "lower": "lowering.entry_points",
     "opencl_queue": "runtime.devices.opencl",
-    "register_func": "runtime.registry",
-    "run": "runtime.running",
+    "register_func": "runtime.global_functions",
+    "run": "runtime.model_run",
     "save_param_dict": "runtime.formats.params",
     "save_param_dict_to_file": "runtime.formats.params",
-    "system_lib": "runtime.libraries",
+    "system_lib": "runtime.loaded_modules",
     "tune": "tuning.tuner",
     "tuned": "tuning.knobs",
     "verify": "checking.loop_passes",
@@ -121,7 +121,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES and name not in _SUBMODULES:
         raise AttributeError(f"module 'refcomp' has no attribute {name!r}")
-    from refcomp.runtime.collector import collecting_seldom
+    from refcomp.runtime.garbage_collector import collecting_seldom
 
     with collecting_seldom():
         if name in _SUBMODULES:

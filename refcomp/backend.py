@@ -14,13 +14,13 @@ from onnx.backend import base
 
 from refcomp.driver.model import Model, load
 from refcomp.errors import ArgumentError, UnsupportedError
-from refcomp.graph.feeds import ShapeDict
-from refcomp.graph.importing import ModelSource
+from refcomp.graph.input_checks import ShapeDict
+from refcomp.graph.onnx_import import ModelSource
+from refcomp.graph.operator_lookup import check_support
 from refcomp.graph.schemas import newest_opset
 from refcomp.graph.session import Session
-from refcomp.graph.support import check_support
 from refcomp.kernels.scheduling.records import RecordFiles, Records
-from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.garbage_collector import collecting_seldom
 
 __all__ = [
     "Backend",

@@ -5,7 +5,7 @@ import numpy as np
 import refcomp as rc
 from refcomp import te
 from refcomp.ir.statements import Allocate, If, walk_statements
-from refcomp.lowering.arguments import is_output
+from refcomp.lowering.parameters import is_output
 
 
 def run(schedule, args, *inputs, target="interp"):

@@ -21,7 +21,7 @@ MODULES = (
 # Users get these from public functions, and never construct them.
 RESULTS = {
     "refcomp.runtime.module": ["Module", "NativeModule"],
-    "refcomp.runtime.libraries": ["LoadedModule"],
+    "refcomp.runtime.loaded_modules": ["LoadedModule"],
     "refcomp.runtime.graph_executor": ["GraphExecutor"],
     "refcomp.explorer": ["Explanation"],
     "refcomp.functions": ["JitFunction"],

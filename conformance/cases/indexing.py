@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from refcomp.conformance.cases import values
 from refcomp.conformance.cases.registry import NodeCase, generates
-from refcomp.conformance.cases.shaping import any_axis, moved_data
+from refcomp.conformance.cases.shapes import any_axis, moved_data
 from refcomp.conformance.cases.values import FLAG, INDEX_TYPES, RANDOM
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.axes import replaced

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from refcomp.conformance.case import model_of, type_of
 from refcomp.conformance.cases.registry import NodeCase
 from refcomp.graph.ir import Graph, Node, Port
+from refcomp.graph.operator_lookup import DOMAINS
 from refcomp.graph.schemas import newest_opset
-from refcomp.graph.support import DOMAINS
 
 
 def node_graph(

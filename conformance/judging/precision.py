@@ -11,8 +11,8 @@ import numpy as np
 
 from refcomp.errors import ArgumentError
 from refcomp.oracle.arithmetic import Subtotal, Value
-from refcomp.oracle.bounding import Bounding
 from refcomp.oracle.enclosure import enclose, format_of, hull, rounded, ulp, unknown
+from refcomp.oracle.enclosure_arithmetic import Bounding
 from refcomp.oracle.reduction_ranges import Sum
 from refcomp.oracle.scalars import Array
 

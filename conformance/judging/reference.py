@@ -20,7 +20,7 @@ from refcomp.conformance.judging.slack import Tolerances, coarsened, flushed, lo
 from refcomp.conformance.judging.unspecified import silences
 from refcomp.conformance.judging.unspecified_shapes import shape_silence
 from refcomp.conformance.judging.uses import Use
-from refcomp.graph import support, tracing
+from refcomp.graph import operator_lookup, tracing
 from refcomp.graph.ir import Graph, Network, Node, Port
 from refcomp.graph.session import Session
 from refcomp.graph.values import Value, map_tensors, tensors_in
@@ -94,7 +94,7 @@ def run_on_oracle(node: Node, values: Mapping[str, Value]) -> dict[str, Value]:
 def bound_case(case: Case, tolerances: Tolerances) -> Reference:
     """The oracle's reference. Raises a `RefcompError` if refcomp cannot run the case."""
     graph = case.graph
-    support.check_support(Network(graph))
+    operator_lookup.check_support(Network(graph))
     walk = _Walk(tolerances, in_graph=sum(node.op_type != "Constant" for node in graph.nodes) > 1)
     with np.errstate(all="ignore"):
         outputs = walk.graph(graph, _exactly(case.inputs))
@@ -159,7 +159,7 @@ class _Walk:
             return self.graph(branch, values)
         inputs = _arrays(operands)
         slack = self._tolerances.slack(node, inputs, self._in_graph, node in self._exact)
-        if support.definition_of(node) is None:
+        if operator_lookup.definition_of(node) is None:
             plain = run_on_oracle(node, {name: _arrays(values[name]) for name in node.reads})
             results = [_exactly(plain).get(name) for name in node.outputs]
         else:
@@ -219,10 +219,12 @@ class _Walk:
             self._depend_on(list(needed.values()))
             return evaluate(tensor, {source: x.array for source, x in needed.items()})
 
-        definition = support.definition_of(node)
+        definition = operator_lookup.definition_of(node)
         assert definition is not None
         with OpenSizes(value_of, is_eager=True).active():
-            traced = support.apply_definition(definition, node, map_tensors(placeholder, operands))
+            traced = operator_lookup.apply_definition(
+                definition, node, map_tensors(placeholder, operands)
+            )
         outputs = list(traced[: len(node.outputs)])
         wanted, allowances = list(tensors_in(outputs)), self._tolerances.functions(self._in_graph)
         arithmetic = NarrowTotals(allowances, strict=False, precision=self._precision)

@@ -8,7 +8,7 @@ import numpy as np
 
 from refcomp import te
 from refcomp.graph.ir import Node
-from refcomp.graph.support import apply_definition
+from refcomp.graph.operator_lookup import apply_definition
 from refcomp.kernels.registry import find
 from refcomp.oracle import evaluate
 from refcomp.oracle.scalars import Array

@@ -7,9 +7,9 @@ from random import Random
 from refcomp.conformance.programs.expressions import (
     DTYPES,
     SMALL,
-    Scope,
-    Source,
+    ReadableTensor,
     Term,
+    Vocabulary,
     converted,
     limited,
     random_array,
@@ -71,7 +71,7 @@ class _Writer:
 
     def __init__(self, dice: Dice, scale: int) -> None:
         self.dice, self.program, self.scale = dice, Program(), scale
-        self.sources: list[Source] = []
+        self.sources: list[ReadableTensor] = []
         self.scalars: list[Term] = []
         self.sizes: list[Size] = []  # the symbolic ones
         self.values: dict[str, str] = {}  # of the variables and placeholders
@@ -122,15 +122,15 @@ class _Writer:
             shape.pop(0)
         return tuple(shape)
 
-    def _scope(self, axes: Sequence[Index]) -> Scope:
-        return Scope(self.dice, axes, self.sources, self.scalars)
+    def _scope(self, axes: Sequence[Index]) -> Vocabulary:
+        return Vocabulary(self.dice, axes, self.sources, self.scalars)
 
     def add_input(self) -> None:
         dice, is_table = self.dice, bool(self.sources) and self.dice.one_in(3)
         shape = self._affordable([self._size() for _ in range(dice.pick([1, 1, 2, 2, 2, 2, 3, 0]))])
         self.sources.append(self._input(shape, "int32" if is_table else self._dtype(), is_table))
 
-    def _input(self, shape: Shape, dtype: str, is_table: bool = False) -> Source:
+    def _input(self, shape: Shape, dtype: str, is_table: bool = False) -> ReadableTensor:
         array = random_array(self.dice, tuple(size.value for size in shape), dtype, is_table)
         if all(size.text.isdigit() for size in shape) and self.dice.one_in(10):
             (name,) = self.program.define("K", f"te.constant({array}, NAME)")
@@ -138,7 +138,7 @@ class _Writer:
             placeholder = f"te.placeholder({parenthesised(shape)}, {dtype!r}, NAME)"
             (name,) = self.program.define("X", placeholder)
             self.values[name] = array
-        return Source(name, shape, dtype, is_table=is_table)
+        return ReadableTensor(name, shape, dtype, is_table=is_table)
 
     def add_stage(self) -> None:
         main = self.dice.pick(self.sources) if self.dice.one_in(6) else self.sources[-1]
@@ -146,28 +146,30 @@ class _Writer:
         kinds += [self._product, self._product, self._whole, self._scan, self._extern]
         self.sources += self.dice.pick(kinds)(main, self._shape_like(main.shape))
 
-    def _compute(self, shape: Shape, terms: Sequence[Term], body: str = "") -> list[Source]:
+    def _compute(self, shape: Shape, terms: Sequence[Term], body: str = "") -> list[ReadableTensor]:
         body = body or (parenthesised(terms) if len(terms) > 1 else terms[0].text)
         function = f"lambda {', '.join(axis.text for axis in _axes(shape))}: {body}"
         call = f"te.compute({parenthesised(shape)}, {function}, NAME)"
         names = self.program.define("T", call, len(terms))
-        return [Source(n, shape, t.dtype, t.bound) for n, t in zip(names, terms, strict=True)]
+        return [
+            ReadableTensor(n, shape, t.dtype, t.bound) for n, t in zip(names, terms, strict=True)
+        ]
 
-    def _elementwise(self, main: Source, shape: Shape) -> list[Source]:
+    def _elementwise(self, main: ReadableTensor, shape: Shape) -> list[ReadableTensor]:
         scope, count = self._scope(_axes(shape)), 1 + self.dice.one_in(10)
         terms = [scope.around(scope.read(main), self._dtype()) for _ in range(count)]
         return self._compute(shape, terms)
 
-    def _whole(self, main: Source, shape: Shape) -> list[Source]:
+    def _whole(self, main: ReadableTensor, shape: Shape) -> list[ReadableTensor]:
         """An operator on whole tensors, of which the second broadcasts."""
         if main.dtype == "bool":
             return self._elementwise(main, shape)
         kept = main.shape[self.dice.between(0, len(main.shape)) :]
         other = self._input(tuple(self.dice.pick([s, _constant(1)]) for s in kept), main.dtype)
         (name,) = self.program.define("T", f"{main.name} {self.dice.pick('+-')} {other.name}")
-        return [Source(name, main.shape, main.dtype, main.bound + other.bound)]
+        return [ReadableTensor(name, main.shape, main.dtype, main.bound + other.bound)]
 
-    def _product(self, main: Source, shape: Shape) -> list[Source]:
+    def _product(self, main: ReadableTensor, shape: Shape) -> list[ReadableTensor]:
         """A matrix product over the last dimension, or a convolution along the one before."""
         if not main.shape or main.dtype == "bool" or main.shape[-1].value * 3 > SMALL**2:
             return self._elementwise(main, shape)
@@ -192,7 +194,7 @@ class _Writer:
         body = f"te.sum(axis=[{', '.join(axes)}], expr={term})"
         return self._compute((*rows, columns), [result], body)
 
-    def _reduction(self, main: Source, shape: Shape) -> list[Source]:
+    def _reduction(self, main: ReadableTensor, shape: Shape) -> list[ReadableTensor]:
         extents: list[Size] = []
         most = _MOST_TERMS * self.scale**2
         for _ in range(self.dice.pick([1, 1, 2])):
@@ -204,7 +206,9 @@ class _Writer:
             extents.append(extent if _count([*extents, extent]) < SMALL**2 else _constant(3))
         return self._reduced(main, shape, extents, self._dtype())
 
-    def _reduced(self, main: Source, shape: Shape, extents: list[Size], dtype: str) -> list[Source]:
+    def _reduced(
+        self, main: ReadableTensor, shape: Shape, extents: list[Size], dtype: str
+    ) -> list[ReadableTensor]:
         dice, spatial = self.dice, self._scope(_axes(shape))
         axes, bindings = list(spatial.axes), []
         for name, extent in zip("rq", extents, strict=False):
@@ -227,7 +231,9 @@ class _Writer:
         results = [term._replace(bound=term.bound * _count(extents) + SMALL) for term in terms]
         return self._compute(shape, results, f"{reducer}({', '.join(options)})")
 
-    def _reduce_axis(self, name: str, extent: Size, outer: Scope) -> tuple[Index, list[object]]:
+    def _reduce_axis(
+        self, name: str, extent: Size, outer: Vocabulary
+    ) -> tuple[Index, list[object]]:
         """An axis that may start away from 0, or have ends that differ from element to element."""
         match self.dice.between(0, 13):
             case 9 | 10:
@@ -249,7 +255,7 @@ class _Writer:
                 ]
         return axis_over(name, extent), [0, extent]
 
-    def _scan(self, main: Source, shape: Shape) -> list[Source]:
+    def _scan(self, main: ReadableTensor, shape: Shape) -> list[ReadableTensor]:
         # A symbolic length leaves a step to take, since the reads must be in range at that step.
         most = min(shape[0].value - (not shape[0].text.isdigit()), 2) if shape else 0
         if most < 1:
@@ -261,7 +267,9 @@ class _Writer:
             inits += self._compute(first_rows, [limited(scope.around(scope.leaf(), dtype))])
             call = f"te.placeholder({parenthesised(shape)}, {dtype!r}, NAME)"
             (name,) = self.program.define("S", call)
-            states.append(Source(name, shape, dtype, SMALL, (f"i - {dice.between(1, given)}",)))
+            states.append(
+                ReadableTensor(name, shape, dtype, SMALL, (f"i - {dice.between(1, given)}",))
+            )
         scope = self._scope(_axes(shape))
         for _ in states:
             step = dice.pick(states)
@@ -273,9 +281,9 @@ class _Writer:
             f"[{', '.join(part.name for part in group)}]" for group in (inits, updates, states)
         ]
         names = self.program.define("T", f"te.scan({', '.join(groups)}, name=NAME)", len(states))
-        return [Source(name, shape, dtype, SMALL) for name in names]
+        return [ReadableTensor(name, shape, dtype, SMALL) for name in names]
 
-    def _extern(self, main: Source, shape: Shape) -> list[Source]:
+    def _extern(self, main: ReadableTensor, shape: Shape) -> list[ReadableTensor]:
         axes, function = _axes(main.shape), f"flip{len(self.program.lines)}"
         loops = [f"te.loops.for_range(0, {axis.extent}) as {axis}" for axis in axes]
         mirrored = [f"{axis.extent} - 1 - {axis}" for axis in axes]
@@ -288,7 +296,9 @@ class _Writer:
         self.program.run(f"def {function}(ins, outs):\n    {header}{store}")
         operands = f"[{parenthesised(main.shape)}], [{main.name}]"
         call = f"te.extern({operands}, {function}, NAME, reference=np.flip)"
-        return [Source(self.program.define("T", call)[0], main.shape, main.dtype, main.bound)]
+        return [
+            ReadableTensor(self.program.define("T", call)[0], main.shape, main.dtype, main.bound)
+        ]
 
     def finish(self) -> Program:
         """Choose the outputs and the arguments, and give the inputs their values."""

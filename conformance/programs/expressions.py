@@ -31,7 +31,7 @@ class Term(NamedTuple):
         return self.text
 
 
-class Source(NamedTuple):
+class ReadableTensor(NamedTuple):
     """A tensor that can be read. `fixed` are first subscripts that are not a matter of chance."""
 
     name: str
@@ -72,15 +72,15 @@ def converted(term: Term, dtype: str) -> Term:
 
 
 @dataclass
-class Scope:
+class Vocabulary:
     """What an expression may use."""
 
     dice: Dice
     axes: Sequence[Index]
-    sources: Sequence[Source]
+    sources: Sequence[ReadableTensor]
     scalars: Sequence[Term]
 
-    def read(self, source: Source) -> Term:
+    def read(self, source: ReadableTensor) -> Term:
         """An element of `source`, padded with a constant if it could be out of range."""
         subscripts, conditions, unused = list(source.fixed), [], list(self.axes)
         for size in source.shape[len(subscripts) :]:
@@ -105,7 +105,7 @@ class Scope:
     def index_from_data(self) -> Index:
         """A number from 0 to 2 that is read from a tensor."""
         source = self.dice.pick(self.sources)
-        value = Scope(self.dice, self.axes, (), ()).read(source)
+        value = Vocabulary(self.dice, self.axes, (), ()).read(source)
         return Index(value.text if source.is_table else f"({converted(value, 'int32')} % 3)", 0, 2)
 
     def condition(self) -> str:

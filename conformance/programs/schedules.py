@@ -9,7 +9,7 @@ from refcomp.conformance.programs import intrinsics
 from refcomp.conformance.programs.script import Dice, Program
 from refcomp.errors import ScheduleError
 from refcomp.ir.nodes import Const
-from refcomp.te.schedule.sites import legal_sites
+from refcomp.te.schedule.attach_points import legal_sites
 
 _FACTORS = (2, 3, 4, 2, 3, 4, 5, 8, 1, 16)
 _UNROLL_PRAGMA = "'auto_unroll_max_step', 8"

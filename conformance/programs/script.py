@@ -12,7 +12,7 @@ import numpy as np
 
 import refcomp
 from refcomp import te
-from refcomp.lowering.arguments import is_output
+from refcomp.lowering.parameters import is_output
 
 T = TypeVar("T")
 

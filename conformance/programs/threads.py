@@ -6,7 +6,7 @@ from refcomp import te
 from refcomp.conformance.programs.schedules import Scheduler
 from refcomp.conformance.programs.script import Dice, Program
 from refcomp.ir.nodes import Const
-from refcomp.te.schedule.sites import legal_sites
+from refcomp.te.schedule.attach_points import legal_sites
 
 _THREADS = ("threadIdx.x", "threadIdx.x", "threadIdx.y", "vthread")
 _BLOCKS = ("blockIdx.x", "blockIdx.y")

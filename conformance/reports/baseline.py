@@ -10,7 +10,7 @@ from typing import Any
 
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.reports.report import VERSION
-from refcomp.conformance.results import Result
+from refcomp.conformance.results import CaseResult
 from refcomp.conformance.support.declaration import DECLARED
 from refcomp.errors import ArgumentError
 from refcomp.runtime.formats.documents import check_version, reading, typed
@@ -24,7 +24,7 @@ _WITH_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 class Baseline:
     """The result of each case by id, and the causes of the failures."""
 
-    results: Mapping[str, Result]
+    results: Mapping[str, CaseResult]
     causes: Sequence[Cause]
 
     @classmethod
@@ -39,7 +39,7 @@ class Baseline:
         with reading(f"the baseline {path}"):
             document = json.loads(data)
             check_version(document, VERSION, f"the baseline {path}")
-            results = list(map(Result.from_json, typed(document["cases"], list)))
+            results = list(map(CaseResult.from_json, typed(document["cases"], list)))
             causes = [
                 *map(Cause.from_json, document["findings"]),
                 *(r.cause for r in results if r.cause),
@@ -48,11 +48,11 @@ class Baseline:
         causes += [replace(cause, fingerprint="") for cause in causes]
         return cls({result.id: result for result in results}, list(dict.fromkeys(causes)))
 
-    def accepted(self, results: Iterable[Result]) -> frozenset[str]:
+    def accepted(self, results: Iterable[CaseResult]) -> frozenset[str]:
         """The ids of known failures. A case that the baseline lacks is known if its cause is."""
         return frozenset(result.id for result in results if self._knows(result))
 
-    def with_losses(self, results: Sequence[Result]) -> list[Result]:
+    def with_losses(self, results: Sequence[CaseResult]) -> list[CaseResult]:
         """The results, where a refusal is a failure if the back end used to run the case.
 
         For a case that the baseline lacks, all the cases of its operators and dtype must have run
@@ -60,7 +60,7 @@ class Baseline:
         """
         before, now = _verdicts(self.results.values()), _verdicts(results)
 
-        def is_lost(result: Result) -> bool:
+        def is_lost(result: CaseResult) -> bool:
             if result.verdict != "unsupported" or result.message.startswith(DECLARED):
                 return False
             if result.id in self.results:
@@ -71,7 +71,7 @@ class Baseline:
 
         return [result.as_lost() if is_lost(result) else result for result in results]
 
-    def _knows(self, result: Result) -> bool:
+    def _knows(self, result: CaseResult) -> bool:
         if (cause := result.cause) is None:
             return False
         if old := self.results.get(result.id):
@@ -86,7 +86,7 @@ def _widened(known: Cause, other: Cause) -> Cause:
     return replace(known, ops=other.ops) if has_more else known
 
 
-def _verdicts(results: Iterable[Result]) -> dict[Any, list[str]]:
+def _verdicts(results: Iterable[CaseResult]) -> dict[Any, list[str]]:
     verdicts: dict[Any, list[str]] = defaultdict(list)
     for result in results:
         verdicts[result.ops, result.dtype].append(result.verdict)

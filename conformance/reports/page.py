@@ -6,13 +6,13 @@ from html import escape
 from importlib import resources
 
 from refcomp.conformance.findings import Finding
-from refcomp.conformance.folders import NOTE
 from refcomp.conformance.messages import shortened, symptom_of
 from refcomp.conformance.overwrites import FAILURES
+from refcomp.conformance.reports.case_folders import NOTE
 from refcomp.conformance.reports.listings import inputs_text, model_text, outputs_text
 from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reproducers import SCRIPT
-from refcomp.conformance.results import Result
+from refcomp.conformance.results import CaseResult
 from refcomp.conformance.support.declaration import DECLARED
 from refcomp.ir import dtypes
 
@@ -20,7 +20,7 @@ _WORST_FIRST = ("crash", "timeout", "mismatch", "pass", "undecided", "unsupporte
 _COMMON_FIRST = ("float32", "float16", "bfloat16", "float64", "int64", "int32", *dtypes.ALL)
 _SHOWN = ("seed", "precision", "onnx", "refcomp")
 
-Cells = dict[tuple[str, str], list[Result]]
+Cells = dict[tuple[str, str], list[CaseResult]]
 
 
 def to_html(report: Report) -> bytes:
@@ -74,7 +74,7 @@ def _matrix(cells: Cells, anchors: dict[tuple[str, str], str]) -> Iterator[str]:
     yield "</tbody></table></div>"
 
 
-def _cell(cases: Sequence[Result], anchor: str | None) -> str:
+def _cell(cases: Sequence[CaseResult], anchor: str | None) -> str:
     if not cases:
         return "<td></td>"
     counts: Counter[str] = Counter(case.verdict for case in cases)
@@ -89,7 +89,7 @@ def _cell(cases: Sequence[Result], anchor: str | None) -> str:
     return f'<td class="{worst}" title="{escape(hint)}">{text}</td>'
 
 
-def _panel(report: Report, anchor: str, key: tuple[str, str], cases: Sequence[Result]) -> str:
+def _panel(report: Report, anchor: str, key: tuple[str, str], cases: Sequence[CaseResult]) -> str:
     findings = {f.id: f for case in cases if (f := report.finding_of.get(case.id))}
     listed = "".join(_finding(report, finding, opened=True) for finding in findings.values())
     heading = f'<a class="close" href="#closed">Close</a><h2>{escape(" in ".join(key))}</h2>'
@@ -120,7 +120,7 @@ def _finding(report: Report, finding: Finding, opened: bool = False) -> str:
     )
 
 
-def _reasons(cases: Sequence[Result]) -> list[str]:
+def _reasons(cases: Sequence[CaseResult]) -> list[str]:
     """An item for each reason why cases were unsupported or undecided, the commonest first."""
     alike = defaultdict(list)
     for case in cases:

@@ -10,7 +10,7 @@ from refcomp.conformance.findings import RANKS, Finding
 from refcomp.conformance.judging.verdicts import VERDICTS
 from refcomp.conformance.messages import shortened
 from refcomp.conformance.overwrites import FAILURES
-from refcomp.conformance.results import Result
+from refcomp.conformance.results import CaseResult
 
 VERSION = 1
 
@@ -24,7 +24,7 @@ class Report:
     """
 
     settings: Mapping[str, Any]
-    cases: Sequence[Result]
+    cases: Sequence[CaseResult]
     findings: Sequence[Finding]
     known: frozenset[str]
     complete: bool = True
@@ -50,7 +50,7 @@ class Report:
         """The finding behind each case that failed, by id."""
         return {case: finding for finding in self.findings for case in finding.cases}
 
-    def blamed(self, case: Result) -> tuple[str, ...]:
+    def blamed(self, case: CaseResult) -> tuple[str, ...]:
         """The operators that a case's verdict speaks of: for a failure, those left by shrinking."""
         if case.cause is None:
             return case.ops

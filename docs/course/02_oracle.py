@@ -1,6 +1,6 @@
 """Lesson 2: how to know that a compiler is right, when floats may differ.
 
-The real thing: refcomp/oracle/evaluation.py, and refcomp/oracle/bounding.py for the error bounds.
+The real thing: refcomp/oracle/evaluation.py, and enclosure_arithmetic.py for the error bounds.
 """
 
 import numpy as np

@@ -13,7 +13,7 @@ from refcomp.kernels.static import require
 from refcomp.te import Expr, Tensor, loops
 
 
-def _eliminate(matrix: loops.Buffer, size: Expr) -> Expr:
+def _eliminate(matrix: loops.BufferHandle, size: Expr) -> Expr:
     """Make `matrix` triangular, and return the signed product of its pivots."""
     product, best = loops.allocate((), "float64", "product"), loops.allocate((), "int32", "best")
     product[()] = 1
@@ -49,7 +49,7 @@ def determinant(x: Tensor) -> Tensor:
     require(is_square, f"a determinant needs square matrices, but the shape is {x.shape}")
     size = x.shape[-1]
 
-    def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
+    def body(ins: list[loops.BufferHandle], outs: list[loops.BufferHandle]) -> None:
         matrix = loops.allocate((size, size), "float64", "matrix")
         finite = loops.allocate((), "bool", "finite")
         with ExitStack() as nest:

@@ -27,7 +27,7 @@ def true_positions(mask: Tensor) -> Tensor:
     count = size_from(te.compute((), lambda: te.sum(mask[item].astype("int64"), item), "count"))
     stale = f"the result was sized for {count} selected elements, but the data selects otherwise"
 
-    def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
+    def body(ins: list[loops.BufferHandle], outs: list[loops.BufferHandle]) -> None:
         found = variable(0, "int64", "found")
         with loops.for_range(0, mask.shape[0]) as position, loops.if_(ins[0][position]):
             if not is_certain(count == 0):

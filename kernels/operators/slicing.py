@@ -28,7 +28,7 @@ from refcomp.kernels.static import (
 from refcomp.te import Expr, Tensor
 
 
-class Span(NamedTuple):
+class Progression(NamedTuple):
     """`length` positions, `step` apart, from `start` on. Unlike in a `range`, they may be open."""
 
     start: Size
@@ -50,7 +50,7 @@ class Span(NamedTuple):
         return is_certain(self.length == size) and (in_order or is_certain(size == 0))
 
 
-def sliced(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
+def sliced(x: Tensor, spans: Mapping[int, Progression]) -> Tensor:
     """`x` at the positions that `spans` gives for some of its axes."""
     sizes = shape_of(x)
     cuts = {axis: span for axis, span in spans.items() if not span.is_all_of(sizes[axis])}
@@ -65,7 +65,7 @@ def sliced(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
     )
 
 
-def _span(start: Any, end: Any, step: int, size: Size) -> Span:
+def _span(start: Any, end: Any, step: int, size: Size) -> Progression:
     """What Slice takes of an axis. Unlike in Python, it may go backward from before the start.
 
     Of a bound that comes from data, as in a loop's `x[i : i + 1]`, only the length is asked for,
@@ -89,7 +89,7 @@ def _span(start: Any, end: Any, step: int, size: Size) -> Span:
         first = within(start, 0, size - 1, (True, True))
         stop = within(end, -1, size - 1, (True, False))
     distance = stop - first if step > 0 else first - stop
-    return Span(first, size_from(te.max((distance + abs(step) - 1) // abs(step), 0)), step)
+    return Progression(first, size_from(te.max((distance + abs(step) - 1) // abs(step), 0)), step)
 
 
 def _bounds(operand: Any, what: str) -> list[Any]:
@@ -129,7 +129,9 @@ def pieces(x: Tensor, axis: int, lengths: Sequence[Size]) -> tuple[Tensor, ...]:
         lambda: f"cannot split {size} elements into parts of {list(lengths)}",
     )
     starts = map(as_size, accumulate(lengths, initial=0))
-    return tuple(sliced(x, {axis: Span(*part)}) for part in zip(starts, lengths, strict=False))
+    return tuple(
+        sliced(x, {axis: Progression(*part)}) for part in zip(starts, lengths, strict=False)
+    )
 
 
 def _split(x: Tensor, split: Any, axis: int, parts: int | None, even: bool) -> tuple[Tensor, ...]:

@@ -27,14 +27,14 @@ def sorts_before(a: Expr, b: Expr) -> Expr:
     return (a < b) | (te.isnan(b) & ~te.isnan(a)) if dtypes.is_float(a.dtype) else a < b
 
 
-def variable(value: Any, dtype: str, name: str) -> loops.Buffer:
+def variable(value: Any, dtype: str, name: str) -> loops.BufferHandle:
     """A scalar of loop IR that starts as `value`."""
     cell = loops.allocate((), dtype, name)
     cell[()] = value
     return cell
 
 
-def _sink(heap: loops.Buffer, size: Any, start: Any, item: Expr, precedes: Precedes) -> None:
+def _sink(heap: loops.BufferHandle, size: Any, start: Any, item: Expr, precedes: Precedes) -> None:
     """Put `item` into the hole at `start`, or below it, so that no child follows its parent."""
     item = loops.let(item, "item")
     hole, child = variable(start, "int64", "hole"), variable(2 * start + 1, "int64", "child")
@@ -51,7 +51,7 @@ def _sink(heap: loops.Buffer, size: Any, start: Any, item: Expr, precedes: Prece
     heap[hole[()]] = item
 
 
-def _select_first(heap: loops.Buffer, count: Size, total: Size, precedes: Precedes) -> None:
+def _select_first(heap: loops.BufferHandle, count: Size, total: Size, precedes: Precedes) -> None:
     """Fill `heap` with the first `count` of `total` items in order, in O(total log count) steps."""
     with loops.for_range(0, count) as step:
         node = count - 1 - step
@@ -78,7 +78,7 @@ def sorted_positions(keys: Tensor, count: Size, descending: bool = False) -> Ten
     if not is_certain(columns > 0):  # items without columns are all equal
         keys = padded(keys, {2: (0, larger(1 - columns, 0))})
 
-    def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
+    def body(ins: list[loops.BufferHandle], outs: list[loops.BufferHandle]) -> None:
         def compare(a: Expr, b: Expr, column: Any) -> tuple[Expr, Expr]:
             left, right = (ins[0][row, item, column] for item in ((b, a) if descending else (a, b)))
             return sorts_before(left, right), sorts_before(right, left)

@@ -30,7 +30,7 @@ def _corners(boxes: Tensor, centred: bool) -> tuple[Tensor, Tensor]:
     return low, te.compute(shape, lambda *at: ends(*at)[1], name="high_corner")
 
 
-def _greedy_loops(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
+def _greedy_loops(ins: list[loops.BufferHandle], outs: list[loops.BufferHandle]) -> None:
     (low, high, area, order, eligible, most, threshold), (kept,) = ins, outs
     images, classes, total = order.shape
 

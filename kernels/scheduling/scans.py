@@ -13,7 +13,7 @@ from refcomp.ir.traversal import loads, replace_loads, substitute
 from refcomp.kernels.scheduling.histories import History, Pace, needed_history, shares_weights
 from refcomp.te import ComputeOp, IterVar, Operation, ScanOp, Tensor, placeholder
 from refcomp.te.computation import compute_nodes
-from refcomp.te.recurrence import Course, with_item
+from refcomp.te.recurrence import ScanOrder, with_item
 from refcomp.te.tensor import dependency_order
 
 
@@ -78,7 +78,7 @@ class _Graph:
             op = old.reading([self.new.get(t, t) for t in old.input_tensors])  # type: ignore[attr-defined]
         self.new.update(zip(old.outputs, op.outputs, strict=True))
 
-    def add_scan(self, old: ScanOp, history: History, with_outer_loops: bool) -> Course:
+    def add_scan(self, old: ScanOp, history: History, with_outer_loops: bool) -> ScanOrder:
         states = [placeholder(s.shape, s.dtype, s.name) for s in old.state_placeholder]
         self.new.update(zip(old.state_placeholder, states, strict=True))
         for member in old.cell:
@@ -101,7 +101,7 @@ class _Graph:
             updates.append(later[tensor])
             states.append(placeholder(later[tensor].shape, tensor.dtype, tensor.name))
         dimensions = (*old.course.dimensions, *(pace.dimension for _, pace in stored))
-        course = Course(dimensions, old.course.reverse, (*history.windows, *[0] * len(stored)))
+        course = ScanOrder(dimensions, old.course.reverse, (*history.windows, *[0] * len(stored)))
         scan = ScanOp(old.name, inits, updates, states, course, old.tag, old.attrs)
         if outer := _independent_dimensions(scan) if with_outer_loops else 0:
             course = replace(course, outer=outer)

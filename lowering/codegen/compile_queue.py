@@ -17,21 +17,21 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.target import Target
 from refcomp.runtime import host
 from refcomp.runtime.processes import Process
 
 
-class Job(NamedTuple):
+class CompileJob(NamedTuple):
     """A source whose entry is to be compiled under the name `symbol`."""
 
-    source: Source
+    source: PythonSource
     symbol: str
     target: Target
 
 
-Deliver = Callable[[Job, bytes], object]
+Deliver = Callable[[CompileJob, bytes], object]
 
 _TEXT_FOR_A_WORKER = 12_000  # characters of source that take as long as importing Numba
 _MOST_WORKERS = 7
@@ -43,8 +43,8 @@ class _Queue:
     """Workers take the longest waiting job. `finished` has no code for one that they failed."""
 
     def __init__(self) -> None:
-        self.finished: SimpleQueue[tuple[Job, bytes | None]] = SimpleQueue()
-        self.waiting: list[Job] = []
+        self.finished: SimpleQueue[tuple[CompileJob, bytes | None]] = SimpleQueue()
+        self.waiting: list[CompileJob] = []
         self._workers: list[Process] = []
         self._in_hand: dict[Process, int] = {}  # of the workers that are ready
         self._lock = threading.RLock()
@@ -62,12 +62,12 @@ class _Queue:
                 self._workers.append(worker := Process(None, {"OPENBLAS_NUM_THREADS": "1"}))
                 worker.submit(_load_compiler).add_done_callback(partial(self._answered, worker))
 
-    def add(self, job: Job) -> None:
+    def add(self, job: CompileJob) -> None:
         with self._lock:
             insort(self.waiting, job, key=_length)
             self._hand_out()
 
-    def take(self) -> Job | None:
+    def take(self) -> CompileJob | None:
         with self._lock:
             return self.waiting.pop() if self.waiting else None
 
@@ -77,7 +77,9 @@ class _Queue:
         while self._workers:
             self._workers.pop().close()
 
-    def _answered(self, worker: Process, answer: Future[Any], job: Job | None = None) -> None:
+    def _answered(
+        self, worker: Process, answer: Future[Any], job: CompileJob | None = None
+    ) -> None:
         with self._lock:
             if answer.exception():
                 self._in_hand.pop(worker, None)
@@ -110,12 +112,12 @@ def workers_ahead(count: int) -> Iterator[None]:
             _ready.reset(token)
 
 
-def compile_all(jobs: Iterable[Job], deliver: Deliver) -> None:
+def compile_all(jobs: Iterable[CompileJob], deliver: Deliver) -> None:
     """Give `deliver` each job with its object code, in the order in which they are finished."""
     with closing(ready.pop() if (ready := _ready.get()) else _Queue()) as queue:
         owed = 0
 
-        def finish(job: Job, code: bytes | None) -> None:
+        def finish(job: CompileJob, code: bytes | None) -> None:
             nonlocal owed
             owed -= 1
             deliver(job, code or _compile(job))
@@ -138,7 +140,7 @@ def settings() -> str:
     return ascii(sorted((k, os.environ[k]) for k in os.environ if k.startswith("NUMBA_")))
 
 
-def _length(job: Job) -> int:
+def _length(job: CompileJob) -> int:
     return len(job.source.text)
 
 
@@ -147,7 +149,7 @@ def _load_compiler() -> None:
     import refcomp.lowering.codegen.native  # noqa: F401
 
 
-def _compile(job: Job) -> bytes:
+def _compile(job: CompileJob) -> bytes:
     from refcomp.lowering.codegen.native import emit
 
     return emit(*job)

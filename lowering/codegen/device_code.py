@@ -7,9 +7,9 @@ from refcomp.errors import UnsupportedError
 from refcomp.ir import statements as ir
 from refcomp.ir import traversal
 from refcomp.ir.nodes import Call
-from refcomp.lowering.codegen.source import Source, annotation
-from refcomp.lowering.custom import Pass
-from refcomp.lowering.gpu.host_steps import HostSteps
+from refcomp.lowering.codegen.host_steps import HostSteps
+from refcomp.lowering.codegen.source import PythonSource, annotation
+from refcomp.lowering.custom_passes import Pass
 from refcomp.lowering.gpu.launches import check_limits, is_launch
 from refcomp.lowering.passes.flatten import flatten_indices
 from refcomp.lowering.passes.masks import mask_conditionals
@@ -18,7 +18,7 @@ from refcomp.lowering.pipeline import run_passes
 from refcomp.lowering.target import Target
 from refcomp.runtime.devices.device import EXACT_DIVISION, FLOAT64, INT64, SUBNORMALS
 from refcomp.runtime.devices.module import DeviceModule
-from refcomp.runtime.devices.programs import Program
+from refcomp.runtime.devices.programs import DeviceProgram
 from refcomp.runtime.kernel import slot_order
 from refcomp.runtime.module import Sources
 
@@ -46,11 +46,13 @@ def _scalar_loops(function: ir.Function) -> ir.Function:
 
 def program_of(
     function: ir.Function, host: HostSteps, messages: Sequence[str], strict: bool
-) -> Program:
+) -> DeviceProgram:
     signature = tuple(map(annotation, slot_order(function)))
     kernels = {kernel.name: kernel.facts for kernel in host.kernels}
     needs = tuple(sorted(set(_needs(function))))
-    return Program(function.name, signature, strict, needs, tuple(messages), kernels, host.steps)
+    return DeviceProgram(
+        function.name, signature, strict, needs, tuple(messages), kernels, host.steps
+    )
 
 
 def _needs(function: ir.Function) -> Iterator[str]:
@@ -63,10 +65,10 @@ def _needs(function: ir.Function) -> Iterator[str]:
             yield from (SUBNORMALS, EXACT_DIVISION) if node.op in ("div", "sqrt") else [SUBNORMALS]
 
 
-def finished(text: str, program: Program, comment: str) -> Source:
+def finished(text: str, program: DeviceProgram, comment: str) -> PythonSource:
     """`comment` opens a comment in the language of `text`."""
     whole = f"{text}\n{program.as_comment(comment)}"
-    return Source(whole, program.signature, program.messages, calls_python=False)
+    return PythonSource(whole, program.signature, program.messages, calls_python=False)
 
 
 def device_module(function: ir.Function, target: Target, sources: Sources) -> DeviceModule:

@@ -61,7 +61,7 @@ class Text(NamedTuple):
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
-class Speller:
+class PythonSpeller:
     """Spells a node from the text of its children. `used` collects the intrinsics it names."""
 
     def __init__(self, text_of: Callable[[Node], Text], names: Mapping[Any, str]) -> None:

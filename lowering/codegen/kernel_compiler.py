@@ -16,19 +16,19 @@ import ml_dtypes
 import numpy as np
 
 from refcomp.ir.statements import Function
-from refcomp.lowering.codegen.compile_queue import Job
-from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.codegen.compile_queue import CompileJob
+from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.target import Target
 from refcomp.lowering.target_kinds import resolved
 from refcomp.runtime import cache as kernel_cache
 from refcomp.runtime import host
-from refcomp.runtime.collector import collecting_seldom
+from refcomp.runtime.garbage_collector import collecting_seldom
 from refcomp.runtime.kernel import Kernel
 
 Progress = Callable[[int, int], object]
 
 
-def source_of(function: Function, target: Target, strict: bool = False) -> Source:
+def source_of(function: Function, target: Target, strict: bool = False) -> PythonSource:
     """The source of a lowered function, in the language of the target."""
     from refcomp.lowering.pipeline import prepare
 
@@ -50,14 +50,14 @@ def compile_functions(
 
 
 def compile_sources(
-    sources: Iterable[Source], target: Target, progress: Callable[[int], object] | None = None
+    sources: Iterable[PythonSource], target: Target, progress: Callable[[int], object] | None = None
 ) -> list[Kernel]:
     """A kernel for each source. Equal sources share one. `progress` is told how many are ready."""
     symbols: list[str] = []
     keys: dict[str, str] = {}
     kernels: dict[str, Kernel] = {}
 
-    def misses() -> Iterator[Job]:
+    def misses() -> Iterator[CompileJob]:
         for source in sources:
             key = cache_key(target, source.text)
             symbols.append(symbol := f"refcomp_{key[:24]}")
@@ -66,9 +66,9 @@ def compile_sources(
                 if kernel := kernel_cache.get(key):
                     kernels[symbol] = kernel
                 else:
-                    yield Job(source, symbol, target)
+                    yield CompileJob(source, symbol, target)
 
-    def deliver(job: Job, code: bytes) -> None:
+    def deliver(job: CompileJob, code: bytes) -> None:
         source, symbol, _ = job
         kernel = Kernel(code, symbol, source.signature, source.messages, source.calls_python)
         kernels[symbol] = kernel

@@ -8,10 +8,10 @@ import llvmlite.binding as llvm
 
 from refcomp.ir.operations import LIBRARY_MATH
 from refcomp.lowering.codegen.dead_lanes import hide_dead_lanes
-from refcomp.lowering.codegen.jitting import to_llvm
-from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.codegen.numba_to_llvm import to_llvm
+from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.target import Target
-from refcomp.runtime.loading import target_machine, undisturbed
+from refcomp.runtime.object_loader import target_machine, undisturbed
 
 _MATH = (*LIBRARY_MATH, "floor", "ceil", "trunc", "rint")
 # All that object code may need from outside. LLVM calls the last few where it sees fit.
@@ -21,7 +21,7 @@ EXTERNAL_SYMBOLS = frozenset(
 
 
 @undisturbed()  # Numba cannot be shared by two threads either
-def emit(source: Source, symbol: str, target: Target, form: str = "o") -> bytes:
+def emit(source: PythonSource, symbol: str, target: Target, form: str = "o") -> bytes:
     """Position-independent code for `source`, as "o", "asm", "ll" or "bc"."""
     machine = _machine(target)
     text = to_llvm(source, symbol)

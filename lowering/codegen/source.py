@@ -19,7 +19,7 @@ from refcomp.ir import statements as ir
 from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import TRUE, ZERO, Checked, Const, Node, Var
 from refcomp.lowering.codegen import numpy_intrinsics
-from refcomp.lowering.codegen.expressions import Speller, Text, uniform
+from refcomp.lowering.codegen.expressions import PythonSpeller, Text, uniform
 from refcomp.lowering.codegen.outlining import outline, uses
 from refcomp.lowering.codegen.statements import FunctionText, StatementWriter
 from refcomp.lowering.codegen.unrolling import limit_unrolling
@@ -44,7 +44,7 @@ _TILE_BYTES = 4 << 10  # a buffer this small may be registers, and is given a sh
 
 
 @dataclass(frozen=True)
-class Source:
+class PythonSource:
     """Python text whose last function is the entry. Status `n` means `messages[n - 1]`."""
 
     text: str
@@ -62,9 +62,9 @@ class Source:
         return namespace[next(reversed(namespace))]
 
 
-def generate(function: ir.Function, original: ir.Function | None = None) -> Source:
+def generate(function: ir.Function, original: ir.Function | None = None) -> PythonSource:
     """The source of a prepared function. `original` tells Python callees the true dtypes."""
-    writer = Writer(function.name, original or function)
+    writer = PythonWriter(function.name, original or function)
     parameters = slot_order(function)
     writer.updated = set(function.updated)
     body = outline(limit_unrolling(function.body))
@@ -74,7 +74,7 @@ def generate(function: ir.Function, original: ir.Function | None = None) -> Sour
     header = [f"from {numpy_intrinsics.__name__} import {imports}"] if imports else []
     text = "\n\n\n".join(header + writer.functions) + "\n"
     signature = tuple(map(annotation, parameters))
-    return Source(text, signature, tuple(writer.messages), writer.calls_python)
+    return PythonSource(text, signature, tuple(writer.messages), writer.calls_python)
 
 
 def annotation(parameter: ir.Buffer | Var) -> str:
@@ -83,7 +83,7 @@ def annotation(parameter: ir.Buffer | Var) -> str:
     return parameter.dtype + (f"x{parameter.lanes}" if parameter.lanes > 1 else "")
 
 
-class Writer(StatementWriter):
+class PythonWriter(StatementWriter):
     """Writes statements as lines of Python, and collects the functions that they make."""
 
     FOREVER, IF = "while True:", "if {}:"
@@ -91,7 +91,7 @@ class Writer(StatementWriter):
 
     def __init__(self, name: str, original: ir.Function) -> None:
         super().__init__(original)
-        self.speller = Speller(self.text_of, self.names)
+        self.speller = PythonSpeller(self.text_of, self.names)
         self.entry_name = ""
         self.entry_name = self.fresh(name)
         self.parts = self.stack_bytes = 0

@@ -15,7 +15,7 @@ from refcomp.ir import statements as ir
 from refcomp.ir import traversal
 from refcomp.ir.nodes import Broadcast, Checked, Node, Ramp, Var
 from refcomp.lowering.codegen.expressions import Text
-from refcomp.lowering.copies import Pair, copied_pair
+from refcomp.lowering.in_place_copies import Pair, copied_pair
 from refcomp.runtime import callbacks
 
 _LONGEST_TEXT = 100  # a longer subexpression gets a name, which also bounds the parentheses

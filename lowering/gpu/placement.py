@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from refcomp.errors import ScheduleError
 from refcomp.ir.nodes import Const
-from refcomp.lowering.skeleton import Loop, Site, Skeleton
+from refcomp.lowering.skeleton import Site, Skeleton, StageLoop
 from refcomp.te.schedule.schemes import Scheme
 from refcomp.te.schedule.threads import BLOCK_TAGS, THREAD_TAGS, VIRTUAL_TAG
 
@@ -25,12 +25,12 @@ def scope_at(scheme: Scheme, site: Site) -> str:
     return "shared" if cooperates or not thread_loops(site) else "local"
 
 
-def thread_loops(site: Site) -> list[Loop]:
+def thread_loops(site: Site) -> list[StageLoop]:
     """The loops around `site` in which the threads of one block differ, virtual ones included."""
     return [loop for loop in site.bound if loop.thread not in BLOCK_TAGS]
 
 
-def refuse(skeleton: Skeleton, loop: Loop, reason: str) -> NoReturn:
+def refuse(skeleton: Skeleton, loop: StageLoop, reason: str) -> NoReturn:
     """Blame the line that bound `loop`."""
     assert loop.mark
     raise ScheduleError(
@@ -58,7 +58,7 @@ def check_bindings(skeleton: Skeleton) -> None:
             refuse(skeleton, loop, "reorder the spatial loops to stand outside the reduce loops")
 
 
-def launch_of(skeleton: Skeleton) -> Loop | None:
+def launch_of(skeleton: Skeleton) -> StageLoop | None:
     """The outermost block or thread loop around the stores of a stage."""
     return skeleton.sites[-1].launch
 
@@ -68,12 +68,12 @@ def combines_threads(skeleton: Skeleton) -> bool:
     return any(loop.thread and loop.axis.kind == "reduce" for loop in skeleton.loops)
 
 
-def block_shapes(skeletons: Iterable[Skeleton]) -> dict[Loop | None, dict[str, int | None]]:
+def block_shapes(skeletons: Iterable[Skeleton]) -> dict[StageLoop | None, dict[str, int | None]]:
     """For each launch, its thread axes, with the extent of those that barriers decide.
 
     Every thread of a block must reach each barrier, so a thread loop around one spans the block.
     """
-    shapes: dict[Loop | None, dict[str, int | None]] = defaultdict(dict)
+    shapes: dict[StageLoop | None, dict[str, int | None]] = defaultdict(dict)
     members = [skeleton for skeleton in skeletons if launch_of(skeleton)]
     owners = {loop: skeleton for skeleton in members for loop in skeleton.loops}
     for loop, skeleton in owners.items():
@@ -93,7 +93,7 @@ def block_shapes(skeletons: Iterable[Skeleton]) -> dict[Loop | None, dict[str, i
     return shapes
 
 
-def _around_barriers(skeleton: Skeleton) -> Iterator[Loop]:
+def _around_barriers(skeleton: Skeleton) -> Iterator[StageLoop]:
     """The thread loops around the barriers that a stage brings."""
     if combines_threads(skeleton):
         site = skeleton.sites[skeleton.scheme.reduction_depth]

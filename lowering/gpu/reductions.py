@@ -17,8 +17,8 @@ from dataclasses import replace
 
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Load, Node, cast
 from refcomp.ir.statements import Allocate, Barrier, Body, Buffer
-from refcomp.lowering.context import renamed
-from refcomp.lowering.nesting import assign, nest
+from refcomp.lowering.nest_pieces import assign, nest
+from refcomp.lowering.rewrite_with_facts import renamed
 from refcomp.lowering.skeleton import Skeleton
 from refcomp.te.reduction import Combiner
 from refcomp.te.schedule.threads import THREAD_TAGS

@@ -32,8 +32,8 @@ from refcomp.ir.statements import (
     with_expressions,
 )
 from refcomp.ir.traversal import replace_loads
-from refcomp.lowering.context import renamed
 from refcomp.lowering.gpu.cooperation import waits
+from refcomp.lowering.rewrite_with_facts import renamed
 from refcomp.te.loops import stored_buffers
 from refcomp.te.schedule.threads import VIRTUAL_TAG
 

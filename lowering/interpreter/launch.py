@@ -11,10 +11,10 @@ from typing import Any
 from refcomp.ir.nodes import Node
 from refcomp.ir.statements import Body, For, If, Let, Statement, While, walk_statements
 from refcomp.lowering.interpreter.expressions import Expressions
-from refcomp.lowering.interpreter.machine import Machine, Site
+from refcomp.lowering.interpreter.machine import Machine, StatementSite
 
 # Starts a thread, which yields the site of each barrier that it comes to.
-Thread = Callable[[], Iterator[Site]]
+Thread = Callable[[], Iterator[StatementSite]]
 
 
 def is_gpu_loop(statement: Statement) -> bool:
@@ -26,7 +26,7 @@ def is_gpu_loop(statement: Statement) -> bool:
     )
 
 
-def _measure(machine: Machine, site: Site, body: Body, extents: dict[str, int]) -> None:
+def _measure(machine: Machine, site: StatementSite, body: Body, extents: dict[str, int]) -> None:
     """Raise each tag's extent to the largest stop of its loops in `body`.
 
     A stop may depend on the loops around it, which are then stepped through, storing nothing.
@@ -63,7 +63,9 @@ def _measure(machine: Machine, site: Site, body: Body, extents: dict[str, int]) 
                 bindings.pop(var, None)
 
 
-def _measure_apart(machine: Machine, site: Site, body: Body, extents: dict[str, int]) -> None:
+def _measure_apart(
+    machine: Machine, site: StatementSite, body: Body, extents: dict[str, int]
+) -> None:
     """`_measure`, leaving no variable bound that a later step could take for a constant."""
     outside = dict(machine.bindings)
     _measure(machine, site, body, extents)
@@ -78,7 +80,7 @@ def _grid(extents: dict[str, int], blocks: bool) -> list[dict[str, int]]:
     return [dict(zip(tags, point, strict=True)) for point in points]
 
 
-def launch(machine: Machine, site: Site, thread: Thread) -> None:
+def launch(machine: Machine, site: StatementSite, thread: Thread) -> None:
     """Run `thread` at every point of the grid that the loop at `site` spans."""
     extents: dict[str, int] = {}
     _measure_apart(machine, site, (site.statement,), extents)
@@ -93,8 +95,8 @@ def launch(machine: Machine, site: Site, thread: Thread) -> None:
 
 def _run_block(
     machine: Machine,
-    threads: list[tuple[dict[str, int], dict[Any, Any], Iterator[Site]]],
-    site: Site,
+    threads: list[tuple[dict[str, int], dict[Any, Any], Iterator[StatementSite]]],
+    site: StatementSite,
 ) -> None:
     rival = "another thread of the block, with no barrier in between"
     while True:

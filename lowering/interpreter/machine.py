@@ -14,7 +14,7 @@ from refcomp.ir import dtypes
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Statement
 from refcomp.lowering.interpreter.encoding import decode, encode, same_bits
-from refcomp.lowering.interpreter.races import Clock, History
+from refcomp.lowering.interpreter.races import AccessHistory, Clock
 
 # Called with "load" or "store", the buffer, the row-major position, the statement, and the value
 # of each variable at that moment.
@@ -25,7 +25,7 @@ class Trap(RefcompError):
     """The loop IR did something that has no meaning in native code."""
 
 
-class Site(NamedTuple):
+class StatementSite(NamedTuple):
     """A statement, and the variables of the loops around it."""
 
     statement: Statement
@@ -43,7 +43,9 @@ class Memory:
     depth: float
     writable: bool = True
     array: NDArray[Any] | None = None  # the caller's
-    history: defaultdict[int, History] = field(default_factory=lambda: defaultdict(History))
+    history: defaultdict[int, AccessHistory] = field(
+        default_factory=lambda: defaultdict(AccessHistory)
+    )
 
     @classmethod
     def unwritten(cls, buffer: Buffer, shape: tuple[int, ...], depth: int) -> "Memory":
@@ -73,13 +75,13 @@ class Machine:
         self.thread: dict[str, int] = {}  # in a launch, the running thread's index on each tag
         self.shared: dict[tuple[Buffer, tuple[int, ...]], Memory] = {}  # the running block's
 
-    def trap(self, site: Site, problem: str) -> Trap:
+    def trap(self, site: StatementSite, problem: str) -> Trap:
         """The error for `problem`, which says where the run had got to."""
         place = [f"{var.name} = {self.bindings[var]}" for var in site.loops]
         place += [f"{tag} = {index}" for tag, index in self.thread.items()]
         return Trap(f"{problem}, at {', '.join(place)}" if place else problem)
 
-    def position(self, memory: Memory, indices: Sequence[int], site: Site) -> int:
+    def position(self, memory: Memory, indices: Sequence[int], site: StatementSite) -> int:
         """The row-major position of an element. A single index is one already."""
         shape = (len(memory.cells),) if len(indices) == 1 else memory.shape
         position = 0
@@ -90,7 +92,7 @@ class Machine:
             position = position * extent + index
         return position
 
-    def load(self, memory: Memory, position: int, site: Site) -> Any:
+    def load(self, memory: Memory, position: int, site: StatementSite) -> Any:
         """The value at `position`."""
         value = memory.cells[position]
         if value is None:
@@ -103,7 +105,7 @@ class Machine:
             self.observer("load", memory.buffer, position, site.statement, self.bindings)
         return value
 
-    def store(self, memory: Memory, position: int, value: Any, site: Site) -> None:
+    def store(self, memory: Memory, position: int, value: Any, site: StatementSite) -> None:
         """Write `value` at `position`."""
         if not memory.writable:
             raise self._fault(memory, position, site, "is written, but belongs to an input")
@@ -115,7 +117,7 @@ class Machine:
         if self.observer:
             self.observer("store", memory.buffer, position, site.statement, self.bindings)
 
-    def absorb(self, memory: Memory, array: NDArray[Any], site: Site) -> None:
+    def absorb(self, memory: Memory, array: NDArray[Any], site: StatementSite) -> None:
         """Take in what a Python function did to `array`.
 
         Nothing shows which elements it wrote, so all count as written from now on.
@@ -124,6 +126,6 @@ class Machine:
             if not same_bits(memory.cells[position], value):
                 self.store(memory, position, value, site)
 
-    def _fault(self, memory: Memory, position: int, site: Site, problem: str) -> Trap:
+    def _fault(self, memory: Memory, position: int, site: StatementSite, problem: str) -> Trap:
         indices = [int(index) for index in np.unravel_index(position, memory.shape)]
         return self.trap(site, f"{memory.element(indices)} {problem}")

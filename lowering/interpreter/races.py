@@ -20,7 +20,7 @@ class _Level:
 
 
 @dataclass(slots=True)
-class History:
+class AccessHistory:
     """When an element was used. Time 0 is before every loop."""
 
     stored: int = 0  # the last store
@@ -50,14 +50,14 @@ class Clock:
                 return level.rival
         return ""
 
-    def load(self, history: History) -> str:
+    def load(self, history: AccessHistory) -> str:
         """Record a load, and name what it races with, if anything."""
         # A concurrent use is kept: whatever races with this load also races with that.
         if not self._rival(history.used):
             history.used = self._now
         return self._rival(history.stored)
 
-    def store(self, history: History, changes: bool) -> str:
+    def store(self, history: AccessHistory, changes: bool) -> str:
         """Record a store, which `changes` the bits or not, and name what it races with."""
         rival = self._rival(history.outdated)
         if changes:

@@ -29,9 +29,9 @@ from refcomp.ir.statements import (
 from refcomp.lowering.interpreter.encoding import decode
 from refcomp.lowering.interpreter.expressions import Expressions
 from refcomp.lowering.interpreter.launch import is_gpu_loop, launch
-from refcomp.lowering.interpreter.machine import Machine, Memory, Observer, Site
+from refcomp.lowering.interpreter.machine import Machine, Memory, Observer, StatementSite
 from refcomp.lowering.interpreter.scalars import fitting
-from refcomp.runtime.registry import get_global_func
+from refcomp.runtime.global_functions import get_global_func
 
 
 class _Step(NamedTuple):
@@ -83,7 +83,7 @@ def interpret(
 
 
 def _bound(machine: Machine, buffer: Buffer, array: Any, is_output: bool) -> Memory:
-    extents = Expressions(machine, Site(Allocate(buffer), ()), buffer.extents)
+    extents = Expressions(machine, StatementSite(Allocate(buffer), ()), buffer.extents)
     shape = tuple(extent() for extent in extents.thunks)
     if array.size != math.prod(shape) or array.itemsize != dtypes.itemsize(buffer.dtype):
         raise ArgumentError(
@@ -96,10 +96,10 @@ def _bound(machine: Machine, buffer: Buffer, array: Any, is_output: bool) -> Mem
 
 
 def _steps(machine: Machine, body: Body, loops: tuple[Var, ...], launched: bool) -> _Steps:
-    return [_step(machine, Site(statement, loops), launched) for statement in body]
+    return [_step(machine, StatementSite(statement, loops), launched) for statement in body]
 
 
-def _step(machine: Machine, site: Site, launched: bool) -> _Step:
+def _step(machine: Machine, site: StatementSite, launched: bool) -> _Step:
     statement, loops = site
     code = Expressions(machine, site, expressions(statement))
 
@@ -138,7 +138,7 @@ def _step(machine: Machine, site: Site, launched: bool) -> _Step:
             return _Step(lambda: None)
 
 
-def _as_thread(step: _Step) -> Iterator[Site]:
+def _as_thread(step: _Step) -> Iterator[StatementSite]:
     """Runs `step` when the launch gives this thread its turn, and not before."""
     yield from step.run() or ()
 
@@ -149,7 +149,7 @@ def _compound(control: _Control, inside: _Steps) -> _Step:
             for step, _ in body:
                 step()
 
-    def run_between_barriers() -> Iterator[Site]:
+    def run_between_barriers() -> Iterator[StatementSite]:
         for body in control():
             for step, _ in body:
                 yield from step() or ()
@@ -179,7 +179,9 @@ def _loop(machine: Machine, loop: For, code: Expressions, body: _Steps) -> _Cont
     return control
 
 
-def _store(machine: Machine, site: Site, store: Store, code: Expressions) -> Callable[[], None]:
+def _store(
+    machine: Machine, site: StatementSite, store: Store, code: Expressions
+) -> Callable[[], None]:
     *indices, value, mask = code.thunks
     buffer, lanes = store.buffer, max(node.lanes for node in expressions(store))
 
@@ -230,7 +232,7 @@ def _require(holds: Callable[[], bool], message: str) -> None:
         raise ArgumentError(message)
 
 
-def _call(machine: Machine, site: Site, call: CallPacked, code: Expressions) -> None:
+def _call(machine: Machine, site: StatementSite, call: CallPacked, code: Expressions) -> None:
     code.forget()
     memories = {arg: machine.bindings[arg] for arg in call.args if isinstance(arg, Buffer)}
     arrays = {

@@ -11,7 +11,7 @@ from refcomp.ir.algebra.simplifier import flat_offset
 from refcomp.ir.nodes import Load, Node, Source
 from refcomp.ir.statements import Function, Prefetch, Statement, Store, with_expressions
 from refcomp.ir.traversal import replace_loads
-from refcomp.lowering.context import descend, transform_function
+from refcomp.lowering.rewrite_with_facts import descend, transform_function
 
 
 def flatten_indices(function: Function) -> Function:

@@ -24,8 +24,8 @@ from refcomp.ir.statements import (
     with_expressions,
 )
 from refcomp.ir.traversal import rewrite, walk
-from refcomp.lowering.context import descend, transform, transform_function
-from refcomp.lowering.subscripts import unproved
+from refcomp.lowering.rewrite_with_facts import descend, transform, transform_function
+from refcomp.lowering.subscript_checks import unproved
 
 _MASKABLE = (For, If, Let, Allocate, Store)
 

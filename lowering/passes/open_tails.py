@@ -29,9 +29,9 @@ from refcomp.ir.statements import (
     rewrite_statements,
     walk_statements,
 )
-from refcomp.lowering.context import descend, renamed, transform
 from refcomp.lowering.passes.simplify import simplified
 from refcomp.lowering.passes.tile_guards import TileGuard, tile_guards
+from refcomp.lowering.rewrite_with_facts import descend, renamed, transform
 
 _TALLEST = 8  # a taller tile has one version for all its tails
 _MOST_VERSIONS = 32  # of any one statement

@@ -19,7 +19,7 @@ from refcomp.ir.statements import (
     substitute_in,
     with_expressions,
 )
-from refcomp.lowering.context import descend, transform, transform_function
+from refcomp.lowering.rewrite_with_facts import descend, transform, transform_function
 
 
 def simplify_statements(function: Function) -> Function:

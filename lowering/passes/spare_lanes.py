@@ -26,8 +26,8 @@ from refcomp.ir.statements import (
     walk_statements,
 )
 from refcomp.ir.traversal import loads
-from refcomp.lowering.context import descend, transform_function
-from refcomp.lowering.subscripts import unproved
+from refcomp.lowering.rewrite_with_facts import descend, transform_function
+from refcomp.lowering.subscript_checks import unproved
 
 
 def unmask_spare_lanes(function: Function) -> Function:

@@ -38,10 +38,10 @@ from refcomp.ir.statements import (
     walk_statements,
 )
 from refcomp.ir.traversal import walk
-from refcomp.lowering.context import descend, renamed, transform_function
 from refcomp.lowering.passes.open_tails import open_tails
 from refcomp.lowering.passes.simplify import simplified
 from refcomp.lowering.passes.tile_guards import TileGuard, tile_guards
+from refcomp.lowering.rewrite_with_facts import descend, renamed, transform_function
 
 _VERSIONINGS = 3  # around any one statement; each doubles the code
 

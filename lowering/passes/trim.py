@@ -14,7 +14,7 @@ from refcomp.ir.algebra import Facts, simplify
 from refcomp.ir.algebra.facts import opposite, slack
 from refcomp.ir.nodes import TRUE, Call, Const, Node, Var, conjunction, conjuncts
 from refcomp.ir.statements import Body, For, Function, If, Statement
-from refcomp.lowering.context import descend, renamed, transform_function
+from refcomp.lowering.rewrite_with_facts import descend, renamed, transform_function
 
 
 def trim_loops(function: Function) -> Function:

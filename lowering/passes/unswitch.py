@@ -13,7 +13,7 @@ from dataclasses import replace
 from refcomp.ir.nodes import Select, conjunction, conjuncts
 from refcomp.ir.statements import Body, For, Function, If, Statement, Store, rewrite_statements
 from refcomp.ir.traversal import loads
-from refcomp.lowering.context import renamed
+from refcomp.lowering.rewrite_with_facts import renamed
 
 _FEWEST_LOADS = 3  # with fewer, the masks cost less than the second loop does to compile
 

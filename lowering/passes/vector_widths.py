@@ -31,8 +31,8 @@ from refcomp.ir.statements import (
     walk_statements,
 )
 from refcomp.ir.traversal import rewrite
-from refcomp.lowering.context import descend, transform_function
 from refcomp.lowering.passes.vectorize import MOST_LANES
+from refcomp.lowering.rewrite_with_facts import descend, transform_function
 
 _LARGEST_TILE = 1024  # elements
 

@@ -43,7 +43,7 @@ from refcomp.ir.statements import (
     with_expressions,
 )
 from refcomp.ir.traversal import rewrite
-from refcomp.lowering.context import renamed
+from refcomp.lowering.rewrite_with_facts import renamed
 
 MOST_LANES = 64
 

@@ -9,17 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from refcomp.checking.schedules import Report, Trial, prepare_trials, run_trials
+from refcomp.checking.schedules import CheckReport, Trial, prepare_trials, run_trials
 from refcomp.errors import ArgumentError, ExprError, MismatchError
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
-from refcomp.lowering import counting, pipeline
-from refcomp.lowering.backends import build_function
-from refcomp.lowering.custom import Pass, pass_name
+from refcomp.lowering import pipeline, trip_counts
+from refcomp.lowering.builders import build_function
+from refcomp.lowering.custom_passes import Pass, pass_name
 from refcomp.lowering.interpreter import Trap, interpret
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_formats import stored
-from refcomp.lowering.subscripts import check_subscripts
+from refcomp.lowering.subscript_checks import check_subscripts
 from refcomp.lowering.target import Target
 from refcomp.runtime.arguments import Bound
 from refcomp.runtime.module import Module
@@ -35,7 +35,7 @@ class Verification:
     """A verification that passed: what became of each pass, and the built function's report."""
 
     verdicts: tuple[tuple[str, str], ...]
-    report: Report
+    report: CheckReport
 
     def __str__(self) -> str:
         width = max(len(name) for name, _ in self.verdicts)
@@ -105,13 +105,13 @@ def _blame(name: str) -> str:
 
 def _accesses(function: Function, trial: Trial) -> int:
     variables = (x for x in trial.feeds if isinstance(x, Variable) and x.symbol.dtype == "index")
-    facts = counting.facts_at({x.symbol: int(trial.feeds[x]) for x in variables})
-    return counting.accesses(function.body, facts)
+    facts = trip_counts.facts_at({x.symbol: int(trial.feeds[x]) for x in variables})
+    return trip_counts.accesses(function.body, facts)
 
 
 def _require(
     make: Callable[[], Module], trials: Sequence[Trial], blame: str, change: Sequence[Function] = ()
-) -> Report:
+) -> CheckReport:
     # The oracle has accepted these inputs, so a check that fails at run time is a fault too.
     try:
         return run_trials(make(), trials)

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.checking.inputs import input_choices
-from refcomp.checking.kernels import RunCheck
+from refcomp.checking.kernel_calls import RunCheck
+from refcomp.checking.model_inputs import input_choices
 from refcomp.checking.observation import ObservedPlan
 from refcomp.checking.outputs import UNDECIDED, differences, oracle_outputs
 from refcomp.checking.regions import check_region
 from refcomp.compiler.trace import Trace
 from refcomp.errors import MismatchError, RefcompError
 from refcomp.graph.declarations import contradictions
-from refcomp.graph.feeds import checked_feeds
+from refcomp.graph.input_checks import checked_feeds
 from refcomp.graph.ir import Network
-from refcomp.graph.offloading.backends import Backend
-from refcomp.graph.offloading.running import RegionProgram
+from refcomp.graph.offloading.backends import OffloadBackend
+from refcomp.graph.offloading.partitioned_run import RegionProgram
 from refcomp.graph.session import Session
 from refcomp.graph.values import Value
 from refcomp.oracle.scalars import Array
@@ -113,7 +113,7 @@ class ModelChecker:
     """Checks a model on one input after another. They share its plans, as a user's calls would."""
 
     def __init__(
-        self, network: Network, target: str, strict: bool, backends: Sequence[Backend] = ()
+        self, network: Network, target: str, strict: bool, backends: Sequence[OffloadBackend] = ()
     ) -> None:
         self._network, self._found = network, _Findings()
         checked = partial(_CheckedExecutor, target=target, strict=strict, found=self._found)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.rewrite import logging_rewrites, nodes_of, operations
 from refcomp.compiler.trace import Trace
 from refcomp.lowering.target import Target
@@ -27,7 +27,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class Launch:
+class ObservedCall:
     """A call of a kernel: the tensors of the last graph that it read and wrote, as they were."""
 
     nodes: Sequence[str]
@@ -64,7 +64,7 @@ class ObservedPlan:
         """What each variable is at this point of a run."""
         return {var.handle: run.value(var) for var in self.executor.bytecode.variables}  # type: ignore[attr-defined]
 
-    def observe(self, call: KernelCall, run: Run, launch: Callable[[], None]) -> Launch:
+    def observe(self, call: KernelCall, run: Run, launch: Callable[[], None]) -> ObservedCall:
         """Make a call, in its real memory."""
         layer, params = call.source, self.executor.params
         read = [params[e] if e in params else run.array(e).copy() for e in call.inputs]
@@ -72,7 +72,7 @@ class ObservedPlan:
         written = [run.array(entry).copy() for entry in call.outputs]
         pairs = zip((layer.inputs, layer.outputs), (read, written), strict=True)
         values = (dict(zip(*pair, strict=True)) for pair in pairs)
-        return Launch(layer.nodes, next(values), next(values), self.sizes(run))
+        return ObservedCall(layer.nodes, next(values), next(values), self.sizes(run))
 
 
 def place_of(op: Operation) -> str:

@@ -13,8 +13,8 @@ import numpy as np
 
 from refcomp.errors import MismatchError
 from refcomp.graph.ir import Network
+from refcomp.graph.network_trace import evaluate_network
 from refcomp.graph.session import Session
-from refcomp.graph.traces import evaluate_network
 from refcomp.graph.values import Value, signature, tensors_in
 from refcomp.oracle.estimation import perturbed
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from refcomp.checking.outputs import check_outputs, oracle_outputs
 from refcomp.errors import MismatchError
 from refcomp.graph.ir import Network
+from refcomp.graph.offloading.partitioned_run import RegionProgram
 from refcomp.graph.offloading.regions import alone, graph_of
-from refcomp.graph.offloading.running import RegionProgram
 from refcomp.graph.values import Value
 
 

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.checking.samples import (
+from refcomp.checking.program_inputs import (
     MOST_POINTS,
     REAL_NUMBERS,
     SMALL_INTEGERS,
     Feeds,
-    Sampler,
+    InputSampler,
     Style,
 )
 from refcomp.errors import ArgumentError, ExprError, MismatchError
 from refcomp.ir import dtypes
-from refcomp.lowering.arguments import is_output
-from refcomp.lowering.custom import Pass
+from refcomp.lowering.custom_passes import Pass
+from refcomp.lowering.parameters import is_output
 from refcomp.oracle import Comparison, Expectation, compare, expect, tightened
 from refcomp.oracle.feeds import as_array
 from refcomp.oracle.scalars import Array, convert
@@ -44,7 +44,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
     """A check that passed: the comparison of each output, under the label of each trial."""
 
     sizes: dict[str, int]
@@ -71,7 +71,7 @@ def check(
     seed: int = 0,
     strict: bool = False,
     passes: Sequence[Pass] | None = None,
-) -> Report:
+) -> CheckReport:
     """Build `schedule` and compare it with the oracle. Raises `MismatchError` if they differ.
 
     It runs on small integers, where most results must be exact, and then on real numbers.
@@ -98,7 +98,7 @@ def prepare_trials(
     if not outputs:
         raise ArgumentError("there is nothing to check: the arguments must include an output")
     given = {arg: arg.op.value for arg in args if isinstance(getattr(arg, "op", None), ConstantOp)}
-    sampler = Sampler(args, given, seed, most_points)
+    sampler = InputSampler(args, given, seed, most_points)
     sources = [arg for arg in args if arg not in set(outputs)]
     given |= resolved("sizes", sizes, sampler.variables)
     given |= resolved("inputs", inputs, list(dict.fromkeys([*sources, *sampler.variables])))
@@ -162,7 +162,7 @@ def _informative(trial: Trial) -> float:
     return min((float(np.mean(x)) for x in telling if x.size), default=1.0)
 
 
-def run_trials(function: Callable[..., object], trials: Sequence[Trial]) -> Report:
+def run_trials(function: Callable[..., object], trials: Sequence[Trial]) -> CheckReport:
     """Check anything that is called as a built module is. Raises `MismatchError` if it fails."""
     feeds = trials[0].feeds
     extents = {v for t in trials[0].args for e in getattr(t, "extents", ()) for v in e.vars}
@@ -173,7 +173,7 @@ def run_trials(function: Callable[..., object], trials: Sequence[Trial]) -> Repo
             comparisons[trial.label] = _run(function, trial)
         except MismatchError as error:
             raise MismatchError(f"on {trial.label}{_with_sizes(sizes)}, {error}") from None
-    return Report(sizes, comparisons)
+    return CheckReport(sizes, comparisons)
 
 
 def _with_sizes(sizes: Mapping[str, int]) -> str:

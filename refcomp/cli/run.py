@@ -55,11 +55,11 @@ def run(
     device: Annotated[str, typer.Option(help="Only cpu.")] = "cpu",
 ) -> None:
     """Run a package or a model's shared library."""
-    from refcomp.runtime import running
+    from refcomp.runtime import model_run
 
     if device != "cpu":
         raise ArgumentError(f"a package runs on the device cpu, not on {device}")
-    launch: Any = running.run
+    launch: Any = model_run.run
     if scheduler:
         from refcomp.driver.remote import run_remotely
 

@@ -8,6 +8,6 @@ autotvm.py, configs.py                 templates, on `refcomp.tuning`
 relay.py, tvmc.py                      whole models
 """
 
-from refcomp.compat.importing import install
+from refcomp.compat.import_hook import install
 
 __all__ = ["install"]

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from refcomp.compat.importing import Partial
+from refcomp.compat.import_hook import Partial
 from refcomp.compat.targets import Device
 from refcomp.errors import ArgumentError
 from refcomp.ir import dtypes
-from refcomp.runtime import registry
+from refcomp.runtime import global_functions
+from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.runtime.dlpack import as_array
 from refcomp.runtime.formats import params
 from refcomp.runtime.formats.archives import FilePath
-from refcomp.runtime.memory import aligned_empty
 from refcomp.te import Expr
 
 
@@ -146,11 +146,11 @@ def register_func(
     def adapted(*arguments: Any) -> Any:
         return function(*map(wrapped, arguments))
 
-    return registry.register_func(func_name, adapted, override)
+    return global_functions.register_func(func_name, adapted, override)
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
-    return registry.get_global_func(name, allow_missing)
+    return global_functions.get_global_func(name, allow_missing)
 
 
 @register_func("tvm.contrib.cblas.matmul", override=True)

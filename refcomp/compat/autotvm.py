@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refcomp.compat.building import VERSION
 from refcomp.compat.configs import Config
-from refcomp.compat.importing import Partial
+from refcomp.compat.import_hook import Partial
+from refcomp.compat.modules import VERSION
 from refcomp.compat.targets import Target, resolve
 from refcomp.errors import ArgumentError
 from refcomp.kernels.scheduling import Choices
@@ -26,7 +26,7 @@ from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.formats.documents import reading
 from refcomp.tuning.knobs import instantiate
 from refcomp.tuning.tasks import template_task
-from refcomp.tuning.trials import Options
+from refcomp.tuning.trials import TuneOptions
 from refcomp.tuning.tuner import run_tasks, tuning_target
 
 _LOG_VERSION = 0.2
@@ -112,9 +112,9 @@ class LocalRunner:
     enable_cpu_cache_flush: bool = False
 
 
-def measure_option(builder: Any, runner: LocalRunner | str) -> Options:
+def measure_option(builder: Any, runner: LocalRunner | str) -> TuneOptions:
     runner = LocalRunner() if isinstance(runner, str) else runner
-    return Options(
+    return TuneOptions(
         timeout=runner.timeout,
         number=runner.number,
         repeat=runner.repeat,
@@ -133,7 +133,7 @@ class Tuner(Partial):
     def tune(
         self,
         n_trial: int,
-        measure_option: Options,
+        measure_option: TuneOptions,
         early_stopping: int | None = None,
         callbacks: Sequence[Callable[..., Any]] = (),
     ) -> None:
@@ -151,7 +151,7 @@ class Tuner(Partial):
                     callback(self, [MeasureInput(self.task.target, self.task, config)], [result])
                 start = now
 
-    def _trials(self, options: Options) -> Any:
+    def _trials(self, options: TuneOptions) -> Any:
         """Picks and their seconds: the default's, times a ratio that drift leaves alone."""
         target = tuning_target(resolve(self.task.target), options)
         default = _seconds(*self.task.program(), target=target)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from refcomp.compat.importing import NotCoveredError, not_covered
+from refcomp.compat.import_hook import NotCoveredError, not_covered
 from refcomp.errors import ArgumentError
 from refcomp.te import IterVar, Schedule, Tensor
 from refcomp.tuning.knobs import knob

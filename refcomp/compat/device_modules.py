@@ -17,7 +17,7 @@ from refcomp.lowering.gpu.unbinding import without_bindings
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
 from refcomp.lowering.target import Target
 from refcomp.runtime.devices.module import DeviceModule
-from refcomp.runtime.devices.programs import Program
+from refcomp.runtime.devices.programs import DeviceProgram
 from refcomp.runtime.module import Module
 from refcomp.te import Schedule
 
@@ -58,7 +58,7 @@ class DeviceSource:
         """`hosts`, with the one that this is the code of on the device. PTX is never run."""
         if self.form != "cl":
             return hosts
-        program, target = Program.of(self.text), Target.parse("opencl")
+        program, target = DeviceProgram.of(self.text), Target.parse("opencl")
         owner = next((host for host in hosts if _belongs(program, host.function)), None)
         if owner is None:
             raise ArgumentError(
@@ -73,6 +73,6 @@ class DeviceSource:
         return [on_device if host is owner else host for host in hosts]
 
 
-def _belongs(program: Program, function: Function) -> bool:
+def _belongs(program: DeviceProgram, function: Function) -> bool:
     types = tuple(map(annotation, emulate_narrow_types(function).params))
     return program.name == function.name and program.signature[: len(types)] == types

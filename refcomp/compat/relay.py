@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import refcomp as rc
 from refcomp.compat.arrays import NDArray, plain, wrapped
-from refcomp.compat.importing import Partial
+from refcomp.compat.import_hook import Partial
 from refcomp.compat.targets import resolve
 from refcomp.errors import ArgumentError
 from refcomp.runtime.formats.archives import FilePath, is_archive

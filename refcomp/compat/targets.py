@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
 
-from refcomp.compat.importing import Partial
+from refcomp.compat.import_hook import Partial
 from refcomp.errors import UnsupportedError
 from refcomp.lowering import target as native
 from refcomp.lowering.target_kinds import KINDS

@@ -9,7 +9,7 @@ from typing import Any
 
 from refcomp import te
 from refcomp.compat import arrays  # noqa: F401  (it registers what `call_packed` may name)
-from refcomp.compat.importing import Partial
+from refcomp.compat.import_hook import Partial
 from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Const
@@ -99,7 +99,7 @@ def call_packed(name: str, *arguments: Any) -> Stmt:
     return _made_by(lambda: loops.call_packed(name, *arguments))
 
 
-class _Buffer(loops.Buffer):
+class _Buffer(loops.BufferHandle):
     def vload(self, begin: Any, dtype: str | None = None) -> Expr:
         return self[begin]
 
@@ -120,7 +120,7 @@ def _buffer_for(tensor: te.Tensor) -> _Buffer:
 def extern(
     shape: Any, inputs: Any, fcompute: Callable[..., Any], *arguments: Any, **options: Any
 ) -> Any:
-    def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> None:
+    def body(ins: list[loops.BufferHandle], outs: list[loops.BufferHandle]) -> None:
         _emit(fcompute(ins, outs))
 
     return te.extern(shape, list(inputs), body, *arguments, **options)
@@ -130,10 +130,10 @@ def decl_tensor_intrin(
     op: Any,
     fcompute: Callable[..., Any],
     name: str = "tensor_intrin",
-    binds: Mapping[te.Tensor, loops.Buffer] | None = None,
+    binds: Mapping[te.Tensor, loops.BufferHandle] | None = None,
     **layout: Any,
 ) -> Any:
-    def body(ins: list[loops.Buffer], outs: list[loops.Buffer]) -> Any:
+    def body(ins: list[loops.BufferHandle], outs: list[loops.BufferHandle]) -> Any:
         parts = fcompute(ins, outs)
         if not isinstance(parts, list | tuple):
             return _emit(parts)
@@ -196,7 +196,7 @@ class IRBuilder(Partial):
     def allocate(self, dtype: str, shape: Any, name: str = "buf", scope: str = "") -> "_Pointer":
         return _Pointer(self, self._emitting(partial(loops.allocate, shape, dtype, name)))
 
-    def buffer_ptr(self, buf: loops.Buffer) -> "_Pointer":
+    def buffer_ptr(self, buf: loops.BufferHandle) -> "_Pointer":
         return _Pointer(self, buf)
 
     def likely(self, condition: Any) -> Any:
@@ -212,7 +212,7 @@ class IRBuilder(Partial):
 class _Pointer:
     """A buffer within a builder. One subscript counts through all of its dimensions."""
 
-    def __init__(self, builder: IRBuilder, buffer: loops.Buffer) -> None:
+    def __init__(self, builder: IRBuilder, buffer: loops.BufferHandle) -> None:
         self._builder, self._buffer = builder, buffer
         self.dtype, self.shape = buffer.dtype, buffer.shape
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import refcomp as rc
 from refcomp.compat.arrays import plain, wrapped
-from refcomp.compat.importing import Partial, not_covered
+from refcomp.compat.import_hook import Partial, not_covered
 from refcomp.compat.relay import ImportedModel
 from refcomp.compat.targets import resolve
 from refcomp.errors import UnsupportedError

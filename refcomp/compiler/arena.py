@@ -14,7 +14,7 @@ from operator import attrgetter
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import ZERO, Call, Const, Node, Var
 from refcomp.kernels.scheduling.accesses import likely
-from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.aligned_arrays import ALIGNMENT
 from refcomp.runtime.plans import (
     Branch,
     Copy,

@@ -16,12 +16,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from refcomp.compiler.dispatch import KEPT_PLANS
-from refcomp.compiler.kernels import Keep, linked, source_digest
+from refcomp.compiler.kernel_builder import Keep, linked, source_digest
 from refcomp.errors import FormatError
 from refcomp.ir.dtypes import to_numpy
 from refcomp.lowering.codegen.kernel_compiler import cache_key
 from refcomp.lowering.target import Target
-from refcomp.runtime import store
+from refcomp.runtime import large_cache
 from refcomp.runtime.executor import Array, Executor
 from refcomp.runtime.formats.plan_json import from_document, to_document
 from refcomp.runtime.host import thread_count
@@ -34,7 +34,9 @@ _held: WeakValueDictionary[str, Array] = WeakValueDictionary()  # plans that sha
 def names_of(arrays: list[Array]) -> list[str]:
     """The name that each would have in the cache. Hashing lets other threads run."""
     with ThreadPoolExecutor(thread_count()) as threads:
-        return list(threads.map(lambda array: store.name_of(store.bytes_of(array)), arrays))
+        return list(
+            threads.map(lambda array: large_cache.name_of(large_cache.bytes_of(array)), arrays)
+        )
 
 
 class PlanCache:
@@ -54,12 +56,12 @@ class PlanCache:
     def save(self, signature: Hashable, plan: Plan) -> Keep:
         """Store the weights. What this returns stores the rest, once there are kernels."""
         arrays = [*plan.weights.values()]
-        if sum(array.nbytes for array in arrays) <= store.MOST_BYTES // 2:
+        if sum(array.nbytes for array in arrays) <= large_cache.MOST_BYTES // 2:
             with suppress(OSError):
                 weights = dict(zip(plan.weights, names_of(arrays), strict=True))
                 for name, array in zip(weights.values(), arrays, strict=True):
                     if name not in self._own:
-                        store.put(store.bytes_of(array), name)
+                        large_cache.put(large_cache.bytes_of(array), name)
                 return partial(self._save_code, signature, weights)
         return lambda *_: self._trim()
 
@@ -74,21 +76,23 @@ class PlanCache:
         with suppress(OSError, FormatError):
             earlier = [name for name in self._names(signature) if _text(name)]
         with suppress(OSError):
-            code = [store.put(kernel.to_bytes()) for kernel in kernels.values()]
+            code = [large_cache.put(kernel.to_bytes()) for kernel in kernels.values()]
             document = {"plan": to_document(plan), "weights": weights, "kernels": code}
-            names = [*dict.fromkeys([store.put(json.dumps(document).encode()), *earlier])]
-            store.link(self._key(signature), store.put(json.dumps(names[:KEPT_PLANS]).encode()))
+            names = [*dict.fromkeys([large_cache.put(json.dumps(document).encode()), *earlier])]
+            large_cache.link(
+                self._key(signature), large_cache.put(json.dumps(names[:KEPT_PLANS]).encode())
+            )
         self._trim()
 
     def _trim(self) -> None:
         with suppress(OSError):
-            store.trim(store.MOST_BYTES)
+            large_cache.trim(large_cache.MOST_BYTES)
 
     def _key(self, signature: Hashable) -> str:
         return cache_key(self._target, self._settings, ascii(signature))
 
     def _names(self, signature: Hashable) -> list[str]:
-        return json.loads(store.follow(self._key(signature)).tobytes())  # type: ignore[no-any-return]
+        return json.loads(large_cache.follow(self._key(signature)).tobytes())  # type: ignore[no-any-return]
 
     def _executor(self, document: dict[str, Any]) -> Executor:
         plan, names = from_document(document["plan"]), document["weights"]
@@ -103,11 +107,11 @@ class PlanCache:
 
     def _bytes(self, name: str) -> Any:
         if name in self._own:
-            return store.bytes_of(self._own[name])
+            return large_cache.bytes_of(self._own[name])
         if (found := _held.get(name)) is None:
-            found = _held[name] = store.get(name)
+            found = _held[name] = large_cache.get(name)
         return found
 
 
 def _text(name: str) -> bytes:
-    return store.get(name).tobytes()
+    return large_cache.get(name).tobytes()

@@ -11,16 +11,16 @@ from refcomp.checking.outputs import check_outputs
 from refcomp.driver import saved_models
 from refcomp.driver.detached_params import DetachedParams
 from refcomp.errors import ArgumentError
-from refcomp.graph.feeds import ShapeDict, checked_feeds, with_shapes
-from refcomp.graph.importing import ModelSource, import_file, import_model
+from refcomp.graph.input_checks import ShapeDict, checked_feeds, with_shapes
 from refcomp.graph.ir import Network
-from refcomp.graph.offloading.backends import Backend, find_backend
+from refcomp.graph.offloading.backends import OffloadBackend, find_backend
+from refcomp.graph.onnx_import import ModelSource, import_file, import_model
 from refcomp.graph.summary import summarize
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.runtime.formats.archives import FilePath, is_archive
 from refcomp.runtime.formats.suffixes import warn_if_misnamed
+from refcomp.runtime.model_run import Result
 from refcomp.runtime.overwrites import protect_inputs
-from refcomp.runtime.running import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Model:
 
     network: Network
     tuning_records: Records | None = None
-    backends: tuple[Backend, ...] = ()
+    backends: tuple[OffloadBackend, ...] = ()
     files: tuple[Path, ...] = field(default=(), repr=False)  # that it was read from
 
     def offload(self, *backends: str) -> "Model":

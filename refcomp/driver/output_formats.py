@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from refcomp.driver.model import Model, load
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.export import c_projects, coreml, machine_code
-from refcomp.export.machine_code import Request
-from refcomp.export.plans import refuse_regions
+from refcomp.export.machine_code import ExportRequest
 from refcomp.export.publication import publish
-from refcomp.graph.importing import ModelSource
+from refcomp.export.standalone_plan import refuse_regions
+from refcomp.graph.onnx_import import ModelSource
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.lowering.codegen.exports.routines import check_name
 from refcomp.lowering.target import Target
@@ -23,19 +23,19 @@ from refcomp.runtime.package import Package
 from refcomp.runtime.toolchain import Options, workspace
 
 
-class Format(NamedTuple):
+class OutputFormat(NamedTuple):
     """What a model can be compiled to. `params` are the ways in which it can hold the weights."""
 
-    write: Callable[[Request], None]
+    write: Callable[[ExportRequest], None]
     suffix: str
     params: tuple[str, ...]
 
 
 FORMATS = {
-    "tar": Format(machine_code.write_package, ".tar", ("embedded", "separate", "omitted")),
-    "so": Format(machine_code.write_library, ".so", ("embedded",)),
-    "c": Format(c_projects.write_project, "", ("embedded", "separate")),
-    "coreml": Format(coreml.write_model, ".mlmodel", ("embedded",)),
+    "tar": OutputFormat(machine_code.write_package, ".tar", ("embedded", "separate", "omitted")),
+    "so": OutputFormat(machine_code.write_library, ".so", ("embedded",)),
+    "c": OutputFormat(c_projects.write_project, "", ("embedded", "separate")),
+    "coreml": OutputFormat(coreml.write_model, ".mlmodel", ("embedded",)),
 }
 
 
@@ -104,7 +104,9 @@ def compile(
         check_inputs or {},
     )
     with workspace() as scratch:
-        chosen.write(Request(model.network, target, strict, records, scratch / path.name, *options))
+        chosen.write(
+            ExportRequest(model.network, target, strict, records, scratch / path.name, *options)
+        )
         publish(scratch, path, inputs)
     result = Package(path) if chosen is FORMATS["tar"] else path
     if folder:
@@ -121,7 +123,7 @@ def _check_destination(path: Path, is_folder: bool) -> None:
         raise ArgumentError(f"cannot write {path}: it is a file, and a C project is a folder")
 
 
-def _format(name: str | None, path: FilePath | None) -> Format:
+def _format(name: str | None, path: FilePath | None) -> OutputFormat:
     suffix = suffix_of(path or "")
     if name is None or (name, suffix) == ("so", ".tar"):  # tvmc says "so" for a package
         for chosen in FORMATS.values():

@@ -6,7 +6,7 @@ from typing import Any
 
 from refcomp.driver.executors import open_cluster
 from refcomp.runtime.formats.archives import opening
-from refcomp.runtime.running import Result, run
+from refcomp.runtime.model_run import Result, run
 from refcomp.runtime.toolchain import workspace
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from refcomp.graph import storing
+from refcomp.graph import network_json
 from refcomp.graph.ir import Network
 from refcomp.kernels.scheduling.records import Records
 from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
@@ -13,7 +13,7 @@ _GRAPH, _PARAMS, _RECORDS = "model.json", "model.params", "tuning_records"
 
 
 def save(path: FilePath, network: Network, records: Records | None) -> None:
-    text, arrays = storing.encode(network)
+    text, arrays = network_json.encode(network)
     members = {_GRAPH: text, _PARAMS: save_param_dict(arrays)}
     if records is not None:
         members[_RECORDS] = "".join(f"{json.dumps(r.to_document())}\n" for r in records).encode()
@@ -24,7 +24,7 @@ def load(path: FilePath) -> tuple[Network, Records | None]:
     with opening(path):
         archive = read_archive(path, "model")
         arrays = {name: x.copy() for name, x in view_params(archive[_PARAMS], _PARAMS).items()}
-        network = storing.decode(bytes(archive[_GRAPH]), arrays)
+        network = network_json.decode(bytes(archive[_GRAPH]), arrays)
         if _RECORDS not in archive.members:
             return network, None
         with workspace() as folder:

@@ -12,7 +12,7 @@ from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.explorer import terminal
 from refcomp.explorer.program import ProgramViews, program_views
 from refcomp.kernels.scheduling.records import RecordFiles, Records
-from refcomp.lowering.custom import Pass
+from refcomp.lowering.custom_passes import Pass
 from refcomp.lowering.target import Target
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.suffixes import warn_if_misnamed

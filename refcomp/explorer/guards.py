@@ -16,8 +16,8 @@ from refcomp.ir.printer import function_lines
 from refcomp.ir.statements import Assert, For, Function, If, Statement, expressions
 from refcomp.ir.traversal import substitute, walk
 from refcomp.lowering.bounds import Bounds
-from refcomp.lowering.counting import visits
 from refcomp.lowering.skeleton import Skeleton
+from refcomp.lowering.trip_counts import visits
 from refcomp.te.expr import ScalarVar
 from refcomp.te.schedule.relations import Split
 

@@ -17,9 +17,9 @@ from refcomp.ir.nodes import Const, Node, Var
 from refcomp.ir.statements import Buffer, Function, buffers_used, substitute_in
 from refcomp.ir.traversal import substitute
 from refcomp.lowering import pipeline, simplify_statements
-from refcomp.lowering.arguments import is_output, with_whole_copies
 from refcomp.lowering.bounds import Bounds
-from refcomp.lowering.counting import accesses
+from refcomp.lowering.parameters import is_output, with_whole_copies
+from refcomp.lowering.trip_counts import accesses
 from refcomp.te import ComputeOp, IterVar, Schedule, Tensor
 from refcomp.te.schedule.relations import Fuse, Relation, Split
 from refcomp.te.schedule.schemes import Scheme, root_axes

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.compiler.kernels import compile_trace, lower_plan
+from refcomp.compiler.kernel_builder import compile_trace, lower_plan
 from refcomp.compiler.pipeline import graph_passes
 from refcomp.compiler.planner import plan_trace
 from refcomp.compiler.trace import Trace
@@ -27,21 +27,21 @@ from refcomp.explorer.graphs import (
     type_of,
 )
 from refcomp.explorer.timeline import Listing, clipped, summary_of
-from refcomp.graph.examples import example_inputs
-from refcomp.graph.feeds import checked_feeds
+from refcomp.graph.example_inputs import example_inputs
+from refcomp.graph.input_checks import checked_feeds
 from refcomp.graph.ir import Graph, Node
+from refcomp.graph.network_trace import request_for, trace_network
 from refcomp.graph.offloading.partitioning import Partition, partition
+from refcomp.graph.operator_lookup import check_support
 from refcomp.graph.session import Session
-from refcomp.graph.support import check_support
-from refcomp.graph.traces import request_for, trace_network
 from refcomp.graph.values import Value
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling.accesses import assuming_sizes, likely
 from refcomp.kernels.scheduling.records import Records
 from refcomp.kernels.scheduling.scheduler import machine_for
-from refcomp.lowering.counting import facts_at
 from refcomp.lowering.target import Target
+from refcomp.lowering.trip_counts import facts_at
 from refcomp.runtime.executor import Run, Stopwatch
 from refcomp.runtime.host import thread_count
 from refcomp.runtime.plans import KernelCall, Plan, Size, as_node

@@ -15,8 +15,8 @@ from refcomp.explorer.timeline import Snapshot, Timeline
 from refcomp.explorer.trace import Trace, trace
 from refcomp.explorer.vectors import InnerLoop, inner_loops
 from refcomp.lowering import pipeline
-from refcomp.lowering.backends import build_function
-from refcomp.lowering.custom import Pass, pass_name
+from refcomp.lowering.builders import build_function
+from refcomp.lowering.custom_passes import Pass, pass_name
 from refcomp.lowering.target import Target
 from refcomp.te import Schedule
 

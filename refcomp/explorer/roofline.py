@@ -16,7 +16,7 @@ from refcomp import te
 from refcomp.ir.dtypes import itemsize
 from refcomp.lowering.entry_points import build
 from refcomp.lowering.target import Target
-from refcomp.runtime.memory import aligned_empty
+from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.runtime.module import Module
 
 _ROWS, _TERMS, _REPEATS = 6, 64, 2000

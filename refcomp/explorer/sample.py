@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from refcomp.checking.samples import REAL_NUMBERS, Feeds, Sampler, Shape
+from refcomp.checking.program_inputs import REAL_NUMBERS, Feeds, InputSampler, Shape
 from refcomp.checking.schedules import resolved
 from refcomp.errors import ArgumentError
 from refcomp.ir.algebra import Facts, simplify
@@ -13,8 +13,8 @@ from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import FALSE, Const, Node, Var
 from refcomp.ir.statements import Assert, Function
 from refcomp.ir.traversal import substitute
-from refcomp.lowering.arguments import is_output
-from refcomp.lowering.counting import facts_at
+from refcomp.lowering.parameters import is_output
+from refcomp.lowering.trip_counts import facts_at
 from refcomp.te import Tensor
 from refcomp.te.tensor import ConstantOp
 
@@ -36,7 +36,7 @@ class Sample:
         self.args = args
         self.sources = [arg for arg in args if not (isinstance(arg, Tensor) and is_output(arg))]
         given = {x: x.op.value for x in args if isinstance(getattr(x, "op", None), ConstantOp)}
-        self._sampler = Sampler(args, given, 0, _FREE_POINTS)
+        self._sampler = InputSampler(args, given, 0, _FREE_POINTS)
         given |= resolved("sizes", sizes, self._sampler.variables)
         given |= resolved(
             "inputs", inputs, list(dict.fromkeys([*self.sources, *self._sampler.variables]))

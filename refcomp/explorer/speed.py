@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from refcomp.checking.samples import Feeds
+from refcomp.checking.program_inputs import Feeds
 from refcomp.explorer.roofline import Roof, best_seconds, measure_roof
 from refcomp.explorer.sample import Sample
 from refcomp.ir.algebra import Facts, polynomial
 from refcomp.ir.dtypes import itemsize, to_numpy
 from refcomp.ir.nodes import Call
 from refcomp.ir.statements import Body, For, Function, Statement, walk_statements
-from refcomp.lowering.backends import build_function
-from refcomp.lowering.counting import accesses, trips
+from refcomp.lowering.builders import build_function
 from refcomp.lowering.target import Target
+from refcomp.lowering.trip_counts import accesses, trips
+from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.runtime.host import thread_count
-from refcomp.runtime.memory import aligned_empty
 from refcomp.te import Tensor
 from refcomp.te.flops import count_flops
 from refcomp.te.tensor import dependency_order

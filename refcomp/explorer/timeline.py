@@ -15,7 +15,7 @@ from refcomp.explorer.origins import Origins
 from refcomp.ir.printer import Names, function_lines
 from refcomp.ir.statements import For, Function, walk_statements
 from refcomp.lowering import pipeline, simplify_statements
-from refcomp.lowering.custom import Pass, pass_name
+from refcomp.lowering.custom_passes import Pass, pass_name
 from refcomp.runtime.module import Module
 from refcomp.te import Schedule
 

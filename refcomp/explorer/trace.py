@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refcomp.checking.samples import Feeds
+from refcomp.checking.program_inputs import Feeds
 from refcomp.errors import UnsupportedError
 from refcomp.explorer.miniature import MOST_ACCESSES, Miniature
 from refcomp.explorer.origins import Origins
@@ -21,8 +21,8 @@ from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import Const, Node
 from refcomp.ir.printer import function_lines
 from refcomp.ir.traversal import loads, substitute
-from refcomp.lowering.counting import visits
 from refcomp.lowering.interpreter import interpret
+from refcomp.lowering.trip_counts import visits
 from refcomp.te import ComputeOp, Tensor
 
 _MOST_ELEMENTS = 2**22  # that the interpreter is asked to hold

@@ -10,9 +10,9 @@ from refcomp.ir.nodes import ONE, ZERO, Const, Load, Node, Var
 from refcomp.ir.traversal import loads
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.codegen.outlining import uses
-from refcomp.lowering.counting import Visit, accesses, visits
 from refcomp.lowering.passes.flatten import flatten_indices
 from refcomp.lowering.target import Target
+from refcomp.lowering.trip_counts import Visit, accesses, visits
 
 _MOST_LOOPS = 16
 # The passes that can take a loop's mark away, and when each does.

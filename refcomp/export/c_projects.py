@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from refcomp.checking.outputs import allowed_errors
-from refcomp.compiler.kernels import lower_plan, with_symbols
+from refcomp.compiler.kernel_builder import lower_plan, with_symbols
 from refcomp.errors import ArgumentError, RefcompError, UnsupportedError
-from refcomp.export.machine_code import Request
-from refcomp.export.plans import calling_python
+from refcomp.export.machine_code import ExportRequest
+from refcomp.export.standalone_plan import calling_python
 from refcomp.export.upper_bounds import UpperBounds
-from refcomp.graph.examples import example_inputs
-from refcomp.graph.feeds import checked_feeds, with_shapes
+from refcomp.graph.example_inputs import example_inputs
+from refcomp.graph.input_checks import checked_feeds, with_shapes
 from refcomp.graph.session import Session
 from refcomp.ir.algebra.intervals import hull
-from refcomp.lowering.codegen.c import project, verifying
+from refcomp.lowering.codegen.c import project, self_check
 from refcomp.lowering.codegen.exports.routines import joined
+from refcomp.runtime.fill_modes import sample_shapes
 from refcomp.runtime.plans import Plan
-from refcomp.runtime.samples import sample_shapes
 
 
-def write_project(request: Request) -> None:
+def write_project(request: ExportRequest) -> None:
     request = replace(request, target=replace(request.target, kind="c"))
     name, embedded = request.module_name, request.params == "embedded"
     bounds = UpperBounds(request.planned(), request.upper_bounds)
@@ -33,7 +33,7 @@ def write_project(request: Request) -> None:
     inputs, expected = _example(plan, bounds, request)
     allowed = allowed_errors(request.network, inputs, expected)
     arrays = [inputs[entry.name] for entry in plan.inputs]
-    files |= verifying.sources(plan, name, arrays, expected, allowed, embedded)
+    files |= self_check.sources(plan, name, arrays, expected, allowed, embedded)
     files["Makefile"] = project.makefile(name, request.target, request.cross, request.cross_options)
     request.path.mkdir()
     contents = {file: text.encode() for file, text in files.items()}
@@ -41,7 +41,7 @@ def write_project(request: Request) -> None:
         (request.path / file).write_bytes(data)
 
 
-def _with_kernels(bounds: UpperBounds, request: Request) -> tuple[Plan, project.Kernels]:
+def _with_kernels(bounds: UpperBounds, request: ExportRequest) -> tuple[Plan, project.Kernels]:
     """The static plan, whose calls have the symbols of these kernels."""
     plan, written = bounds.static_plan(), {}
     kernels = project.Kernels(request.module_name, request.target, request.strict)
@@ -60,7 +60,9 @@ def _with_kernels(bounds: UpperBounds, request: Request) -> tuple[Plan, project.
     return with_symbols(plan, written), kernels
 
 
-def _example(plan: Plan, bounds: UpperBounds, request: Request) -> tuple[dict[str, Any], list[Any]]:
+def _example(
+    plan: Plan, bounds: UpperBounds, request: ExportRequest
+) -> tuple[dict[str, Any], list[Any]]:
     """Inputs for the project's own check, and the oracle's outputs for them."""
     graph, given = request.network.graph, request.check_inputs
     shapes = sample_shapes(plan, {name: np.shape(array) for name, array in given.items()})

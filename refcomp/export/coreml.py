@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from refcomp.errors import UnsupportedError
-from refcomp.export.machine_code import Request
-from refcomp.export.plans import fixed_inputs
+from refcomp.export.machine_code import ExportRequest
+from refcomp.export.standalone_plan import fixed_inputs
 from refcomp.graph.offloading.backends import find_backend
 from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.offloading.regions import region_of
-from refcomp.graph.support import check_support
+from refcomp.graph.operator_lookup import check_support
 
 
-def write_model(request: Request) -> None:
+def write_model(request: ExportRequest) -> None:
     graph = request.network.graph
     blanks, backend = fixed_inputs(graph, "Core ML"), find_backend("coreml")
     from refcomp.graph.offloading.coreml.models import specification

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from refcomp.compiler.kernels import compile_plan, lower_plan
+from refcomp.compiler.kernel_builder import compile_plan, lower_plan
 from refcomp.errors import ArgumentError, UnsupportedError
-from refcomp.export.plans import calling_python, plan_model
+from refcomp.export.standalone_plan import calling_python, plan_model
 from refcomp.graph.ir import Network
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling.records import Records
@@ -15,7 +15,8 @@ from refcomp.lowering.codegen.c.headers import model_header
 from refcomp.lowering.codegen.exports.routines import Routine, joined, signature
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
-from refcomp.runtime import exports, host, package, pool
+from refcomp.runtime import host, module_files, package, pool
+from refcomp.runtime.aligned_arrays import ALIGNMENT
 from refcomp.runtime.devices.packaged import PackagedPrograms
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
@@ -23,7 +24,6 @@ from refcomp.runtime.formats.descriptions import Description
 from refcomp.runtime.formats.params import save_param_dict_to_file
 from refcomp.runtime.formats.plan_text import to_text
 from refcomp.runtime.graph_executor import Array
-from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.overwrites import MARK
 from refcomp.runtime.params_identity import ParamsIdentity, digest_of, stamped
 from refcomp.runtime.plans import Plan
@@ -37,7 +37,7 @@ _MOST_WEIGHT_BYTES = 2**31 - 2**26
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class ExportRequest:
     """The checked arguments of `refcomp.compile`. `path` is in a scratch folder: see `publish`."""
 
     network: Network
@@ -74,7 +74,7 @@ def dump_forms(wanted: str | Sequence[str] | None) -> tuple[str, ...]:
     return forms
 
 
-def write_package(request: Request) -> None:
+def write_package(request: ExportRequest) -> None:
     plan, params, kernels = _compiled(request)
     identity = ParamsIdentity()
     if request.params == "separate":
@@ -95,8 +95,8 @@ def write_package(request: Request) -> None:
     package.write_package(request.path, plan, code, params, target.requirements, identity)
 
 
-def write_library(request: Request) -> None:
-    from refcomp.lowering.codegen.exports.assembling import assemble_model
+def write_library(request: ExportRequest) -> None:
+    from refcomp.lowering.codegen.exports.llvm_module import assemble_model
 
     target, name = request.target, request.module_name
     if not request.cross and target.architecture != host.architecture(host.triple()):
@@ -118,7 +118,9 @@ def write_library(request: Request) -> None:
         (folder / "weights").write_bytes(joined(params.values()))
         files["weights.s"] = _including(f"{name}_weights", folder / "weights")
         options = {"cc": request.cross, "options": request.cross_options}
-        exports.link_library(request.path, files, model_header(plan, name).encode(), None, options)
+        module_files.link_library(
+            request.path, files, model_header(plan, name).encode(), None, options
+        )
 
 
 def _including(symbol: str, path: Path) -> bytes:
@@ -128,7 +130,7 @@ def _including(symbol: str, path: Path) -> bytes:
     return "\n".join([*lines, f'.incbin "{spelt}"', ".byte 0", ""]).encode()
 
 
-def _compiled(request: Request) -> tuple[Plan, dict[str, Array], dict[str, bytes]]:
+def _compiled(request: ExportRequest) -> tuple[Plan, dict[str, Array], dict[str, bytes]]:
     """The plan, its params, and the object code of each kernel."""
     pool.check_standalone(request.target.triple)
     with progress_bar() as report:
@@ -140,7 +142,7 @@ def _compiled(request: Request) -> tuple[Plan, dict[str, Array], dict[str, bytes
     return plan, dict(plan.weights), {symbol: kernel.code for symbol, kernel in kernels.items()}
 
 
-def _dump(plan: Plan, request: Request, form: str, path: Path) -> None:
+def _dump(plan: Plan, request: ExportRequest, form: str, path: Path) -> None:
     """A listing of each distinct kernel, under the name of its first call."""
     functions = lower_plan(plan, request.target, request.strict, request.records)
     firsts: dict[str, Function] = {}

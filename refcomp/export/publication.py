@@ -9,10 +9,10 @@ from pathlib import Path
 
 from refcomp.errors import ArgumentError, RefcompError
 from refcomp.lowering.codegen.c.project import checksum
-from refcomp.runtime.exports import may_write_header
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.formats.params import load_param_dict_from_file
+from refcomp.runtime.module_files import may_write_header
 from refcomp.runtime.overwrites import is_marked, protect_inputs
 from refcomp.runtime.package import Package
 from refcomp.runtime.params_identity import digest_of, stamp_of

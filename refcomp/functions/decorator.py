@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 
 from refcomp import te
 from refcomp.errors import ArgumentError
-from refcomp.functions.libraries import NUMPY, Library, library_of
-from refcomp.functions.operators import Operator, Options
-from refcomp.functions.traces import Definition
+from refcomp.functions.array_libraries import NUMPY, ArrayLibrary, library_of
+from refcomp.functions.function_trace import FunctionDefinition
+from refcomp.functions.operators import JitOptions, Operator
 from refcomp.lowering.target import Target
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def jit(
         return partial(jit, target=target, strict=strict, schedule=schedule)
     if not callable(function):
         raise ArgumentError(f"jit takes a function, not {function!r}; options go by keyword")
-    return JitFunction(function, Options(Target.parse(target), strict, schedule))
+    return JitFunction(function, JitOptions(Target.parse(target), strict, schedule))
 
 
 class JitFunction:
@@ -52,7 +52,7 @@ class JitFunction:
     tensors, it is the plain function.
     """
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], options: JitOptions) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._options = function, options
         self._signature = inspect.signature(function)
@@ -104,7 +104,7 @@ class JitFunction:
 
     def _on_arrays(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Operator, Library, list[Any]]:
+    ) -> tuple[Operator, ArrayLibrary, list[Any]]:
         operator, library, arrays = self._split(args, kwargs)
         if operator is None:
             raise ArgumentError(f"this takes the arrays of a call of {self._name}, not te tensors")
@@ -112,7 +112,7 @@ class JitFunction:
 
     def _split(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Operator | None, Library, list[Any]]:
+    ) -> tuple[Operator | None, ArrayLibrary, list[Any]]:
         """There is no operator for a call from within a definition."""
         library, arrays, values = NUMPY, [], []
         for value in (*args, *kwargs.values()) if kwargs else args:
@@ -143,7 +143,7 @@ class JitFunction:
                 )
         return found
 
-    def _definition(self, values: Sequence[Any], keywords: tuple[str, ...]) -> Definition:
+    def _definition(self, values: Sequence[Any], keywords: tuple[str, ...]) -> FunctionDefinition:
         count, values = len(values) - len(keywords), [_copied(value) for value in values]
 
         def arguments(items: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -164,7 +164,7 @@ class JitFunction:
             is_several = self._signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
             names += [f"{name}{n}" for n in range(len(value))] if is_several else [name]
         pairs = zip([*names[:count], *keywords], values, strict=True)
-        return Definition(self._name, [name for name, x in pairs if x is ARRAY], function)
+        return FunctionDefinition(self._name, [name for name, x in pairs if x is ARRAY], function)
 
 
 def _copied(value: Any) -> Any:

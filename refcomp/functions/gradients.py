@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from refcomp import te
+from refcomp.functions.function_trace import FunctionDefinition
 from refcomp.functions.operators import Operator
-from refcomp.functions.traces import Definition
 from refcomp.kernels.static import require, same_shape
 from refcomp.te import Tensor
-from refcomp.te.autodiff.custom import listed
+from refcomp.te.autodiff.custom_gradients import listed
 
 
 def backward_of(forward: Operator, wanted: Sequence[int], headed: Sequence[int]) -> Operator:
@@ -27,7 +27,7 @@ def backward_of(forward: Operator, wanted: Sequence[int], headed: Sequence[int])
 
     if (key := (tuple(wanted), tuple(headed))) not in forward.derived:
         heads = [f"head{len(names) + number}" for number in range(len(headed))]
-        definition = Definition(f"{name}_backward", [*names, *heads], gradients)
+        definition = FunctionDefinition(f"{name}_backward", [*names, *heads], gradients)
         forward.derived[key] = Operator(definition, replace(forward.options, schedule=None))
     return forward.derived[key]
 

@@ -12,22 +12,28 @@ from weakref import WeakKeyDictionary
 
 from refcomp import te
 from refcomp.compiler.dispatch import Dispatcher, Request
-from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.plan_cache import PlanCache
 from refcomp.compiler.trace import Trace
 from refcomp.errors import ArgumentError, ExprError, ScheduleError
-from refcomp.functions.libraries import Library
-from refcomp.functions.traces import Definition, Operand, trace_function, trace_key, updated_inputs
+from refcomp.functions.array_libraries import ArrayLibrary
+from refcomp.functions.function_trace import (
+    ArrayType,
+    FunctionDefinition,
+    trace_function,
+    trace_key,
+    updated_inputs,
+)
 from refcomp.ir.dtypes import canonical
 from refcomp.lowering.target import Target
-from refcomp.runtime.collector import collecting_seldom
 from refcomp.runtime.executor import Executor, Layout
+from refcomp.runtime.garbage_collector import collecting_seldom
 
 _MOST_LAUNCHES = 1024
 
 
 @dataclass(frozen=True)
-class Options:
+class JitOptions:
     """Those of `jit`."""
 
     target: Target
@@ -35,7 +41,7 @@ class Options:
     schedule: Callable[[Any], te.Schedule] | None = None
 
 
-class Launch(NamedTuple):
+class PreparedCall(NamedTuple):
     """How to call on arrays of some shapes and dtypes. `results` has those of the results."""
 
     executor: Executor
@@ -48,15 +54,15 @@ class Launch(NamedTuple):
 class Operator:
     """`derived` has what others have made of it, such as the operators of its gradients."""
 
-    def __init__(self, definition: Definition, options: Options) -> None:
+    def __init__(self, definition: FunctionDefinition, options: JitOptions) -> None:
         self.definition, self.options = definition, options
         self.derived: dict[Hashable, Any] = {}
         self._labels = [f"{name} in {definition.name}" for name in definition.inputs]
         self._dispatcher = Dispatcher(self.trace, self._compile)
         self._traces: WeakKeyDictionary[Executor, Trace] = WeakKeyDictionary()
-        self._launches: dict[Hashable, Launch] = {}
+        self._launches: dict[Hashable, PreparedCall] = {}
 
-    def run(self, library: Library, given: Sequence[Any], out: list[Any] | None = None) -> Any:
+    def run(self, library: ArrayLibrary, given: Sequence[Any], out: list[Any] | None = None) -> Any:
         """The results, in new arrays of `library`, or else written to `out`."""
         arrays, launch = self.prepare(library, given)
         if out is None:
@@ -66,7 +72,9 @@ class Operator:
             self._write(library, launch, arrays, results := out)
         return results[0] if launch.trace.nesting is None else tuple(results)
 
-    def prepare(self, library: Library, given: Sequence[Any]) -> tuple[list[Any], Launch]:
+    def prepare(
+        self, library: ArrayLibrary, given: Sequence[Any]
+    ) -> tuple[list[Any], PreparedCall]:
         """The arrays as a kernel takes them, and their launch."""
         arrays = [*map(library.dense, given, self._labels)]
         key = library, *[(array.shape, array.dtype) for array in arrays]
@@ -76,12 +84,12 @@ class Operator:
             launch = self._launches[key] = self._launch(library, arrays)
         return arrays, launch
 
-    def operands(self, shapes: Sequence[Any], dtypes: Sequence[Any]) -> list[Operand]:
+    def operands(self, shapes: Sequence[Any], dtypes: Sequence[Any]) -> list[ArrayType]:
         """From the shapes and dtypes of any library."""
         found = []
         for label, shape, dtype in zip(self._labels, shapes, dtypes, strict=True):
             try:
-                found.append(Operand(tuple(shape), canonical(dtype)))
+                found.append(ArrayType(tuple(shape), canonical(dtype)))
             except ExprError:
                 raise ArgumentError(f"{label} has the dtype {dtype}, which refcomp lacks") from None
         return found
@@ -101,7 +109,7 @@ class Operator:
             )
         return replace(trace, schedule=schedule)
 
-    def _launch(self, library: Library, arrays: Sequence[Any]) -> Launch:
+    def _launch(self, library: ArrayLibrary, arrays: Sequence[Any]) -> PreparedCall:
         operands = self.operands([x.shape for x in arrays], [x.dtype for x in arrays])
         shapes = [operand.shape for operand in operands]
         request = Request(tuple((len(shape), dtype) for shape, dtype in operands), operands)
@@ -109,7 +117,7 @@ class Operator:
         trace = self._traces[executor]
         dtypes = [library.dtype(tensor.dtype) for tensor in trace.results]
         results = [*zip(layout.outputs, dtypes, strict=True)]
-        return Launch(executor, layout, results, trace, updated_inputs(trace))
+        return PreparedCall(executor, layout, results, trace, updated_inputs(trace))
 
     def _compile(self, trace: Trace, signature: Hashable) -> Executor:
         target, strict = self.options.target, self.options.strict
@@ -122,7 +130,9 @@ class Operator:
         self._traces[executor] = trace
         return executor
 
-    def _write(self, library: Library, launch: Launch, arrays: list[Any], out: list[Any]) -> None:
+    def _write(
+        self, library: ArrayLibrary, launch: PreparedCall, arrays: list[Any], out: list[Any]
+    ) -> None:
         """Kernels write straight to an array of `out`, unless that could disturb what they read."""
         name, what = self.definition.name, f"out in {self.definition.name}"
         if len(out) != len(launch.results):

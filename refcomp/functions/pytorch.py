@@ -8,8 +8,8 @@ import torch
 from torch.autograd import forward_ad
 
 from refcomp.errors import ArgumentError
+from refcomp.functions.array_libraries import NUMPY, ArrayLibrary
 from refcomp.functions.gradients import backward_of
-from refcomp.functions.libraries import NUMPY, Library
 from refcomp.functions.operators import Operator
 from refcomp.ir.dtypes import canonical
 from refcomp.runtime.dlpack import as_array
@@ -17,7 +17,7 @@ from refcomp.runtime.dlpack import as_array
 _CPU = torch.device("cpu")
 
 
-class _PyTorch(Library):
+class _PyTorch(ArrayLibrary):
     priority = 2
     address = staticmethod(torch.Tensor.data_ptr)
 
@@ -76,7 +76,7 @@ class _Traced(_PyTorch):
 PYTORCH, _TRACED = _PyTorch(), _Traced()
 
 
-def library_for(kind: type) -> Library:
+def library_for(kind: type) -> ArrayLibrary:
     return PYTORCH if kind in (torch.Tensor, torch.nn.Parameter) else _TRACED
 
 

@@ -5,26 +5,28 @@ from functools import partial
 from typing import Any
 
 from refcomp import oracle
-from refcomp.checking.kernels import RunCheck
+from refcomp.checking.kernel_calls import RunCheck
 from refcomp.checking.models import ModelReport, median_seconds
 from refcomp.checking.observation import ObservedPlan
 from refcomp.checking.outputs import named_differences
 from refcomp.compiler.planner import plan_trace
 from refcomp.compiler.trace import Trace
 from refcomp.explorer import Explanation, explain
-from refcomp.functions.libraries import Library
+from refcomp.functions.array_libraries import ArrayLibrary
 from refcomp.functions.operators import Operator
 from refcomp.kernels.scheduling import auto_schedule
 from refcomp.oracle.estimation import perturbed
 from refcomp.te import PlaceholderOp, Tensor
 
 
-def _traced(operator: Operator, library: Library, given: list[Any]) -> tuple[Trace, dict[Any, Any]]:
+def _traced(
+    operator: Operator, library: ArrayLibrary, given: list[Any]
+) -> tuple[Trace, dict[Any, Any]]:
     arrays, launch = operator.prepare(library, given)
     return launch.trace, dict(zip(launch.trace.inputs, map(library.as_numpy, arrays), strict=True))
 
 
-def check_call(operator: Operator, library: Library, given: list[Any]) -> ModelReport:
+def check_call(operator: Operator, library: ArrayLibrary, given: list[Any]) -> ModelReport:
     """As for a model: each graph pass, each kernel in its real memory, and then the results."""
     trace, feeds = _traced(operator, library, given)
     strict, arrays = operator.options.strict, [*feeds.values()]
@@ -50,7 +52,7 @@ def check_call(operator: Operator, library: Library, given: list[Any]) -> ModelR
     )
 
 
-def explain_call(operator: Operator, library: Library, given: list[Any]) -> Explanation:
+def explain_call(operator: Operator, library: ArrayLibrary, given: list[Any]) -> Explanation:
     """What the graph passes leave is shown as one program, though it may run as several kernels."""
     trace, feeds = _traced(operator, library, given)
     target, strict = operator.options.target, operator.options.strict

@@ -14,9 +14,9 @@ import torch
 
 from refcomp.compiler.dispatch import Request
 from refcomp.functions.decorator import ARRAY, functions
+from refcomp.functions.function_trace import trace_function
 from refcomp.functions.operators import Operator
 from refcomp.functions.pytorch import PYTORCH, input_gradients, refuse_out
-from refcomp.functions.traces import trace_function
 from refcomp.ir.constants import value_at
 
 _operators: dict[str, Operator] = {}  # by their names in torch.ops.refcomp

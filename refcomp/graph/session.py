@@ -5,17 +5,17 @@ from functools import partial
 from typing import Any
 
 from refcomp.compiler.dispatch import Dispatcher
-from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.plan_cache import PlanCache, names_of
 from refcomp.compiler.trace import Trace
-from refcomp.graph import storing
+from refcomp.graph import network_json
 from refcomp.graph.declarations import contradictions, warn_of
-from refcomp.graph.feeds import blank_inputs, checked_feeds
+from refcomp.graph.input_checks import blank_inputs, checked_feeds
 from refcomp.graph.ir import Network
-from refcomp.graph.offloading.backends import Backend
-from refcomp.graph.offloading.running import MixedRunner
-from refcomp.graph.support import are_built_in, check_support, reachable_graphs
-from refcomp.graph.traces import evaluate_network, nested, request_for, trace_network
+from refcomp.graph.network_trace import evaluate_network, nested, request_for, trace_network
+from refcomp.graph.offloading.backends import OffloadBackend
+from refcomp.graph.offloading.partitioned_run import MixedRunner
+from refcomp.graph.operator_lookup import are_built_in, check_support, reachable_graphs
 from refcomp.graph.values import Value
 from refcomp.kernels.scheduling.keys import digest
 from refcomp.kernels.scheduling.records import Records
@@ -78,7 +78,7 @@ class Session:
         strict: bool = False,
         ahead: bool = True,
         records: Records | None = None,
-        backends: Sequence[Backend] = (),
+        backends: Sequence[OffloadBackend] = (),
         remember: bool = False,
         compile_with: Compile | None = None,
     ) -> None:
@@ -112,7 +112,7 @@ def _cache_for(network: Network, target: Target, strict: bool) -> PlanCache | No
     nodes = [node for graph in reachable_graphs(network) for node in graph.nodes]
     if len(nodes) < FEWEST_CACHED_NODES or not are_built_in(nodes):
         return None
-    text, arrays = storing.encode(network)
+    text, arrays = network_json.encode(network)
     names = names_of([*arrays.values()])
     own = dict(zip(names, arrays.values(), strict=True))
     return PlanCache(digest([text, names]), own, target.for_host(), strict)

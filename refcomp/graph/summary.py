@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 from refcomp.compiler.trace import Loop, Read
 from refcomp.errors import RefcompError, UnsupportedError
 from refcomp.graph import tracing
-from refcomp.graph.examples import assumed_shapes, example_inputs
-from refcomp.graph.feeds import blank_inputs, with_shapes
+from refcomp.graph.example_inputs import assumed_shapes, example_inputs
+from refcomp.graph.input_checks import blank_inputs, with_shapes
 from refcomp.graph.ir import Graph, Network, Port
-from refcomp.graph.offloading.backends import Backend
+from refcomp.graph.network_trace import request_for, trace_network
+from refcomp.graph.offloading.backends import OffloadBackend
 from refcomp.graph.offloading.partitioning import partition
-from refcomp.graph.support import check_support, reachable_graphs
+from refcomp.graph.operator_lookup import check_support, reachable_graphs
 from refcomp.graph.tables import table
-from refcomp.graph.traces import request_for, trace_network
 from refcomp.te import ComputeOp, Tensor
 from refcomp.te.flops import count_flops
 from refcomp.te.tensor import dependency_order
 
 
-def summarize(network: Network, backends: Sequence[Backend] = ()) -> str:
+def summarize(network: Network, backends: Sequence[OffloadBackend] = ()) -> str:
     """The text of `refcomp summary`. A model that cannot run has one too, which says why."""
     graph, graphs = network.graph, reachable_graphs(network)
     counts = Counter(node.operator for inner in graphs for node in inner.nodes)
@@ -51,7 +51,7 @@ def summarize(network: Network, backends: Sequence[Backend] = ()) -> str:
     )
 
 
-def _offloading(network: Network, backends: Sequence[Backend]) -> list[str]:
+def _offloading(network: Network, backends: Sequence[OffloadBackend]) -> list[str]:
     """Who runs what, and why refcomp keeps each of its nodes."""
     try:
         check_support(network)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from refcomp import oracle, te
 from refcomp.errors import ExprError, FormatError, RefcompError, UnsupportedError
-from refcomp.graph import control_flow, functions, schemas, support
+from refcomp.graph import control_flow, function_operators, operator_lookup, schemas
 from refcomp.graph.ir import Function, Graph, Node
 from refcomp.graph.values import Value, map_tensors, tensors_in, traced_type
 from refcomp.ir.constants import exact
@@ -187,15 +187,15 @@ class Tracer:
         if not (function := self._functions.get(node.operator)):
             schemas.check_kinds(node, [_kind(operand) for operand in operands])
             if trace := control_flow.OPERATORS.get(node.operator):
-                return self.adopted(trace(control_flow.Site(self, node, frame), operands))
-            if definition := support.definition_of(node):
+                return self.adopted(trace(control_flow.TracedNode(self, node, frame), operands))
+            if definition := operator_lookup.definition_of(node):
                 return self.adopted(self._defined(definition, node, frame, operands))
-            function = functions.standard_function(node, list(map(traced_type, operands)))
-        return self.subgraph(functions.body_for(function, node), node, frame, operands)
+            function = function_operators.standard_function(node, list(map(traced_type, operands)))
+        return self.subgraph(function_operators.body_for(function, node), node, frame, operands)
 
     def _defined(self, definition: Any, node: Node, frame: Frame, operands: list[Value]) -> Value:
         try:
-            results = support.apply_definition(
+            results = operator_lookup.apply_definition(
                 definition, node, operands, frame.callers, frame.draw
             )
         except Exception:

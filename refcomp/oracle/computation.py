@@ -12,9 +12,9 @@ import numpy as np
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import TRUE, Call, Node
 from refcomp.oracle.arithmetic import Value
-from refcomp.oracle.expressions import Environment, Program, Scope
-from refcomp.oracle.folding import Part, fold, merge
+from refcomp.oracle.expressions import Environment, EvaluationOrder, Scope
 from refcomp.oracle.grid import Progression, boxes, tile_shape
+from refcomp.oracle.tree_reduction import PartialReduction, fold, merge
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import AxisVar, IterVar
 
@@ -39,8 +39,8 @@ class Computation:
         self.rank = len(op.axis)
 
     @cached_property
-    def _values(self) -> Program:
-        return Program(*self.op.values)
+    def _values(self) -> EvaluationOrder:
+        return EvaluationOrder(*self.op.values)
 
     def fill(self, memories: Sequence[Value], region: Box) -> None:
         """Compute the elements of each output that lie in `region`."""
@@ -74,17 +74,20 @@ class Reducing(Computation):
         self._types = [value.dtype for value in op.values]
         self._summed = tuple(range(self.rank, self.rank + len(op.reduce_axis)))
         self._ragged = {
-            axis.symbol: Program(axis.start, axis.extent)
+            axis.symbol: EvaluationOrder(axis.start, axis.extent)
             for axis in op.reduce_axis
             if _is_ragged(axis)
         }
-        self._init, self._condition = Program(*op.reduction.init), Program(op.reduction.where)
-        self._identities = Program(*op.reduction.combiner.identities)
+        self._init, self._condition = (
+            EvaluationOrder(*op.reduction.init),
+            EvaluationOrder(op.reduction.where),
+        )
+        self._identities = EvaluationOrder(*op.reduction.combiner.identities)
         self._operations = _operations(op)
         self._factors = None
         term, unmasked = op.values[0], op.reduction.where is TRUE and not self._ragged
         if unmasked and self._operations == ["add"] and isinstance(term, Call) and term.op == "mul":
-            self._factors = Program(*term.args)
+            self._factors = EvaluationOrder(*term.args)
 
     def fill(self, memories: Sequence[Value], region: Box) -> None:
         if not all(region):
@@ -138,7 +141,7 @@ class Reducing(Computation):
                 )
         return frame, active
 
-    def _fill(self, memories: Sequence[Value], space: Box, factors: Program | None) -> bool:
+    def _fill(self, memories: Sequence[Value], space: Box, factors: EvaluationOrder | None) -> bool:
         """False if the arithmetic turned down the `factors` of a sum of products."""
         extents, rank = [max(len(r), 1) for r in space], self.rank
         if factors:
@@ -178,7 +181,7 @@ class Reducing(Computation):
         return frame, frame.run(self._values, active), active
 
     def _separately(
-        self, first: Environment, inner: Sequence[Box], factors: Program | None
+        self, first: Environment, inner: Sequence[Box], factors: EvaluationOrder | None
     ) -> list[Value] | None:
         """Reduce values that are each a plain sum, product, minimum or maximum."""
         arithmetic, kinds = self.arithmetic, list(zip(self._operations, self._types, strict=True))
@@ -205,7 +208,7 @@ class Reducing(Computation):
 
     def _jointly(self, first: Environment, inner: Sequence[Box]) -> list[Value]:
         """Reduce with a combiner of the user's own."""
-        total = Part(first.run(self._init), None, 1)
+        total = PartialReduction(first.run(self._init), None, 1)
         for box in inner:
             frame, terms, active = self.terms(box)
             flat = (*frame.shape[: self.rank], math.prod(frame.shape[self.rank :]))
@@ -213,15 +216,15 @@ class Reducing(Computation):
             def lined_up(array: Value, frame: Environment = frame, flat: Value = flat) -> Value:
                 return np.broadcast_to(array, frame.shape).reshape(flat)
 
-            part = Part(terms, active, 1).moved(self.arithmetic, lined_up)
+            part = PartialReduction(terms, active, 1).moved(self.arithmetic, lined_up)
             part = fold(self._combine, self.arithmetic, self._types, part, flat[-1])
             part = part.moved(self.arithmetic, lambda array: array.reshape(first.shape))
             total = merge(self._combine, self.arithmetic, self._types, total, part)
         return total.values
 
     @cached_property
-    def _combiner(self) -> Program:
-        return Program(*self.reduction.combiner.results)
+    def _combiner(self) -> EvaluationOrder:
+        return EvaluationOrder(*self.reduction.combiner.results)
 
     def _combine(self, left: list[Value], right: list[Value], terms: int) -> list[Value]:
         combiner = self.reduction.combiner

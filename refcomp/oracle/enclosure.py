@@ -111,7 +111,7 @@ def unknown(x: Enclosure, where: Array, dtype: str) -> Enclosure:
     return Enclosure(x.value, low, high, jumps=x.jumps | where)
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     """The limits of a float dtype. `unit` is the relative error of one rounding."""
 
     unit: float
@@ -121,10 +121,10 @@ class Format(NamedTuple):
 
 
 @cache
-def format_of(dtype: str) -> Format:
+def format_of(dtype: str) -> FloatFormat:
     limits = dtypes.float_limits(dtype)
     sizes = (limits.smallest_subnormal, limits.smallest_normal, limits.max)
-    return Format(float(limits.eps) / 2, *map(float, sizes))
+    return FloatFormat(float(limits.eps) / 2, *map(float, sizes))
 
 
 def ulp(x: Any, dtype: str) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 from refcomp.ir import dtypes
 from refcomp.oracle.allowances import with_overrides
 from refcomp.oracle.arithmetic import Value
-from refcomp.oracle.bounding import Bounding
 from refcomp.oracle.enclosure import enclose, rounded
+from refcomp.oracle.enclosure_arithmetic import Bounding
 from refcomp.oracle.evaluation import as_tensors, run
 from refcomp.oracle.scalars import Array
 from refcomp.te.tensor import Tensor

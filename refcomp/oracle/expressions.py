@@ -24,7 +24,7 @@ from refcomp.oracle.scalars import Array
 from refcomp.te.tensor import Operation, Tensor
 
 
-class Program:
+class EvaluationOrder:
     """The nodes beneath `roots` in order, each with the nodes that it is the last to use."""
 
     def __init__(self, *roots: Node) -> None:
@@ -50,7 +50,9 @@ class Scope:
         """The value of an index that depends on sizes alone."""
         if isinstance(node, Const):
             return int(node.value)
-        return int(self.arithmetic.nominal(Environment(self, "a shape", ()).run(Program(node))[0]))
+        return int(
+            self.arithmetic.nominal(Environment(self, "a shape", ()).run(EvaluationOrder(node))[0])
+        )
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         """The extents of `tensor`. One that comes out negative is an empty dimension."""
@@ -75,7 +77,7 @@ class Environment:
         """`found` as the arithmetic takes it."""
         return found.array(self.shape) if isinstance(found, Progression) else found
 
-    def run(self, program: Program, active: Value = None) -> list[Value]:
+    def run(self, program: EvaluationOrder, active: Value = None) -> list[Value]:
         """The values of the program's roots. Reads count only at the points that are `active`."""
         values: dict[Node, Value] = {}
         marks: dict[Node, Array] = {}
@@ -176,7 +178,7 @@ class Environment:
     def origin_of(self, index: Node, point: Sequence[Any], shape: Sequence[int]) -> str:
         """A sentence that names the data from which `index` comes at `point`, if any."""
         for load in loads(index)[-1:]:
-            values = self.run(Program(*load.indices), np.array(False))
+            values = self.run(EvaluationOrder(*load.indices), np.array(False))
             arrays = (np.broadcast_to(self.arithmetic.nominal(x), shape) for x in values)
             position = ", ".join(str(array[tuple(point)]) for array in arrays) or "()"
             return f". It comes from {load.source.name}[{position}]"

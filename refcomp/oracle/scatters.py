@@ -11,7 +11,7 @@ from refcomp.errors import ArgumentError
 from refcomp.ir.nodes import TRUE, Const, Load
 from refcomp.oracle.arithmetic import Value
 from refcomp.oracle.computation import TILE, Reducing
-from refcomp.oracle.expressions import Environment, Program, Scope
+from refcomp.oracle.expressions import Environment, EvaluationOrder, Scope
 from refcomp.oracle.grid import boxes, tile_shape
 from refcomp.oracle.scalars import Array
 from refcomp.te.computation import ComputeOp
@@ -28,7 +28,7 @@ def scatter(op: ScatterOp, scope: Scope) -> Value:
     if isinstance(op.base, Tensor):
         base = scope.tensors[op.base]
     else:
-        (base,) = Environment(scope, op.name, ()).run(Program(op.base))
+        (base,) = Environment(scope, op.name, ()).run(EvaluationOrder(op.base))
     memory = arithmetic.allocate((math.prod(shape),), result.dtype)
     arithmetic.store(memory, (slice(None),), arithmetic.move(base, partial(_flat, shape=shape)))
 

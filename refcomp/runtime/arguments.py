@@ -15,8 +15,8 @@ from refcomp.ir import dtypes, traversal
 from refcomp.ir.constants import fits, fold
 from refcomp.ir.nodes import Const, Node, Var
 from refcomp.ir.statements import Buffer, Function
+from refcomp.runtime.aligned_arrays import address_of
 from refcomp.runtime.dlpack import as_array
-from refcomp.runtime.memory import address_of
 
 _MOST_REMEMBERED = 256
 

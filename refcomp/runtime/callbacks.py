@@ -17,7 +17,7 @@ import numpy as np
 from refcomp.ir.dtypes import itemsize, to_numpy
 from refcomp.ir.statements import Buffer, CallPacked
 from refcomp.runtime import bad_indices
-from refcomp.runtime.registry import get_global_func
+from refcomp.runtime.global_functions import get_global_func
 
 INTERRUPTED = -2  # the status of a call that a signal ended before it began: see pool.ll
 _MOST_WAITING = 1024  # Several threads of one loop may fail, and only one failure is collected.

@@ -19,10 +19,10 @@ from refcomp.ir.dtypes import to_numpy
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node
 from refcomp.runtime import pool
+from refcomp.runtime.aligned_arrays import address_of, array_at
 from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.devices.programs import DeviceFunction
 from refcomp.runtime.kernel import raise_failure
-from refcomp.runtime.memory import address_of, array_at
 from refcomp.runtime.plans import (
     Copy,
     Dimension,

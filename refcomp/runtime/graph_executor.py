@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from refcomp.errors import ArgumentError
 from refcomp.ir.dtypes import is_float, to_numpy
+from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.runtime.dlpack import as_array
 from refcomp.runtime.executor import BrokenGuard, Code, Executor, Run, Stopwatch, Watch
 from refcomp.runtime.formats import params as params_files
 from refcomp.runtime.formats.archives import FilePath, opening
-from refcomp.runtime.memory import aligned_empty
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.params_identity import ParamsIdentity, is_stamp
 from refcomp.runtime.plans import Entry, KernelCall, Plan

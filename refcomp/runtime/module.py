@@ -12,11 +12,11 @@ from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.ir.dtypes import is_float, to_numpy
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Function
-from refcomp.runtime import exports, pool
+from refcomp.runtime import module_files, pool
 from refcomp.runtime.arguments import Bound, Signature
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.kernel import Kernel, raise_failure
-from refcomp.runtime.loading import Library
+from refcomp.runtime.object_loader import Library
 from refcomp.runtime.timing import Timing, check_counts, measure
 
 Sources = Mapping[str, Callable[[], str]]
@@ -31,7 +31,7 @@ class Module:
     def __init__(self, function: Function, run: Callable[[Bound], None], sources: Sources) -> None:
         self.function, self.entry_name = function, function.name
         self._bind, self._run, self._sources = Signature(function).bind, run, sources
-        self.exportable: exports.Exportable | None = None
+        self.exportable: module_files.Exportable | None = None
         self.imported_modules: list[Module] = []
 
     def __call__(self, *arguments: Any) -> None:
@@ -59,7 +59,7 @@ class Module:
 
         A module of the `c` target saves as ".c" and ".h". `fmt` stands in for the suffix.
         """
-        exports.save(self._exportable(), file_name, fmt)
+        module_files.save(self._exportable(), file_name, fmt)
 
     def import_module(self, module: "Module") -> None:
         """Have `export_library` put another module's function in the library too."""
@@ -78,9 +78,11 @@ class Module:
             modules += [other for other in module.imported_modules if other not in modules]
         if len({module.entry_name for module in modules}) < len(modules):
             raise ArgumentError("each function of a library needs its own name: build(name=...)")
-        exports.export_library([m._exportable() for m in modules], file_name, fcompile, options)
+        module_files.export_library(
+            [m._exportable() for m in modules], file_name, fcompile, options
+        )
 
-    def _exportable(self) -> exports.Exportable:
+    def _exportable(self) -> module_files.Exportable:
         if self.exportable is None:
             raise UnsupportedError(
                 f"{self.entry_name} has no code to write; build it for the target numba or c"

@@ -10,21 +10,21 @@ import numpy as np
 
 from refcomp.errors import FormatError
 from refcomp.runtime import pool
+from refcomp.runtime.aligned_arrays import ALIGNMENT
 from refcomp.runtime.devices.packaged import PackagedPrograms
 from refcomp.runtime.executor import Code
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats import params_format
 from refcomp.runtime.formats.archives import FilePath, opening, read_archive, write_archive
+from refcomp.runtime.formats.cpu_requirements import Requirements
 from refcomp.runtime.formats.documents import reading
 from refcomp.runtime.formats.params import save_param_dict, view_params
 from refcomp.runtime.formats.plan_text import from_text, to_text
 from refcomp.runtime.formats.suffixes import warn_if_misnamed
 from refcomp.runtime.graph_executor import Array, GraphExecutor, private_copy
-from refcomp.runtime.loading import Library
-from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.object_loader import Library
 from refcomp.runtime.params_identity import ParamsIdentity
 from refcomp.runtime.plans import Plan
-from refcomp.runtime.requirements import Requirements
 
 _PLANS = {1: "mod.json", 2: "plan.json"}  # by the version
 _PARAMS, _RUNTIME = "mod.params", "runtime.o"

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from refcomp.errors import UnsupportedError
 from refcomp.runtime import callbacks, host
-from refcomp.runtime.loading import Library, resident, target_machine
+from refcomp.runtime.object_loader import Library, resident, target_machine
 
 STANDALONE_ENTRY = "refcomp_run_v1"
 _SYMBOLS = ("refcomp_runtime", "refcomp_after_fork", "refcomp_run_steps", "refcomp_execute")

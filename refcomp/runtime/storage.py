@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from refcomp.runtime.memory import ALIGNMENT, address_of
+from refcomp.runtime.aligned_arrays import ALIGNMENT, address_of
 
 
 class Pointer(NamedTuple):

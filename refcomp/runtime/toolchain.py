@@ -13,7 +13,7 @@ from pathlib import Path
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
-from refcomp.runtime.formats.seals import seal_for
+from refcomp.runtime.formats.checksums import seal_for
 from refcomp.runtime.overwrites import protect_inputs
 
 # `nodelete`: a library's threads outlive a `dlclose`, so its code must too.

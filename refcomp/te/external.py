@@ -53,7 +53,7 @@ class ExternOp(Operation):
         return op
 
 
-def _buffers(given: Any, wanted: list[loops.Buffer]) -> list[loops.Buffer]:
+def _buffers(given: Any, wanted: list[loops.BufferHandle]) -> list[loops.BufferHandle]:
     if given is None:
         return wanted
     given = list(given) if isinstance(given, list | tuple) else [given]
@@ -90,11 +90,11 @@ def extern(
     types = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * len(shapes)
     if len(types) != len(shapes):
         raise ExprError(f"{name} has {len(shapes)} shapes but {len(types)} dtypes")
-    ins = _buffers(in_buffers, [loops.Buffer(t.name, t.extents, t.dtype) for t in inputs])
+    ins = _buffers(in_buffers, [loops.BufferHandle(t.name, t.extents, t.dtype) for t in inputs])
     outs = _buffers(
         out_buffers,
         [
-            loops.Buffer(name, as_extents(extents), dtypes.canonical(kind))
+            loops.BufferHandle(name, as_extents(extents), dtypes.canonical(kind))
             for extents, kind in zip(shapes, types, strict=True)
         ],
     )

@@ -25,7 +25,7 @@ class TensorIntrin:
 
     name: str
     op: ComputeOp
-    buffers: Mapping[Tensor, loops.Buffer]
+    buffers: Mapping[Tensor, loops.BufferHandle]
     body: Body
     reset: Body
     update: Body
@@ -36,7 +36,7 @@ def decl_tensor_intrin(
     op: Any,
     fcompute: Callable[..., Any],
     name: str = "tensor_intrin",
-    binds: Mapping[Tensor, loops.Buffer] | None = None,
+    binds: Mapping[Tensor, loops.BufferHandle] | None = None,
 ) -> TensorIntrin:
     """An intrinsic that computes `op`, a `te.compute` of placeholders with constant shapes.
 
@@ -88,7 +88,7 @@ def _written_by(part: Callable[[], object] | None) -> Body:
     return tuple(statements)
 
 
-def _first_values(op: ComputeOp, outs: list[loops.Buffer]) -> None:
+def _first_values(op: ComputeOp, outs: list[loops.BufferHandle]) -> None:
     assert op.reduction
     with ExitStack() as nest:
         element = [nest.enter_context(loops.for_range(0, size)) for size in outs[0].shape]

@@ -52,7 +52,7 @@ _open_body: ContextVar[list[ir.Statement]] = ContextVar("body")
 _depths: ContextVar[tuple[int, int]] = ContextVar("depths", default=(0, 0))  # loops, all blocks
 
 
-class Buffer(ir.Buffer):
+class BufferHandle(ir.Buffer):
     """Memory in hand-written IR: `b[i, j]` reads it, and `b[i, j] = x` emits a store."""
 
     __iter__ = None
@@ -114,12 +114,12 @@ def _block(is_loop: bool) -> Iterator[list[ir.Statement]]:
         _depths.reset(token)
 
 
-def buffer(shape: Any, dtype: Any = "float32", name: str = "buffer") -> Buffer:
+def buffer(shape: Any, dtype: Any = "float32", name: str = "buffer") -> BufferHandle:
     """A parameter for `function`."""
-    return Buffer(str(name), as_extents(shape), dtypes.canonical(dtype))
+    return BufferHandle(str(name), as_extents(shape), dtypes.canonical(dtype))
 
 
-def allocate(shape: Any, dtype: Any = "float32", name: str = "scratch") -> Buffer:
+def allocate(shape: Any, dtype: Any = "float32", name: str = "scratch") -> BufferHandle:
     """Unwritten memory that lasts to the end of the current block. Shape `()` is a variable."""
     scratch = buffer(shape, dtype, name)
     emit(ir.Allocate(scratch))
@@ -188,7 +188,11 @@ def else_() -> Iterator[None]:
 
 def call_packed(name: str, *args: Any) -> None:
     """Call the function registered as `name` with `rc.register_func`. Buffers arrive as arrays."""
-    emit(ir.CallPacked(str(name), tuple(a if isinstance(a, Buffer) else as_node(a) for a in args)))
+    emit(
+        ir.CallPacked(
+            str(name), tuple(a if isinstance(a, BufferHandle) else as_node(a) for a in args)
+        )
+    )
 
 
 def check_scopes(body: Sequence[ir.Statement], known: set[Any]) -> None:
@@ -220,21 +224,21 @@ def stored_buffers(body: Sequence[ir.Statement]) -> set[ir.Buffer]:
 
 
 def function(
-    params: Sequence[Buffer | Variable], body: Callable[[], object], name: str = "main"
+    params: Sequence[BufferHandle | Variable], body: Callable[[], object], name: str = "main"
 ) -> ir.Function:
     """A function for `rc.build`, whose statements are those that `body()` emits.
 
     Its outputs are the buffers that it stores to, or hands to a Python function. It may read
     what the caller left in them.
     """
-    if not all(isinstance(param, Buffer | Variable) for param in params):
+    if not all(isinstance(param, BufferHandle | Variable) for param in params):
         raise ExprError("the parameters of a function come from loops.buffer and te.var")
     with collecting() as statements:
         body()
-    check_scopes(statements, {param for param in params if isinstance(param, Buffer)})
+    check_scopes(statements, {param for param in params if isinstance(param, BufferHandle)})
     calls = [s for s in ir.walk_statements(statements) if isinstance(s, ir.CallPacked)]
     written = stored_buffers(statements).union(*(call.args for call in calls))
-    outputs = tuple(p for p in params if isinstance(p, Buffer) and p in written)
+    outputs = tuple(p for p in params if isinstance(p, BufferHandle) and p in written)
     return ir.Function(
         str(name),
         tuple(p.symbol if isinstance(p, Variable) else p for p in params),

@@ -23,7 +23,7 @@ def with_item(items: Sequence[Item], position: int, item: Item) -> tuple[Item, .
 
 
 @dataclass(frozen=True)
-class Course:
+class ScanOrder:
     """How a scan runs. State `n` has time as its dimension `dimensions[n]`.
 
     The scheduler sets the rest. If `windows[n]` is not 0, output `n` holds only the last so many
@@ -52,7 +52,7 @@ class ScanOp(Operation):
         init: Sequence[Tensor],
         update: Sequence[Tensor],
         states: Sequence[Tensor],
-        course: Course,
+        course: ScanOrder,
         tag: str = "",
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
@@ -181,7 +181,7 @@ def scan(
         raise ExprError("all the states of a scan must have one length, and all the inits another")
     if {state.op for state in states} & set(dependency_order(tensor.op for tensor in inits)):
         raise ExprError("the init of a scan cannot read its state")
-    course = Course(dimensions, bool(reverse), (0,) * len(states))
+    course = ScanOrder(dimensions, bool(reverse), (0,) * len(states))
     op = ScanOp(name, inits, updates, states, course, tag, attrs)
     for member in op.cell:
         if not isinstance(member, ComputeOp):

@@ -18,9 +18,9 @@ from refcomp.ir.dtypes import to_numpy
 from refcomp.kernels.scheduling.records import Outcome
 from refcomp.lowering.target import Target
 from refcomp.oracle import Expectation
+from refcomp.runtime.aligned_arrays import ALIGNMENT, aligned_empty
 from refcomp.runtime.kernel import Kernel
-from refcomp.runtime.memory import ALIGNMENT, aligned_empty
-from refcomp.runtime.steps import Steps
+from refcomp.runtime.timed_calls import Steps
 from refcomp.tuning.device_timing import DeviceLane
 
 Array = NDArray[Any]
@@ -36,7 +36,7 @@ _MOST_COPIED = 2**28
 
 
 @dataclass(frozen=True)
-class Course:
+class TimingSetup:
     """How to time a kernel. `weights` and `footprint` are a `Task`'s.
 
     Each of `repeat` rounds makes `number` calls, or more if those take under `min_repeat_ms`.
@@ -61,7 +61,7 @@ class Course:
 
 
 def check(
-    runner: Runner, course: Course, examples: Mapping[str, Sequence[Array | Expectation]]
+    runner: Runner, course: TimingSetup, examples: Mapping[str, Sequence[Array | Expectation]]
 ) -> None:
     """Raise MismatchError unless it agrees with each example, which has a value for each param."""
     kernel, constants = runner
@@ -82,14 +82,18 @@ def check(
     run_trials(call, trials)
 
 
-def time_alone(runner: Runner, course: Course) -> float:
+def time_alone(runner: Runner, course: TimingSetup) -> float:
     """The seconds of one call, on zeros, which are in range wherever they serve as indices."""
     lane = _lane(_Memory(course, {}), runner, course)
     return statistics.median(lane.lap() for _ in range(course.repeat))
 
 
 def race(
-    candidate: Runner, default: Runner, course: Course, inputs: Mapping[int, Array], to_beat: float
+    candidate: Runner,
+    default: Runner,
+    course: TimingSetup,
+    inputs: Mapping[int, Array],
+    to_beat: float,
 ) -> Outcome:
     """Time both in turns. A ratio under `to_beat` is measured again, from scratch and longer."""
     times = _rounds(candidate, default, course, inputs, course.repeat, _HOPELESS * to_beat)
@@ -112,7 +116,7 @@ def judge(times: Sequence[tuple[float, float]], is_final: bool) -> Outcome:
 def _rounds(
     candidate: Runner,
     default: Runner,
-    course: Course,
+    course: TimingSetup,
     inputs: Mapping[int, Array],
     count: int,
     hopeless: float,
@@ -136,7 +140,7 @@ class _Memory:
     model's weights do, so each is as cold as it will be there.
     """
 
-    def __init__(self, course: Course, inputs: Mapping[int, Array]) -> None:
+    def __init__(self, course: TimingSetup, inputs: Mapping[int, Array]) -> None:
         self.arrays = [aligned_empty(shape, to_numpy(dtype)) for _, shape, dtype in course.params]
         for position, array in enumerate(self.arrays):
             array[...] = inputs.get(position, 0)
@@ -158,7 +162,7 @@ class _Memory:
 class _Lane:
     """One kernel, warmed up, and with enough calls in a row for the clock."""
 
-    def __init__(self, memory: _Memory, runner: Runner, course: Course) -> None:
+    def __init__(self, memory: _Memory, runner: Runner, course: TimingSetup) -> None:
         self._memory, (kernel, self._constants) = memory, runner
         call = kernel, course.slots(memory.arrays, self._constants)
         self._steps = Steps([call])
@@ -172,7 +176,7 @@ class _Lane:
         return max(statistics.fmean(self._steps.profile()), 1e-9)
 
 
-def _lane(memory: _Memory, runner: Runner, course: Course) -> _Lane | DeviceLane:
+def _lane(memory: _Memory, runner: Runner, course: TimingSetup) -> _Lane | DeviceLane:
     if not course.gpu:
         return _Lane(memory, runner, course)
     kernel, constants = runner

@@ -8,14 +8,14 @@ from typing import Any
 
 import onnx
 
-from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.pipeline import Layer
 from refcomp.compiler.planner import plan_trace
 from refcomp.compiler.trace import Trace
 from refcomp.driver.model import Model, load
 from refcomp.driver.scripts import Scheduled
 from refcomp.errors import ArgumentError
-from refcomp.graph.examples import example_inputs
+from refcomp.graph.example_inputs import example_inputs
 from refcomp.graph.ir import Network
 from refcomp.graph.session import Session
 from refcomp.ir.nodes import Const

@@ -21,9 +21,9 @@ from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
 from refcomp.te import Tensor
-from refcomp.tuning import measuring
-from refcomp.tuning.measuring import Baseline, Code, Job
-from refcomp.tuning.paired_timing import Course
+from refcomp.tuning import measurement
+from refcomp.tuning.measurement import Code, TrialJob, TrialSetup
+from refcomp.tuning.paired_timing import TimingSetup
 from refcomp.tuning.search import STRATEGIES, Point, Search
 from refcomp.tuning.tasks import Task
 
@@ -31,7 +31,7 @@ _REPLAYED = 16  # of the fastest earlier records, for the search to start from
 
 
 @dataclass(frozen=True)
-class Options:
+class TuneOptions:
     """As `tune` describes them."""
 
     strict: bool = False
@@ -56,7 +56,7 @@ class Options:
             value = getattr(self, name)
             may_be_zero = name in ("min_repeat_ms", "seed")
             kind = int | float if name in ("seconds", "timeout", "min_repeat_ms") else int
-            if value is None and getattr(Options, name) is None:
+            if value is None and getattr(TuneOptions, name) is None:
                 continue
             if not (isinstance(value, kind) and 0 <= value < 1e9 and (value or may_be_zero)):
                 what = "a whole number" if kind is int else "a number"
@@ -68,7 +68,7 @@ class Trials:
     """`earlier` has the task's records from other runs; `best` is the fastest confirmed one."""
 
     def __init__(
-        self, task: Task, target: Target, cpu: str, options: Options, history: Records
+        self, task: Task, target: Target, cpu: str, options: TuneOptions, history: Records
     ) -> None:
         self.task, self._target, self._options = task, target, options
         self._default = task.program(choices := Choices())
@@ -86,7 +86,7 @@ class Trials:
         self._refused: list[tuple[str, Outcome]] = []
         self._left, self._deadline = 0.0, 0.0
 
-    def baseline(self) -> Baseline:
+    def baseline(self) -> TrialSetup:
         task, options = self.task, self._options
         at = {size.symbol: value for size, value in task.sizes.items()}
         params = [
@@ -96,9 +96,9 @@ class Trials:
         timing = options.number, options.repeat, options.min_repeat_ms
         gpu = self._target if self._target.traits.is_gpu else None
         footprint = 0 if gpu else task.footprint
-        course = Course(params, task.weights, footprint, *timing, tuple(at.values()), gpu)
+        course = TimingSetup(params, task.weights, footprint, *timing, tuple(at.values()), gpu)
         default, threads = self._code(self._default), self._setting.threads
-        return Baseline(task.key, default, course, self._target, threads, options.timeout)
+        return TrialSetup(task.key, default, course, self._target, threads, options.timeout)
 
     def run(self, cluster: Cluster, count: float, deadline: float) -> Iterator[Record]:
         """At most `count` trials, of which none but the first starts after the deadline."""
@@ -124,7 +124,7 @@ class Trials:
         return self.best.ratio if self.best else 1.0
 
     def _outcomes(self, cluster: Cluster) -> Iterator[tuple[str, Outcome]]:
-        for result in cluster.completed(measuring.measure, self._jobs()):
+        for result in cluster.completed(measurement.measure, self._jobs()):
             yield from self._taken()
             yield result
         yield from self._taken()
@@ -133,12 +133,12 @@ class Trials:
         refused, self._refused = self._refused, []
         return refused
 
-    def _jobs(self) -> Iterator[Job]:
-        with measuring.sharing_the_machine():
+    def _jobs(self) -> Iterator[TrialJob]:
+        with measurement.sharing_the_machine():
             baseline, examples = self.baseline(), self._examples()
         texts, deadline = {baseline.default[0].text: self._default_key}, math.inf
         while self._left > 0 and time.monotonic() < deadline:
-            with measuring.sharing_the_machine():
+            with measurement.sharing_the_machine():
                 if (proposal := self._search.propose()) is None:
                     return
                 point, schedule, program = self._visit(dict(proposal))
@@ -155,7 +155,7 @@ class Trials:
                 self._refused.append((schedule, code))
             else:
                 texts[code[0].text] = schedule
-                yield Job(baseline, schedule, code, examples, self._to_beat)
+                yield TrialJob(baseline, schedule, code, examples, self._to_beat)
 
     def _visit(self, picks: Picks) -> tuple[Point, str, Scheduled | Outcome]:
         """The point, its digest, and its program or else the failure to make one."""
@@ -164,7 +164,7 @@ class Trials:
         try:
             program = self.task.program(choices)
         except Exception as error:  # a template may refuse a combination in any way that it likes
-            program = measuring.failure(error)
+            program = measurement.failure(error)
         point = self._search.visit(picks, choices.space)
         key = (
             schedule_key(program.schedule) if isinstance(program, Scheduled) else digest(point)[:16]
@@ -179,14 +179,14 @@ class Trials:
                 raise ArgumentError("a knob must not change the shapes or dtypes of the arguments")
             return self._code(program)
         except Exception as error:  # one candidate's fault must not end hours of tuning
-            return measuring.failure(error)
+            return measurement.failure(error)
 
     def _code(self, program: Scheduled) -> Code:
         function = pipeline.lower(*program, "kernel", self._options.strict)
         constants = [np.require(x, to_numpy(b.dtype), ["C", "A"]) for b, x in function.constants]
         return source_of(function, self._target, self._options.strict), constants
 
-    def _examples(self) -> measuring.Examples:
+    def _examples(self) -> measurement.Examples:
         args, options = self._default.args, self._options
         tensors = _tensors(self._default)
         trials = prepare_trials(

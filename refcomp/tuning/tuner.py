@@ -19,9 +19,9 @@ from refcomp.kernels.scheduling.records import Record, RecordFiles, Records, app
 from refcomp.lowering.target import Target
 from refcomp.runtime import cache, host
 from refcomp.runtime.overwrites import protect_inputs
-from refcomp.tuning import measuring
+from refcomp.tuning import measurement
 from refcomp.tuning.tasks import Task, tasks_of
-from refcomp.tuning.trials import Options, Trials
+from refcomp.tuning.trials import Trials, TuneOptions
 
 DEFAULT_TRIALS = 200
 _FEWEST_TRIALS = 4  # that are worth the oracle's work on a task
@@ -53,10 +53,10 @@ def tune(
     scheduler           the address of a Dask cluster to measure on
     strict, seed        as for `check`
     """
-    if unknown := sorted(options.keys() - Options.__dataclass_fields__.keys()):
-        known = ", ".join(Options.__dataclass_fields__)
+    if unknown := sorted(options.keys() - TuneOptions.__dataclass_fields__.keys()):
+        known = ", ".join(TuneOptions.__dataclass_fields__)
         raise ArgumentError(f"tune has no option {unknown[0]}; the options are {known}")
-    settings, start = Options(**options), time.monotonic()
+    settings, start = TuneOptions(**options), time.monotonic()
     machine = tuning_target(target, settings)
     protect_inputs(tuning_records, getattr(subject, "files", ()))
     prior = Records(prior_records)
@@ -70,7 +70,7 @@ def tune(
     return path
 
 
-def tuning_target(target: str | Target, options: Options) -> Target:
+def tuning_target(target: str | Target, options: TuneOptions) -> Target:
     parsed = Target.parse(target)
     if parsed.traits.is_gpu:
         if options.scheduler:
@@ -102,7 +102,7 @@ def _opened(given: str | os.PathLike[str] | None, prior: Records) -> Iterator[Pa
 def run_tasks(
     tasks: Sequence[Task],
     target: Target,
-    options: Options,
+    options: TuneOptions,
     history: Records,
     start: float,
     verbose: bool = False,
@@ -143,9 +143,9 @@ def _weights(searches: Sequence[Trials], cluster: Cluster) -> dict[Trials, float
     """The time of each task's default in one run of the model, heaviest first."""
     if len(searches) == 1:
         return {searches[0]: 1.0}
-    with measuring.sharing_the_machine():
+    with measurement.sharing_the_machine():
         baselines = [search.baseline() for search in searches]
-    seconds = dict(cluster.completed(measuring.time_default, baselines))
+    seconds = dict(cluster.completed(measurement.time_default, baselines))
     weights = {search: search.task.calls * seconds[search.task.key] for search in searches}
     return {s: weights[s] for s in sorted(weights, key=lambda s: -weights[s]) if weights[s]}
 

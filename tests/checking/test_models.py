@@ -7,7 +7,7 @@ from onnx import numpy_helper
 import refcomp as rc
 from benchmarks import models
 from refcomp import kernels, te
-from refcomp.checking.inputs import input_choices
+from refcomp.checking.model_inputs import input_choices
 from refcomp.checking.outputs import check_outputs, oracle_outputs
 from refcomp.compiler import pipeline
 from refcomp.compiler.passes import packing

@@ -49,8 +49,8 @@ def test_a_missing_script_gets_one_message(run):
 def test_every_listed_name_exists(run):
     done = run("""
 import importlib
-from refcomp.compat import names
-for name in (*names.MODULES, *names.MOVED):
+from refcomp.compat import tvm_names
+for name in (*tvm_names.MODULES, *tvm_names.MOVED):
     module = importlib.import_module(name)
     print(len([getattr(module, member) for member in module.__all__]))
 """)

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 import refcomp as rc
 from refcomp import backend
 from refcomp.graph import session
-from refcomp.runtime import store
+from refcomp.runtime import large_cache
 from tests.graph.text import parse
 
 X, AT = np.arange(64, dtype="float32").reshape(4, 16), np.int64([2, 0])
@@ -16,7 +16,7 @@ X, AT = np.arange(64, dtype="float32").reshape(4, 16), np.int64([2, 0])
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "FEWEST_CACHED_NODES", 0)
-    monkeypatch.setattr(store, "_path", lambda name: tmp_path / "models" / name)
+    monkeypatch.setattr(large_cache, "_path", lambda name: tmp_path / "models" / name)
     return tmp_path / "models"
 
 
@@ -82,7 +82,7 @@ def test_a_folder_that_cannot_be_made_costs_only_time(folder):
 def test_the_folder_is_held_to_its_limit_and_keeps_the_latest(compiled, folder, monkeypatch):
     assert_right()
     limit = sum(path.stat().st_size for path in folder.iterdir()) + 100
-    monkeypatch.setattr(store, "MOST_BYTES", limit)
+    monkeypatch.setattr(large_cache, "MOST_BYTES", limit)
     for scale in (3, 4, 5, 5):
         assert_right(scale)
         assert sum(path.stat().st_size for path in folder.iterdir()) <= limit

@@ -8,7 +8,7 @@ import pytest
 
 import refcomp as rc
 from refcomp import kernels, te
-from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.passes.winograd import matrices
 from refcomp.compiler.planner import plan_trace
 from refcomp.compiler.trace import Trace

@@ -9,11 +9,11 @@ import pytest
 from refcomp import conformance
 from refcomp.conformance.adapters.functions import preparer
 from refcomp.conformance.adapters.replay import replay
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import assemble
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.findings import Finding
-from refcomp.conformance.folders import save_findings
-from refcomp.conformance.trials import Subject
+from refcomp.conformance.reports.case_folders import save_findings
 from refcomp.graph.ir import Node
 
 STATEFUL = Path(__file__).with_name("stateful.py")

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from refcomp import conformance
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import assemble
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.findings import Finding
@@ -19,10 +20,9 @@ from refcomp.conformance.messages import condensed
 from refcomp.conformance.reports.baseline import Baseline
 from refcomp.conformance.reports.listings import model_text, outputs_text
 from refcomp.conformance.reports.report import Report
-from refcomp.conformance.results import Result
+from refcomp.conformance.results import CaseResult
 from refcomp.conformance.shared_causes import across_operators
 from refcomp.conformance.suite import Address
-from refcomp.conformance.trials import Subject
 from refcomp.graph.ir import Node
 from tests.browser import opened
 from tests.conformance.test_precision import outcome_of
@@ -104,7 +104,7 @@ def test_other_cases_show_lost_support_only_if_all_ran_and_none_does(before, now
     def results(name, verdicts):
         case = case_of("Neg", [1])
         outcomes = enumerate(map(conformance.Outcome, verdicts))
-        return [Result.of(Address("nodes", name, n), case, x, case) for n, x in outcomes]
+        return [CaseResult.of(Address("nodes", name, n), case, x, case) for n, x in outcomes]
 
     baseline = Baseline({result.id: result for result in results("old", before)}, [])
     assert sum(bool(r.cause) for r in baseline.with_losses(results("new", now))) == losses
@@ -113,7 +113,8 @@ def test_other_cases_show_lost_support_only_if_all_ran_and_none_does(before, now
 def test_a_case_that_was_inaccurate_and_is_now_wrong_is_a_regression():
     case = case_of("Exp", [1])
     near, far = (
-        Result.of(Address("nodes", "Exp"), case, outcome_of(case, [y]), case) for y in (2.7184, 3)
+        CaseResult.of(Address("nodes", "Exp"), case, outcome_of(case, [y]), case)
+        for y in (2.7184, 3)
     )
     assert not Baseline({near.id: near}, [near.cause]).accepted([far])
     assert Baseline({far.id: far}, [far.cause]).accepted([near])
@@ -130,7 +131,7 @@ def test_only_the_operators_of_the_shrunk_case_are_blamed_and_subgraphs_count():
         for nodes in (f"i = If<{branches}>(c) y = Abs(i)", "y" + scan[1:])
     )
     crash = conformance.Outcome("crash", "no")
-    result = Result.of(Address("graphs", "graph"), whole, crash, whole)
+    result = CaseResult.of(Address("graphs", "graph"), whole, crash, whole)
     finding = Finding(Cause.of(shrunk, crash), shrunk, crash, None, [result.id])
     assert result.ops == ("Abs", "Exp", "If", "Neg", "Scan")
     assert Report({}, [result], [finding], frozenset()).blamed(result) == ("Neg", "Scan")

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from refcomp import conformance
-from refcomp.conformance import serving
+from refcomp.conformance import adapter_host
 from refcomp.conformance.backends import adapter_for
 from refcomp.errors import UnsupportedError
 from tests.conformance.test_calls import calls_of
@@ -13,11 +13,11 @@ OPTIMIZERS = Path(__file__).with_name("optimizers.py")
 
 def outputs_after(name, monkeypatch):
     """As the worker gets them, but in this process."""
-    monkeypatch.setattr(serving, "_adapter", {})
+    monkeypatch.setattr(adapter_host, "_adapter", {})
     monkeypatch.syspath_prepend(OPTIMIZERS.parent)
-    serving.load(adapter_for(f"{OPTIMIZERS}:{name}").source())
+    adapter_host.load(adapter_for(f"{OPTIMIZERS}:{name}").source())
     case = calls_of(3, 2)
-    calls = serving.execute(case.model.SerializeToString(), case.calls)
+    calls = adapter_host.execute(case.model.SerializeToString(), case.calls)
     return [y.tolist() for (y,) in calls]
 
 
@@ -37,7 +37,7 @@ def test_the_oracle_runs_what_an_optimizer_gives(name, monkeypatch):
     ],
 )
 def test_a_changed_interface_or_an_invalid_model_is_a_fault(name, symptom, message, monkeypatch):
-    with pytest.raises(serving.BreachError) as caught:
+    with pytest.raises(adapter_host.BreachError) as caught:
         outputs_after(name, monkeypatch)
     assert caught.value.args[0] == symptom and message in caught.value.args[1]
 

@@ -3,11 +3,11 @@ import pytest
 
 import refcomp as rc
 from refcomp import conformance
+from refcomp.conformance.backend_under_test import judge_calls
 from refcomp.conformance.judging.precision import Precision
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import judge, reference_for
 from refcomp.conformance.suite import Suite
-from refcomp.conformance.trials import judge_calls
 from tests.conformance import vendors
 from tests.conformance.test_verdicts import case_of
 

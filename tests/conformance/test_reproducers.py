@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import assemble
 from refcomp.conformance.findings import Finding
-from refcomp.conformance.folders import save_findings
 from refcomp.conformance.judging.verdicts import Outcome
-from refcomp.conformance.trials import Subject
+from refcomp.conformance.reports.case_folders import save_findings
 from refcomp.graph.ir import Node
 
 HERE = Path(__file__).parent

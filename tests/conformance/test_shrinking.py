@@ -7,10 +7,10 @@ from benchmarks import compiler_faults
 from refcomp import conformance
 from refcomp.conformance.adapters.calls import run_calls
 from refcomp.conformance.adapters.standard import prepare_backend
+from refcomp.conformance.backend_under_test import judge_calls
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import Outcome, reference_for
 from refcomp.conformance.shrinking import Shrinker
-from refcomp.conformance.trials import judge_calls
 from tests.graph.text import parse
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import refcomp as rc
 from refcomp.ir.statements import Barrier, walk_statements
 from refcomp.lowering import pipeline
-from refcomp.lowering.backends import build_function
+from refcomp.lowering.builders import build_function
 from refcomp.lowering.interpreter import interpret
 from refcomp.lowering.passes.narrow_formats import CARRIERS
 from refcomp.lowering.target import Target

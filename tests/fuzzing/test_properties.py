@@ -20,7 +20,7 @@ from refcomp.lowering import bounds
 from refcomp.lowering.codegen import expressions
 from refcomp.lowering.interpreter import Trap
 from refcomp.lowering.pipeline import to_loops
-from refcomp.te.schedule.sites import legal_sites
+from refcomp.te.schedule.attach_points import legal_sites
 from tests.fuzzing import campaign
 from tests.fuzzing.agreement import assert_agrees
 from tests.fuzzing.indices import assert_simplifies, random_claim
@@ -118,7 +118,7 @@ def test_a_code_generator_that_swaps_operands_is_caught(way, monkeypatch, tmp_pa
     def is_hit(node):  # only floats, so that no subscript goes astray
         return getattr(node, "op", None) == "sub" and node.dtype.startswith("float")
 
-    def swapping(speller, node, spell=expressions.Speller._operation):
+    def swapping(speller, node, spell=expressions.PythonSpeller._operation):
         return spell(speller, node.with_args(node.args[::-1]) if is_hit(node) else node)
 
     def check(case):
@@ -127,6 +127,6 @@ def test_a_code_generator_that_swaps_operands_is_caught(way, monkeypatch, tmp_pa
             assert_agrees(case, [way])
 
     monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))  # keeps the faulty kernels apart
-    monkeypatch.setattr(expressions.Speller, "_operation", swapping)
+    monkeypatch.setattr(expressions.PythonSpeller, "_operation", swapping)
     with pytest.raises(AssertionError, match=f"{way} gave"):
         check_random_cases(check, 2000)

@@ -8,8 +8,8 @@ from hypothesis import settings
 
 import refcomp as rc
 from refcomp import kernels, te
-from refcomp.conformance import standard
-from refcomp.graph import support
+from refcomp.conformance import onnx_node_cases
+from refcomp.graph import operator_lookup
 from refcomp.ir.nodes import ONE, Const
 from tests.kernels.open_families import FAMILIES, floats, op
 from tests.kernels.open_traces import BrokenGuard, OpenTrace, at_fixed_sizes
@@ -47,7 +47,7 @@ def assumed_inputs(operator):
 def node_cases():
     """The cases of one node, by operator: a few of each, or all under the long profile."""
     found = defaultdict(list)
-    for name, operators in standard.operators_by_case().items():
+    for name, operators in onnx_node_cases.operators_by_case().items():
         if len(operators) == 1 and "expanded" not in name and expected_verdict(name) == "pass":
             found[min(operators)].append(name)
     most = settings().max_examples // 15
@@ -68,13 +68,13 @@ def fixed_inputs(trace):
 def test_the_node_cases_pass_with_every_extent_open_and_few_are_then_fixed():
     checked, surprises = set(), []
     for name in node_cases():
-        case, stored = standard.standard_case(name), standard.load(name)
+        case, stored = onnx_node_cases.standard_case(name), onnx_node_cases.load(name)
         node, *others = case.graph.nodes
-        if others or not (definition := support.definition_of(node)):
+        if others or not (definition := operator_lookup.definition_of(node)):
             continue
 
         def outputs(*inputs, node=node, definition=definition):
-            results = support.apply_definition(definition, node, inputs)
+            results = operator_lookup.apply_definition(definition, node, inputs)
             return [result for result, used in zip(results, node.outputs, strict=False) if used]
 
         given = {**case.graph.initializers, **case.inputs}

@@ -5,7 +5,7 @@ import pytest
 from refcomp.compiler.pipeline import graph_passes
 from refcomp.kernels.scheduling.scheduler import machine_for
 from refcomp.lowering import pipeline
-from refcomp.lowering.custom import pass_name
+from refcomp.lowering.custom_passes import pass_name
 from refcomp.lowering.target import Target
 from tests.mutation.campaign import outcome
 from tests.mutation.faults import GRAPH_FAULTS, LOWERING_FAULTS, Fault

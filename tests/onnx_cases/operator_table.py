@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from refcomp.graph.support import CONTROL_FLOW, has_usable_body
+from refcomp.graph.operator_lookup import CONTROL_FLOW, has_usable_body
 from refcomp.kernels import registry
 from refcomp.kernels.operators import microsoft
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refcomp import UnsupportedError, backend
-from refcomp.conformance import standard
+from refcomp.conformance import onnx_node_cases
 from refcomp.conformance.judging.reference import bound_case
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.ir import dtypes
@@ -57,7 +57,7 @@ def judged_part(outputs, open_elements):
 
 
 def run_case(name, target, tracebacks=False):
-    case, start = standard.load(name), time.process_time()
+    case, start = onnx_node_cases.load(name), time.process_time()
     verdict, detail = "pass", ""
     try:
         prepared = backend.prepare(case.model, target=target)
@@ -65,7 +65,7 @@ def run_case(name, target, tracebacks=False):
             actual = prepared.run(inputs)
             try:
                 if expected_verdict(name) == "open":
-                    reference = bound_case(standard.standard_case(name), Tolerances())
+                    reference = bound_case(onnx_node_cases.standard_case(name), Tolerances())
                     masks = [expected.undecided for expected in reference.expected]
                     actual, outputs = judged_part(actual, masks), judged_part(outputs, masks)
                     verdict = "open" if reference.open_matters else "pass"
@@ -92,7 +92,7 @@ def main():
     arguments = _arguments()
     names = [
         name
-        for name, operators in standard.operators_by_case().items()
+        for name, operators in onnx_node_cases.operators_by_case().items()
         if re.search(arguments.match, name)
         and (not arguments.ops or operators.intersection(arguments.ops.split(",")))
     ]

@@ -3,7 +3,7 @@
 import ml_dtypes
 import pytest
 
-from refcomp.conformance import standard
+from refcomp.conformance import onnx_node_cases
 from tests.onnx_cases.expected_failures import expected_verdict
 from tests.onnx_cases.run import run_case
 
@@ -15,16 +15,16 @@ def surprises(names, target):
 
 
 def test_every_case_on_the_oracle():
-    assert surprises(standard.operators_by_case(), "numpy") == []
+    assert surprises(onnx_node_cases.operators_by_case(), "numpy") == []
 
 
 @pytest.mark.parametrize("first", [0, 20])
 def test_every_fortieth_case_compiled(first):
-    assert surprises(list(standard.operators_by_case())[first::40], "numba") == []
+    assert surprises(list(onnx_node_cases.operators_by_case())[first::40], "numba") == []
 
 
 def test_at_most_one_case_in_twenty_is_expected_to_fail():
-    verdicts = list(map(expected_verdict, standard.operators_by_case()))
+    verdicts = list(map(expected_verdict, onnx_node_cases.operators_by_case()))
     assert verdicts.count("pass") >= 0.95 * len(verdicts)
 
 
@@ -32,9 +32,9 @@ def test_the_cases_are_kept_in_refcomps_cache_by_the_libraries_that_compute_them
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("REFCOMP_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(standard, "_key", standard._key.__wrapped__)
+    monkeypatch.setattr(onnx_node_cases, "_key", onnx_node_cases._key.__wrapped__)
     for version in ("0.6.0", "0.7.0"):
         monkeypatch.setattr(ml_dtypes, "__version__", version)
-        monkeypatch.setattr(standard, "_rows", [(version, "Cast", 0, 0, b"", b"")].copy)
-        assert standard.operators_by_case() == {version: {"Cast"}}
+        monkeypatch.setattr(onnx_node_cases, "_rows", [(version, "Cast", 0, 0, b"", b"")].copy)
+        assert onnx_node_cases.operators_by_case() == {version: {"Cast"}}
     assert len(list(tmp_path.iterdir())) == 2

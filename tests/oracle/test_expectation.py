@@ -7,8 +7,8 @@ from refcomp import ArgumentError, MismatchError, te
 from refcomp.ir import dtypes, operations
 from refcomp.oracle import compare, evaluate, expect, tightened
 from refcomp.oracle.allowances import ALLOWANCES
-from refcomp.oracle.bounding import Bounding
 from refcomp.oracle.enclosure import Enclosure, enclose
+from refcomp.oracle.enclosure_arithmetic import Bounding
 from refcomp.oracle.scalars import apply, convert
 from refcomp.te.expr import call
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from refcomp import te
-from refcomp.compiler.kernels import compile_trace
+from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.trace import Trace
 from refcomp.runtime.executor import BrokenGuard, Run, Stopwatch
 

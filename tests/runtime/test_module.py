@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refcomp as rc
-from refcomp.runtime.steps import Steps
+from refcomp.runtime.timed_calls import Steps
 from tests.runtime.small_kernels import adder, adds_correctly, resident_bytes
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from refcomp.tuning import paired_timing
-from refcomp.tuning.paired_timing import Course, judge
+from refcomp.tuning.paired_timing import TimingSetup, judge
 
-COURSE = Course([("x", (3,), "int8"), ("w", (5, 5), "float32")], [1], 1000, 1, 5, 0)
+COURSE = TimingSetup([("x", (3,), "int8"), ("w", (5, 5), "float32")], [1], 1000, 1, 5, 0)
 
 
 def test_a_drifting_clock_does_not_change_the_ratio():

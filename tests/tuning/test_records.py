@@ -6,7 +6,7 @@ import pytest
 
 import refcomp as rc
 from refcomp import backend, te
-from refcomp.compiler import kernels as compiling
+from refcomp.compiler import kernel_builder
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.keys import schedule_key
 from refcomp.kernels.scheduling.records import Outcome, Records, append_lines
@@ -102,8 +102,8 @@ def test_prepare_and_compile_use_a_models_records(path, monkeypatch, tmp_path):
     model, x = dense(), np.ones((16, 32), "float32")
     written = [record(task, picks) for task in tasks(model) if (picks := second_option(task))]
     append_lines(path, written)
-    used, lower = [], compiling.lower_workload
-    monkeypatch.setattr(compiling, "lower_workload", lambda *a: used.append(a[3]) or lower(*a))
+    used, lower = [], kernel_builder.lower_workload
+    monkeypatch.setattr(kernel_builder, "lower_workload", lambda *a: used.append(a[3]) or lower(*a))
 
     (found,) = backend.prepare(model, tuning_records=path).run([x])
     assert used == [document["picks"] for document in written] != []

@@ -10,9 +10,9 @@ from refcomp.cli.main import main
 from refcomp.kernels.scheduling.records import Outcome, Records, append_lines
 from refcomp.runtime import host
 from refcomp.te import loops
-from refcomp.tuning import measuring, tuner
+from refcomp.tuning import measurement, tuner
 from refcomp.tuning.tasks import Task, template_task
-from refcomp.tuning.trials import Options
+from refcomp.tuning.trials import TuneOptions
 from tests.tuning.programs import QUICK, dense, doubling, record
 
 
@@ -29,7 +29,7 @@ def jobs(monkeypatch):
     class Pretending:
         def completed(self, function, tasks):
             for task in tasks:
-                if function is measuring.time_default:
+                if function is measurement.time_default:
                     yield task.key, float(task.key)
                 else:
                     sent.append(task)
@@ -111,7 +111,7 @@ def test_prior_records_are_merged_in_once_and_set_the_time_to_beat(path, tmp_pat
 def test_the_heaviest_kernels_go_first_and_get_most(jobs):
     program = template_task(wide, {}).program
     tasks = [Task("light", "10", program), Task("often", "3", program, calls=10)]
-    target = tuner.tuning_target("numba", options := Options(trials=20))
+    target = tuner.tuning_target("numba", options := TuneOptions(trials=20))
     list(tuner.run_tasks(tasks, target, options, Records(), start=0))
     assert [job.baseline.key for job in jobs] == ["3"] * 15 + ["10"] * 5
 

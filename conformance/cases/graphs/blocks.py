@@ -16,7 +16,7 @@ from hypothesis.strategies import DrawFn
 
 from refcomp.conformance.case import Case
 from refcomp.conformance.cases.graphs import movements, quantized, statistics  # noqa: F401
-from refcomp.conformance.cases.graphs.builder import Builder, Edge, larger
+from refcomp.conformance.cases.graphs.builder import Edge, GraphBuilder, larger
 from refcomp.conformance.cases.graphs.motifs import MOTIFS, Motif
 from refcomp.conformance.cases.schemas import allowed_dtypes, exists
 from refcomp.conformance.cases.values import one_in, real_sizes, sizes
@@ -92,12 +92,12 @@ _CALLS = (
 )
 
 
-class Step(NamedTuple):
+class GraphStep(NamedTuple):
     motifs: tuple[Motif, ...]
     optional: bool
 
 
-Block = tuple[Step, ...]
+Block = tuple[GraphStep, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,7 +148,7 @@ def _palette(ops: frozenset[str], opset: int, dtype: str) -> Palette:
         blocks = []
         for text, weight in table.items():
             steps = [
-                Step(
+                GraphStep(
                     tuple(usable[n] for n in word.rstrip("?").split("|") if n in usable),
                     "?" in word,
                 )
@@ -162,7 +162,7 @@ def _palette(ops: frozenset[str], opset: int, dtype: str) -> Palette:
     return Palette(opset, dtype, frozenset(usable), parsed(_BLOCKS), quantized_blocks)
 
 
-def _first_shape(g: Builder, rank: int, is_open: bool) -> list[int]:
+def _first_shape(g: GraphBuilder, rank: int, is_open: bool) -> list[int]:
     """Small; or square, where a wrong axis fits too; or real, with many channels or long rows."""
     if not g.real:
         shape = [g.draw(sizes(1, 9)) for _ in range(rank - 1)] + [g.width(0)]
@@ -194,11 +194,11 @@ def _first_shape(g: Builder, rank: int, is_open: bool) -> list[int]:
     return shape
 
 
-def _steps(g: Builder, block: Block) -> list[Step]:
+def _steps(g: GraphBuilder, block: Block) -> list[GraphStep]:
     return [step for step in block if not step.optional or g.pick(False, True)]
 
 
-def _extend(g: Builder, steps: Sequence[Step]) -> None:
+def _extend(g: GraphBuilder, steps: Sequence[GraphStep]) -> None:
     for step in steps:
         x = g.edges[-1]
         usable = [motif for motif in step.motifs if motif.takes(x)]
@@ -206,13 +206,13 @@ def _extend(g: Builder, steps: Sequence[Step]) -> None:
             g.edges.append(g.pick(*usable).build(g, x))
 
 
-def _ranks(steps: Sequence[Step]) -> list[int]:
+def _ranks(steps: Sequence[GraphStep]) -> list[int]:
     """The ranks of input that suit the most steps."""
     suited = [sum(any(n in m.ranks for m in step.motifs) for step in steps) for n in _RANKS]
     return [rank for rank, count in zip(_RANKS, suited, strict=True) if count == max(suited)]
 
 
-def _outputs(g: Builder) -> list[Edge]:
+def _outputs(g: GraphBuilder) -> list[Edge]:
     """A value that something else needs too must survive whatever is fused around it."""
     outputs = [g.edges[-1]]
     candidates = g.made[:-1] if g.draw(one_in(3)) else []
@@ -231,7 +231,7 @@ def graphs(choices: Sequence[Palette]) -> st.SearchStrategy[Case]:
 
 def _graph(draw: DrawFn, choices: Sequence[Palette]) -> Case:
     palette = choices[draw(st.integers(0, len(choices) - 1))]
-    g = Builder(draw, palette.opset, palette.dtype, palette.operators, real=draw(one_in(3)))
+    g = GraphBuilder(draw, palette.opset, palette.dtype, palette.operators, real=draw(one_in(3)))
     calls, block = g.pick(*_CALLS), g.pick(*palette.blocks, *palette.quantized)
     steps, is_quantized = _steps(g, block), block in palette.quantized
     reach = quantized.INPUT_REACH if is_quantized else g.pick(2, 2, 4)

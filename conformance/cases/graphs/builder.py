@@ -19,8 +19,8 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.cases.schemas import type_code
 from refcomp.conformance.cases.values import RANDOM, Shape, arrays, one_in, real_sizes, sizes
-from refcomp.graph.exporting import export_node
 from refcomp.graph.ir import Node
+from refcomp.graph.onnx_export import export_node
 
 # Names that collide, or are keywords, once a code generator has made identifiers of them.
 _AWKWARD_NAMES = ("a.b", "a_b", "a/b:0", "for")
@@ -56,14 +56,14 @@ class Edge(NamedTuple):
     shape: Shape
 
 
-class Trace(NamedTuple):
+class ValueTypes(NamedTuple):
     """The type of each value in the calls of one shape, and the `data` of the small constants."""
 
     types: dict[str, onnx.TypeProto]
     data: dict[str, onnx.TensorProto]
 
 
-class Builder:
+class GraphBuilder:
     """`edges` are the values that later nodes may read again. They all have `dtype`.
 
     `operators` are those that it may use. With `real`, sizes are those of real networks.
@@ -80,7 +80,7 @@ class Builder:
         self._constants: dict[str, Any] = {}
         self._inputs: dict[str, tuple[Shape, Callable[[Shape], Any]]] = {}
         self._imports = [make_opsetid("", opset)]
-        self._traces = [Trace({}, {})]  # then one for the larger shapes
+        self._traces = [ValueTypes({}, {})]  # then one for the larger shapes
         self._spare_names = list(_AWKWARD_NAMES) if draw(one_in(8)) else []
         self._feeds_weights = draw(one_in(5))
         self._has_summed = False
@@ -102,7 +102,7 @@ class Builder:
 
     def open(self, size: int, larger_size: int) -> Open:
         """A size for the first input, which differs between calls."""
-        self._traces[1:] = [Trace({}, {})]
+        self._traces[1:] = [ValueTypes({}, {})]
         return Open(size, larger_size)
 
     def input(
@@ -190,7 +190,9 @@ class Builder:
         infer = partial(infer_node_outputs, schema, export_node(node))
         return self.add(node, lambda trace: infer(*trace, opset_imports=self._imports))
 
-    def add(self, node: Node, results: Callable[[Trace], dict[str, onnx.TypeProto]]) -> list[Edge]:
+    def add(
+        self, node: Node, results: Callable[[ValueTypes], dict[str, onnx.TypeProto]]
+    ) -> list[Edge]:
         """The outputs of a node, whose types `results` gives."""
         self.nodes.append(node)
         smaller, *others = self._traces
@@ -221,7 +223,7 @@ class Builder:
         """The output of a new Shape."""
         return self.holding(self.apply("Shape", x), x.shape)
 
-    def _each_trace(self, shape: Sequence[int]) -> Iterator[tuple[Trace, Shape]]:
+    def _each_trace(self, shape: Sequence[int]) -> Iterator[tuple[ValueTypes, Shape]]:
         return zip(self._traces, (tuple(map(int, shape)), larger(shape)), strict=False)
 
     def finish(self, outputs: Sequence[Edge], calls: Sequence[bool]) -> Case:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from refcomp.conformance.cases.graphs.builder import Builder, Edge, Open
+from refcomp.conformance.cases.graphs.builder import Edge, GraphBuilder, Open
 
-Build = Callable[[Builder, Edge], Edge]
+Build = Callable[[GraphBuilder, Edge], Edge]
 IMAGES, MATRICES, SEQUENCES = range(4, 5), range(2, 6), range(3, 4)
 
 

@@ -3,17 +3,17 @@
 from hypothesis import strategies as st
 
 from refcomp.conformance.cases.graphs.arithmetic import channel_axis, twin
-from refcomp.conformance.cases.graphs.builder import Builder, Edge, Open
+from refcomp.conformance.cases.graphs.builder import Edge, GraphBuilder, Open
 from refcomp.conformance.cases.graphs.motifs import IMAGES, MATRICES, motif
 from refcomp.conformance.cases.values import axis
 
 
-def _some_axis(g: Builder, x: Edge) -> int:
+def _some_axis(g: GraphBuilder, x: Edge) -> int:
     return int(g.pick(channel_axis(x), g.draw(axis(len(x.shape), negative=False))))
 
 
 @motif("Pad", ranks=MATRICES)
-def _pad(g: Builder, x: Edge) -> Edge:
+def _pad(g: GraphBuilder, x: Edge) -> Edge:
     rest = [0] * (len(x.shape) - 2)
     ends = g.pick((1, 1, 1, 1), (0, 0, 1, 1), (1, 0, 2, 1), (2, 1, 0, 1))
     if min(x.shape[-2:]) > 2:
@@ -27,7 +27,7 @@ def _pad(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Transpose", ranks=MATRICES)
-def _transpose(g: Builder, x: Edge) -> Edge:
+def _transpose(g: GraphBuilder, x: Edge) -> Edge:
     order = list(range(len(x.shape)))
     usual = [order[:-2] + order[:-3:-1], [0, *order[2:], 1], [0, *order[:0:-1][:1], *order[1:-1]]]
     earlier = [
@@ -39,7 +39,7 @@ def _transpose(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Reshape")
-def _reshape(g: Builder, x: Edge) -> Edge:
+def _reshape(g: GraphBuilder, x: Edge) -> Edge:
     first, *rest = sizes = [-1 if isinstance(size, Open) else size for size in x.shape]
     options = [[-1, sizes[-1]], [0, -1], [*rest, first], [0, -1, 1, sizes[-1] if rest else 1]]
     options += [[0, 0, -1], [0] * len(sizes)] if rest else []
@@ -47,7 +47,7 @@ def _reshape(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Shape", "Reshape", helpers=("Gather", "Unsqueeze", "Concat"), ranks=MATRICES)
-def computed_reshape(g: Builder, x: Edge) -> Edge:
+def computed_reshape(g: GraphBuilder, x: Edge) -> Edge:
     shape, chosen = g.shape_of(x), g.pick([0], [1], [0, 1], [1, 0], [len(x.shape) - 1])
     extents = [g.apply("Gather", shape, g.constant(position, "int64")) for position in chosen]
     parts = [*(g.apply("Unsqueeze", n, axes=[0]) for n in extents), g.constant([-1], "int64")]
@@ -58,12 +58,12 @@ def computed_reshape(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Shape", "Expand", "Add")
-def computed_expand(g: Builder, x: Edge) -> Edge:
+def computed_expand(g: GraphBuilder, x: Edge) -> Edge:
     return g.commuted("Add", x, g.apply("Expand", g.weight(()), g.shape_of(x)))
 
 
 @motif("Reshape", "Transpose", ranks=IMAGES, fixed=1, helpers=("Shape",))
-def channel_shuffle(g: Builder, x: Edge) -> Edge:
+def channel_shuffle(g: GraphBuilder, x: Edge) -> Edge:
     groups = g.pick(*[n for n in (2, 3, 4) if x.shape[1] % n == 0] or [1])
     split = g.apply("Reshape", x, shape=[0, groups, x.shape[1] // groups, -1])
     mixed = g.apply("Transpose", split, perm=g.mostly([0, 2, 1, 3], [0, 1, 3, 2]))
@@ -71,29 +71,29 @@ def channel_shuffle(g: Builder, x: Edge) -> Edge:
 
 
 @motif("DepthToSpace", ranks=IMAGES, fixed=1, since=11)
-def _pixel_shuffle(g: Builder, x: Edge) -> Edge:
+def _pixel_shuffle(g: GraphBuilder, x: Edge) -> Edge:
     block = 1 if x.shape[1] % 4 else 2
     return g.apply("DepthToSpace", x, blocksize=block, mode=g.pick("DCR", "CRD"))
 
 
 @motif("Flatten")
-def _flatten(g: Builder, x: Edge) -> Edge:
+def _flatten(g: GraphBuilder, x: Edge) -> Edge:
     return g.apply("Flatten", x, axis=g.mostly(1, *range(len(x.shape))))
 
 
 @motif("Unsqueeze", ranks=range(1, 5))
-def _unsqueeze(g: Builder, x: Edge) -> Edge:
+def _unsqueeze(g: GraphBuilder, x: Edge) -> Edge:
     return g.apply("Unsqueeze", x, axes=[g.draw(axis(len(x.shape) + 1, g.opset >= 11))])
 
 
 @motif("Squeeze", ranks=MATRICES)
-def _squeeze(g: Builder, x: Edge) -> Edge:
+def _squeeze(g: GraphBuilder, x: Edge) -> Edge:
     ones = [n for n, size in enumerate(x.shape) if size == 1 and not isinstance(size, Open)]
     return g.apply("Squeeze", x, axes=[g.pick(*ones)]) if ones else x
 
 
 @motif("Slice")
-def _slice(g: Builder, x: Edge) -> Edge:
+def _slice(g: GraphBuilder, x: Edge) -> Edge:
     along = _some_axis(g, x)
     start = g.pick(0, g.draw(st.integers(-x.shape[along], x.shape[along] - 1)))
     ends = {"ends": [g.pick(2**63 - 1, int(x.shape[along])) if start >= 0 else 2**31]}
@@ -103,7 +103,7 @@ def _slice(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Gather", ranks=MATRICES)
-def _gather(g: Builder, x: Edge) -> Edge:
+def _gather(g: GraphBuilder, x: Edge) -> Edge:
     along = _some_axis(g, x)
     last = -1 if g.opset >= 11 else x.shape[along] - 1
     indices = g.pick(0, last, [last], [last, 0], list(range(min(x.shape[along], 3))))
@@ -111,12 +111,12 @@ def _gather(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Concat")
-def _concat(g: Builder, x: Edge) -> Edge:
+def _concat(g: GraphBuilder, x: Edge) -> Edge:
     parts = [x, *(twin(g, x) if g.pick(1, 1, 0) else x for _ in range(g.pick(1, 1, 2)))]
     return g.apply("Concat", *g.pick(parts, parts[::-1]), axis=_some_axis(g, x))
 
 
-def _halves(g: Builder, x: Edge, along: int) -> list[Edge]:
+def _halves(g: GraphBuilder, x: Edge, along: int) -> list[Edge]:
     size = x.shape[along]
     if size < 2 or isinstance(size, Open):
         return [x, x]
@@ -124,7 +124,7 @@ def _halves(g: Builder, x: Edge, along: int) -> list[Edge]:
 
 
 @motif("Split", "Concat")
-def split_and_join(g: Builder, x: Edge) -> Edge:
+def split_and_join(g: GraphBuilder, x: Edge) -> Edge:
     """The halves as they were, which changes nothing; or swapped, or along another axis."""
     halves = _halves(g, x, along := _some_axis(g, x))
     joined = g.mostly(along, _some_axis(g, x)) if halves[0].shape == halves[1].shape else along
@@ -132,7 +132,7 @@ def split_and_join(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Split", "Sigmoid", "Mul")
-def gated_unit(g: Builder, x: Edge) -> Edge:
+def gated_unit(g: GraphBuilder, x: Edge) -> Edge:
     along = channel_axis(x)
     values, gates = _halves(g, x, along) if x.shape[along] % 2 == 0 else (x, x)
     return g.commuted("Mul", values, g.apply("Sigmoid", gates))

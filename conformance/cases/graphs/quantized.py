@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refcomp.conformance.cases.graphs.builder import Builder, Edge
+from refcomp.conformance.cases.graphs.builder import Edge, GraphBuilder
 from refcomp.conformance.cases.graphs.layers import convolution, product
 from refcomp.conformance.cases.graphs.motifs import MOTIFS, motif
 from refcomp.conformance.cases.schemas import type_code
@@ -26,7 +26,7 @@ _RESCALED = ("Sigmoid", "Softmax", "Tanh", "AveragePool", "GlobalAveragePool")
 class _Quantizer:
     """Follows the `spread` of the latest value, to choose a `scale` under which few saturate."""
 
-    def __init__(self, g: Builder) -> None:
+    def __init__(self, g: GraphBuilder) -> None:
         self.g, self.exact, self.code = g, g.pick(True, False), g.pick("uint8", "int8")
         self.spread, self.scale = INPUT_REACH / 2, 1.0
 
@@ -84,7 +84,7 @@ class _Quantizer:
         return g.apply(operator, x, other, **({"axis": 1} if operator == "Concat" else {}))
 
 
-def _one_of(g: Builder, x: Edge, names: tuple[str, ...]) -> Edge:
+def _one_of(g: GraphBuilder, x: Edge, names: tuple[str, ...]) -> Edge:
     usable = [MOTIFS[name] for name in names if name in g.operators and MOTIFS[name].takes(x)]
     return g.pick(*usable).build(g, x) if usable else x
 
@@ -92,7 +92,7 @@ def _one_of(g: Builder, x: Edge, names: tuple[str, ...]) -> Edge:
 @motif(
     "QuantizeLinear", "Conv", "MatMul", "Gemm", "Add", "Mul", "Concat", helpers=_PAIR, **_OPTIONS
 )
-def quantized_pairs(g: Builder, x: Edge) -> Edge:
+def quantized_pairs(g: GraphBuilder, x: Edge) -> Edge:
     q = _Quantizer(g)
     x = q.pair(x, parameters := q.parameters())
     for _ in range(g.pick(1, 1, 2)):
@@ -115,7 +115,7 @@ def quantized_pairs(g: Builder, x: Edge) -> Edge:
 
 
 @motif("QuantizeLinear", helpers=(*_PAIR, "QLinearConv", "QLinearMatMul"), **_OPTIONS)
-def quantized_operator(g: Builder, x: Edge) -> Edge:
+def quantized_operator(g: GraphBuilder, x: Edge) -> Edge:
     q = _Quantizer(g)
     codes = g.apply("QuantizeLinear", x, *(given := q.parameters()))
     if len(x.shape) == 4:
@@ -130,7 +130,7 @@ def quantized_operator(g: Builder, x: Edge) -> Edge:
 
 
 @motif("DynamicQuantizeLinear", "Mul", helpers=("MatMulInteger", "Cast"), fixed=-1, **_OPTIONS)
-def dynamically_quantized(g: Builder, x: Edge) -> Edge:
+def dynamically_quantized(g: GraphBuilder, x: Edge) -> Edge:
     shape = product(g, x)
     (weights, scales, zeros), _ = _Quantizer(g).weights(shape, 1, g.pick(False, True))
     codes, scale, zero = g.apply_many("DynamicQuantizeLinear", 3, x)
@@ -141,7 +141,7 @@ def dynamically_quantized(g: Builder, x: Edge) -> Edge:
 
 
 @motif("QuantizeLinear", "MatMul", helpers=_PAIR, fixed=-1, **_OPTIONS)
-def quantized_weights(g: Builder, x: Edge) -> Edge:
+def quantized_weights(g: GraphBuilder, x: Edge) -> Edge:
     shape, axis = product(g, x), g.mostly(1, 0)
     if g.opset < 21 or g.pick(False, True):
         operands, _ = _Quantizer(g).weights(shape, axis, True)

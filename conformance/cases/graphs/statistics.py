@@ -1,26 +1,26 @@
 """Motifs that work along an axis: reductions, softmaxes, normalisations and attention."""
 
 from refcomp.conformance.cases.graphs.arithmetic import parameter, twin
-from refcomp.conformance.cases.graphs.builder import Builder, Edge, closed, larger
+from refcomp.conformance.cases.graphs.builder import Edge, GraphBuilder, closed, larger
 from refcomp.conformance.cases.graphs.motifs import IMAGES, MATRICES, SEQUENCES, for_each, motif
 from refcomp.conformance.cases.values import axes
 
 _LONGEST_SEQUENCE = 70
 
 
-def _last_axis(g: Builder, x: Edge) -> int:
+def _last_axis(g: GraphBuilder, x: Edge) -> int:
     """The last axis by either name, or a near miss."""
     rank = len(x.shape)
     return g.mostly(g.pick(-1, rank - 1) if g.opset >= 11 else rank - 1, *range(rank)[-3:-1] or [0])
 
 
-def _epsilon(g: Builder) -> float:
+def _epsilon(g: GraphBuilder) -> float:
     """Large ones show whether a fusion keeps it, and they keep the bounds of a flat row narrow."""
     return float(g.pick(0.5, 0.125, 2.0**-7))
 
 
 @for_each("ReduceSum", "ReduceMax", "ReduceMean", "ReduceMin", ranks=MATRICES)
-def _reduce(operator: str, g: Builder, x: Edge) -> Edge:
+def _reduce(operator: str, g: GraphBuilder, x: Edge) -> Edge:
     rank = len(x.shape)
     chosen = g.draw(axes(rank, g.opset >= 11))[: rank - 1]
     usual = [2, 3] if rank == 4 else [rank - 1]
@@ -28,31 +28,31 @@ def _reduce(operator: str, g: Builder, x: Edge) -> Edge:
 
 
 @for_each("Softmax", "LogSoftmax")
-def _softmax(operator: str, g: Builder, x: Edge) -> Edge:
+def _softmax(operator: str, g: GraphBuilder, x: Edge) -> Edge:
     return g.apply(operator, x, axis=_last_axis(g, x))
 
 
 @motif("ReduceMax", "Sub", "Exp", "ReduceSum", "Div", floats_only=True)
-def spelt_softmax(g: Builder, x: Edge) -> Edge:
+def spelt_softmax(g: GraphBuilder, x: Edge) -> Edge:
     along = _last_axis(g, x)
     powers = g.apply("Exp", g.apply("Sub", x, g.apply("ReduceMax", x, axes=[along])))
     return g.apply("Div", powers, g.apply("ReduceSum", powers, axes=[along]))
 
 
 @motif("BatchNormalization", ranks=MATRICES, fixed=1)
-def _batch_normalization(g: Builder, x: Edge) -> Edge:
+def _batch_normalization(g: GraphBuilder, x: Edge) -> Edge:
     parameters = [g.weight(x.shape[1:2], low, 2) for low in (-2, -2, -2, 0.25)]
     return g.apply("BatchNormalization", x, *parameters, epsilon=g.pick(1e-5, 0.5))
 
 
 @motif("InstanceNormalization", ranks=range(3, 6), fixed=1)
-def _instance_normalization(g: Builder, x: Edge) -> Edge:
+def _instance_normalization(g: GraphBuilder, x: Edge) -> Edge:
     parameters = g.weight(x.shape[1:2]), g.weight(x.shape[1:2])
     return g.apply("InstanceNormalization", x, *parameters, epsilon=_epsilon(g))
 
 
 @motif("Reshape", "InstanceNormalization", "Shape", "Mul", "Add", ranks=IMAGES, fixed=1)
-def group_norm(g: Builder, x: Edge) -> Edge:
+def group_norm(g: GraphBuilder, x: Edge) -> Edge:
     groups = g.pick(*[n for n in (2, 4, 8, 3, 1) if x.shape[1] % n == 0])
     grouped = g.apply("Reshape", x, shape=[0, groups, -1])
     neutral = g.constant([g.mostly(1, 2)] * groups), g.constant([g.mostly(0, 1)] * groups)
@@ -61,19 +61,19 @@ def group_norm(g: Builder, x: Edge) -> Edge:
 
 
 @motif("LayerNormalization", fixed=-1)
-def _layer_normalization(g: Builder, x: Edge) -> Edge:
+def _layer_normalization(g: GraphBuilder, x: Edge) -> Edge:
     along = g.mostly(-1, -min(2, len(x.shape)))
     shape = x.shape[along:] if closed(x.shape[along:]) == x.shape[along:] else x.shape[-1:]
     parameters = g.weight(shape), g.weight(shape) if g.pick(True, True, False) else None
     return g.apply("LayerNormalization", x, *parameters, axis=-len(shape), epsilon=_epsilon(g))
 
 
-def _affine(g: Builder, x: Edge) -> Edge:
+def _affine(g: GraphBuilder, x: Edge) -> Edge:
     scaled = g.commuted("Mul", x, parameter(g, x))
     return g.commuted("Add", scaled, parameter(g, x))
 
 
-def _root_mean_square(g: Builder, x: Edge, along: int) -> Edge:
+def _root_mean_square(g: GraphBuilder, x: Edge, along: int) -> Edge:
     squares = g.apply("Pow", x, g.constant(g.mostly(2, 4))) if g.pick(1, 1, 0) else None
     mean = g.apply("ReduceMean", squares or g.apply("Mul", x, x), axes=[along])
     return g.apply("Sqrt", g.commuted("Add", mean, g.constant(_epsilon(g))))
@@ -83,7 +83,7 @@ _NORM = ("ReduceMean", "Sub", "Pow", "Sqrt", "Div", "Mul", "Add")
 
 
 @motif(*_NORM, ranks=MATRICES, floats_only=True)
-def layer_norm(g: Builder, x: Edge) -> Edge:
+def layer_norm(g: GraphBuilder, x: Edge) -> Edge:
     along = _last_axis(g, x)
     centred = g.apply("Sub", x, g.apply("ReduceMean", x, axes=[along]))
     deviation = _root_mean_square(g, centred, g.mostly(along, along, _last_axis(g, x)))
@@ -91,7 +91,7 @@ def layer_norm(g: Builder, x: Edge) -> Edge:
 
 
 @motif(*_NORM, "Reciprocal", ranks=MATRICES, floats_only=True)
-def rms_norm(g: Builder, x: Edge) -> Edge:
+def rms_norm(g: GraphBuilder, x: Edge) -> Edge:
     root = _root_mean_square(g, x, _last_axis(g, x))
     if g.pick(True, False):
         return g.commuted("Mul", g.apply("Div", x, root), parameter(g, x))
@@ -102,7 +102,7 @@ def rms_norm(g: Builder, x: Edge) -> Edge:
 _ATTENTION = ("Transpose", "MatMul", "Mul", "Div", "Add", "Softmax")
 
 
-def _attend(g: Builder, queries: Edge, keys: Edge, values: Edge) -> Edge:
+def _attend(g: GraphBuilder, queries: Edge, keys: Edge, values: Edge) -> Edge:
     """`keys` are transposed already."""
     scores, root = g.apply("MatMul", queries, keys), max(queries.shape[-1], 2) ** 0.5
     scaling, factor = g.pick(("Div", root), ("Mul", 1 / root), ("Mul", 1 / root**2))
@@ -113,7 +113,7 @@ def _attend(g: Builder, queries: Edge, keys: Edge, values: Edge) -> Edge:
 
 
 @motif(*_ATTENTION, ranks=MATRICES, floats_only=True)
-def attention(g: Builder, x: Edge) -> Edge:
+def attention(g: GraphBuilder, x: Edge) -> Edge:
     if larger(x.shape)[-2] > _LONGEST_SEQUENCE:
         return x
     *batch, rows, columns = range(len(x.shape))
@@ -122,7 +122,7 @@ def attention(g: Builder, x: Edge) -> Edge:
 
 
 @motif(*_ATTENTION, "Reshape", ranks=SEQUENCES, fixed=-1, floats_only=True)
-def self_attention(g: Builder, x: Edge) -> Edge:
+def self_attention(g: GraphBuilder, x: Edge) -> Edge:
     if larger(x.shape)[1] > _LONGEST_SEQUENCE:
         return x
     heads, size = g.pick(2, 1, 4), g.pick(4, 8, 3, 16)
@@ -140,7 +140,7 @@ def self_attention(g: Builder, x: Edge) -> Edge:
 
 
 @motif("Slice", "Neg", "Concat", "Mul", "Add", ranks=MATRICES, fixed=-1)
-def rotary(g: Builder, x: Edge) -> Edge:
+def rotary(g: GraphBuilder, x: Edge) -> Edge:
     size, last = x.shape[-1], [len(x.shape) - 1]
     if size < 2:
         return x

@@ -27,7 +27,7 @@ _BY_POSITIVE = {"floordiv": "quotient", "floormod": "remainder"}
 _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 
 
-class Speller:
+class CSpeller:
     """Spells a node from the text of its children."""
 
     FLOAT32_SUFFIX = "f"  # of a math function's name

@@ -7,8 +7,8 @@ from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.c.text import c_type, comment, identifiers
 from refcomp.lowering.codegen.exports.routines import signature
-from refcomp.runtime.exports import HEADER_MARK
 from refcomp.runtime.formats.descriptions import entry_parameters
+from refcomp.runtime.module_files import HEADER_MARK
 from refcomp.runtime.plans import Entry, Plan
 
 _CONVENTIONS = comment(

@@ -10,9 +10,9 @@ from itertools import accumulate
 from refcomp.ir import dtypes
 from refcomp.ir.guards import Guard
 from refcomp.lowering.codegen.c.text import filled, string
+from refcomp.runtime.aligned_arrays import pack
 from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.dlpack import packed_type
-from refcomp.runtime.memory import pack
 from refcomp.runtime.plans import Dimension, Entry, KernelCall, Plan, Reserve
 from refcomp.runtime.refusals import refusal
 

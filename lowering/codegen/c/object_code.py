@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from refcomp.errors import UnsupportedError
 from refcomp.lowering.codegen.c.source import ENTRY_MACRO
-from refcomp.lowering.codegen.compile_queue import Deliver, Job
+from refcomp.lowering.codegen.compile_queue import CompileJob, Deliver
 from refcomp.lowering.target import Target
 from refcomp.runtime import host, toolchain
 
@@ -28,14 +28,14 @@ def settings() -> str:
     return toolchain.compiler_identity()
 
 
-def compile_all(jobs: Iterable[Job], deliver: Deliver) -> None:
+def compile_all(jobs: Iterable[CompileJob], deliver: Deliver) -> None:
     """Give `deliver` each job with its object code."""
     with ThreadPoolExecutor(host.thread_count()) as threads:
         for job, code in threads.map(_compiled, jobs):
             deliver(job, code)
 
 
-def _compiled(job: Job) -> tuple[Job, bytes]:
+def _compiled(job: CompileJob) -> tuple[CompileJob, bytes]:
     if job.target.architecture != host.architecture(host.triple()):
         raise UnsupportedError(
             f"the target c makes objects only for this machine; for {job.target.triple}, write a "

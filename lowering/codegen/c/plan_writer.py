@@ -12,12 +12,12 @@ from refcomp.ir.algebra.facts import opposite
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node, Var
 from refcomp.lowering.codegen.c import headers
-from refcomp.lowering.codegen.c.expressions import SUM, Speller
+from refcomp.lowering.codegen.c.expressions import SUM, CSpeller
 from refcomp.lowering.codegen.c.operations import Helpers
 from refcomp.lowering.codegen.c.text import comment, identifiers
 from refcomp.lowering.codegen.exports.routines import signature
 from refcomp.lowering.codegen.expressions import Text
-from refcomp.runtime.memory import pack
+from refcomp.runtime.aligned_arrays import pack
 from refcomp.runtime.plans import (
     Assign,
     Branch,
@@ -73,7 +73,7 @@ class PlanWriter:
         variables = [*plan.bindings, *assigned]
         names = identifiers((var.name for var in variables), ports)
         self._names = dict(zip(variables, names, strict=True))
-        self._speller, self._read = Speller(self._text, self._names, self.helpers), set[Node]()
+        self._speller, self._read = CSpeller(self._text, self._names, self.helpers), set[Node]()
 
         self._check_pointers()
         self._line(f"if (!{name}_enter()) return {BUSY};")

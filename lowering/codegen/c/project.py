@@ -17,16 +17,16 @@ from refcomp.lowering.codegen.c import headers
 from refcomp.lowering.codegen.c.object_code import FLAGS, cpu_flags
 from refcomp.lowering.codegen.c.operations import Helpers, prelude
 from refcomp.lowering.codegen.c.plan_writer import BUSY, UNREADABLE, WRONG_WEIGHTS, PlanWriter
-from refcomp.lowering.codegen.c.source import MOST_STATIC_BYTES, Writer
+from refcomp.lowering.codegen.c.source import MOST_STATIC_BYTES, CWriter
 from refcomp.lowering.codegen.c.text import filled, identifier, string
 from refcomp.lowering.codegen.exports.routines import signature
 from refcomp.lowering.pipeline import prepare
 from refcomp.lowering.target import Target
 from refcomp.runtime import host
-from refcomp.runtime.exports import HEADER_MARK
+from refcomp.runtime.aligned_arrays import ALIGNMENT
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.kernel import Kernel
-from refcomp.runtime.memory import ALIGNMENT
+from refcomp.runtime.module_files import HEADER_MARK
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.toolchain import Options
 
@@ -54,7 +54,7 @@ class Kernels:
         """Write `function`, whose sizes stay within `ranges`. The result has no object code."""
         symbol = f"{self._prefix}_kernel{len(self.prototypes)}_{identifier(name, ())}"
         sizes = [param for param in function.params if isinstance(param, Var)]
-        writer = Writer(function, self.helpers, dict(zip(sizes, ranges, strict=True)))
+        writer = CWriter(function, self.helpers, dict(zip(sizes, ranges, strict=True)))
         head = writer.kernel(prepare(function, self._target, self._strict), symbol)
         self.prototypes.append(f"{head};\n")
         self.functions += writer.functions

@@ -15,16 +15,16 @@ from refcomp.ir.algebra.intervals import Interval, hull, interval_of
 from refcomp.ir.dtypes import INDEX, itemsize
 from refcomp.ir.nodes import TRUE, Const, Node, Var
 from refcomp.lowering.codegen.c import slots
-from refcomp.lowering.codegen.c.expressions import ATOM, COMPARISON, SUM, UNARY, Speller
+from refcomp.lowering.codegen.c.expressions import ATOM, COMPARISON, SUM, UNARY, CSpeller
 from refcomp.lowering.codegen.c.operations import Helpers, prelude
 from refcomp.lowering.codegen.c.scopes import Scopes
 from refcomp.lowering.codegen.c.text import c_type, identifier, string
 from refcomp.lowering.codegen.expressions import Text
 from refcomp.lowering.codegen.outlining import uses
-from refcomp.lowering.codegen.source import Source, annotation
+from refcomp.lowering.codegen.source import PythonSource, annotation
 from refcomp.lowering.codegen.unrolling import limit_unrolling
+from refcomp.runtime.aligned_arrays import pack
 from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
-from refcomp.runtime.memory import pack
 
 ENTRY_MACRO = "RC_ENTRY"
 MOST_STATIC_BYTES = 2**31  # code reaches its data by offsets of 32 bits
@@ -32,10 +32,10 @@ _TILE_BYTES = 8 << 10  # a buffer this small goes on the stack
 _STACK_BYTES = 128 << 10  # for all such buffers at once
 
 
-def generate(function: ir.Function, original: ir.Function) -> Source:
+def generate(function: ir.Function, original: ir.Function) -> PythonSource:
     """One file. Its entry takes slots, and is named by the macro `ENTRY_MACRO`."""
     helpers, stem = Helpers(), identifier(f"{function.name}_kernel", ())
-    writer = Writer(original, helpers)
+    writer = CWriter(original, helpers)
     writer.kernel(function, stem, "static ")
     parameters = slot_order(function)
     arguments = ["runtime", *slots.unpacked(parameters, slots.written(function.body))]
@@ -46,7 +46,7 @@ def generate(function: ir.Function, original: ir.Function) -> Source:
     )
     text = "\n".join(filter(None, [prelude(), str(helpers), *writer.functions, entry]))
     signature = tuple(map(annotation, parameters))
-    return Source(text, signature, tuple(writer.messages), writer.calls_python)
+    return PythonSource(text, signature, tuple(writer.messages), writer.calls_python)
 
 
 def _with_locals(sizes: Mapping[Var, Interval], body: ir.Body) -> dict[Var, Interval]:
@@ -64,7 +64,7 @@ def _with_locals(sizes: Mapping[Var, Interval], body: ir.Body) -> dict[Var, Inte
     return ranges
 
 
-class Writer(Scopes):
+class CWriter(Scopes):
     """Writes one kernel into `functions`. With `ranges` of its sizes, it never allocates.
 
     Its large buffers then lie in scratch memory, each as large as those sizes can make it.
@@ -76,7 +76,7 @@ class Writer(Scopes):
         self, original: ir.Function, helpers: Helpers, ranges: Mapping[Var, Interval] | None = None
     ) -> None:
         super().__init__(original)
-        self.speller = Speller(self.text_of, self.names, helpers)
+        self.speller = CSpeller(self.text_of, self.names, helpers)
         self.scratch_bytes, self._static, self._kernel_name = 0, ranges is not None, ""
         self._ranges = dict(ranges or {})
         self._read: set[Any] = set()

@@ -9,7 +9,7 @@ from typing import Any
 from refcomp.ir.dtypes import INDEX, is_float, is_integer
 from refcomp.ir.nodes import TRUE, Call, Cast, Const, Load, Node, Reinterpret, Select
 from refcomp.ir.operations import BINARY_MATH, ROUNDINGS, UNARY_MATH
-from refcomp.lowering.codegen.expressions import Speller, Text
+from refcomp.lowering.codegen.expressions import PythonSpeller, Text
 
 _LOOSEST = -1
 _OPERATORS = {"floordiv": "//", "floormod": "%", "shl": "<<", "shr": ">>"}
@@ -36,7 +36,7 @@ def type_name(dtype: str) -> str:
     return {INDEX: "int64", "bool": "boolean"}.get(dtype, dtype)
 
 
-class DeviceSpeller(Speller):
+class CudaSpeller(PythonSpeller):
     """Spells what `spell_out_operations` leaves."""
 
     def __init__(

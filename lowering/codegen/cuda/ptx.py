@@ -5,7 +5,7 @@ from typing import Any
 
 from refcomp.errors import UnsupportedError
 from refcomp.ir.dtypes import to_numpy
-from refcomp.runtime.devices.programs import Program
+from refcomp.runtime.devices.programs import DeviceProgram
 
 # A directive at the top level starts a line, and runs up to the next that does.
 _DIRECTIVE = re.compile(
@@ -33,7 +33,7 @@ def compile_ptx(source: str, architecture: str) -> str:
     if not (found := re.fullmatch(r"sm_(\d+)(\d)", architecture)):
         raise UnsupportedError(f"an architecture is written like sm_90, not {architecture!r}")
     namespace, directives = kernels_in(source), dict[object, str]()
-    for name, (parameters, _) in Program.of(source).kernels.items():
+    for name, (parameters, _) in DeviceProgram.of(source).kernels.items():
         text, _ = cuda.compile_ptx(
             namespace[name].py_func,
             tuple(map(numba_type, parameters)),

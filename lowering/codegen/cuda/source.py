@@ -4,16 +4,16 @@ A kernel that fails writes the failure's number to `status[0]`.
 """
 
 from refcomp.ir import statements as ir
-from refcomp.lowering.codegen.cuda.expressions import LIBRARY, DeviceSpeller, type_name
+from refcomp.lowering.codegen.cuda.expressions import LIBRARY, CudaSpeller, type_name
 from refcomp.lowering.codegen.cuda.operations import spell_out_operations
 from refcomp.lowering.codegen.device_code import finished, prepare_for_device, program_of
-from refcomp.lowering.codegen.source import Source, Writer
+from refcomp.lowering.codegen.host_steps import DeviceKernel, HostSteps
+from refcomp.lowering.codegen.source import PythonSource, PythonWriter
 from refcomp.lowering.codegen.statements import FunctionText, StatementWriter
-from refcomp.lowering.gpu.host_steps import DeviceKernel, HostSteps
 from refcomp.lowering.gpu.launches import element_count
 
 
-def generate(function: ir.Function, strict: bool = False) -> Source:
+def generate(function: ir.Function, strict: bool = False) -> PythonSource:
     """The source for a function from `pipeline.lower` or `pipeline.admit`."""
     function = prepare_for_device(function)
     writer = _KernelWriter(function, strict)
@@ -25,12 +25,12 @@ def generate(function: ir.Function, strict: bool = False) -> Source:
     return finished(text, program_of(function, host, [*writer.messages], strict), "#")
 
 
-class _KernelWriter(Writer):
-    reserved = Writer.reserved | {"cuda", "int", *LIBRARY.values()}
+class _KernelWriter(PythonWriter):
+    reserved = PythonWriter.reserved | {"cuda", "int", *LIBRARY.values()}
 
     def __init__(self, function: ir.Function, strict: bool) -> None:
         super().__init__(function.name, function)
-        self.speller = DeviceSpeller(self.text_of, self.names, strict)
+        self.speller = CudaSpeller(self.text_of, self.names, strict)
 
     def device_kernel(self, kernel: DeviceKernel) -> None:
         self.frame = FunctionText()

@@ -17,14 +17,14 @@ from llvmlite import ir as ll
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
-from refcomp.lowering.codegen.exports.checks import (
+from refcomp.lowering.codegen.exports.routines import Routine
+from refcomp.lowering.codegen.exports.status_checks import (
     Checker,
     constant_array,
     constant_data,
     constant_text,
     describe,
 )
-from refcomp.lowering.codegen.exports.routines import Routine
 from refcomp.lowering.codegen.primitives import (
     I1,
     I8,
@@ -36,9 +36,9 @@ from refcomp.lowering.codegen.primitives import (
     Number,
     Value,
 )
+from refcomp.runtime.aligned_arrays import ALIGNMENT
 from refcomp.runtime.formats.descriptions import entry_parameters
 from refcomp.runtime.kernel import OUT_OF_MEMORY, slot_order
-from refcomp.runtime.memory import ALIGNMENT
 from refcomp.runtime.pool import STANDALONE_ENTRY
 
 _NULL = ll.Constant(POINTER, None)

@@ -11,8 +11,8 @@ from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
+from refcomp.runtime.aligned_arrays import pack
 from refcomp.runtime.kernel import Kernel
-from refcomp.runtime.memory import pack
 from refcomp.runtime.plans import Entry, Plan, as_node
 
 

@@ -13,8 +13,8 @@ from llvmlite import ir as ll
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Var
 from refcomp.ir.statements import Buffer, Function
-from refcomp.lowering.codegen.exports.checks import Checker, constant_text, describe
 from refcomp.lowering.codegen.exports.entries import parameter_type
+from refcomp.lowering.codegen.exports.status_checks import Checker, constant_text, describe
 from refcomp.lowering.codegen.primitives import I1, I8, I32, I64, POINTER, VOID, Value
 from refcomp.runtime.dlpack import packed_type
 from refcomp.runtime.formats.descriptions import entry_parameters

@@ -3,7 +3,7 @@
 import re
 
 from refcomp.ir.dtypes import integer_range
-from refcomp.lowering.codegen.c.expressions import Speller
+from refcomp.lowering.codegen.c.expressions import CSpeller
 from refcomp.lowering.codegen.c.operations import Helpers, short_name
 from refcomp.lowering.codegen.c.text import c_type
 
@@ -50,5 +50,5 @@ class DeviceHelpers(Helpers):
         return self._define(name, c_type(target), [f"{c_type(source)} a"], body)
 
 
-class DeviceSpeller(Speller):
+class OpenCLSpeller(CSpeller):
     FLOAT32_SUFFIX = ""  # its math functions are overloaded

@@ -7,16 +7,16 @@ from refcomp.errors import UnsupportedError
 from refcomp.ir import statements as ir
 from refcomp.ir.nodes import Const, Var
 from refcomp.lowering.codegen.c import slots
-from refcomp.lowering.codegen.c.source import Writer
+from refcomp.lowering.codegen.c.source import CWriter
 from refcomp.lowering.codegen.c.text import c_type, comment, identifier
 from refcomp.lowering.codegen.device_code import finished, prepare_for_device, program_of
-from refcomp.lowering.codegen.opencl.dialect import RESERVED, DeviceHelpers, DeviceSpeller, prelude
+from refcomp.lowering.codegen.host_steps import DeviceKernel, HostSteps, may_fail
+from refcomp.lowering.codegen.opencl.dialect import RESERVED, DeviceHelpers, OpenCLSpeller, prelude
 from refcomp.lowering.codegen.opencl.vectors import write_vectors
-from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.codegen.statements import FunctionText
 from refcomp.lowering.codegen.unrolling import limit_unrolling
 from refcomp.lowering.gpu.cooperation import waits
-from refcomp.lowering.gpu.host_steps import DeviceKernel, HostSteps, may_fail
 from refcomp.lowering.gpu.launches import element_count
 from refcomp.lowering.passes.approximate_math import approximate_math
 from refcomp.lowering.passes.instructions import fuse_multiply_add
@@ -31,7 +31,7 @@ _INDICES = {
 }
 
 
-def generate(function: ir.Function, strict: bool = False) -> Source:
+def generate(function: ir.Function, strict: bool = False) -> PythonSource:
     """The source for a function from `pipeline.lower` or `pipeline.admit`."""
     liberties = fuse_multiply_add, partial(approximate_math, in_float64=False)
     function = prepare_for_device(function, () if strict else liberties)
@@ -44,10 +44,10 @@ def generate(function: ir.Function, strict: bool = False) -> Source:
     return finished(f"{prelude(text, FLOAT64 in program.needs)}\n{text}", program, "//")
 
 
-class _KernelWriter(Writer):
+class _KernelWriter(CWriter):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function, helpers := DeviceHelpers())
-        self.speller = DeviceSpeller(self.text_of, self.names, helpers)
+        self.speller = OpenCLSpeller(self.text_of, self.names, helpers)
         self._may_overlap = {buffer for pair in function.updated for buffer in pair}
         self._on_failure = "return"  # or nothing, where a thread has no safe way out
 

@@ -20,7 +20,7 @@ from refcomp.kernels.scheduling.accesses import Accesses, offset_of
 from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.kernels.scheduling.contractions import term_order
 from refcomp.kernels.scheduling.groups import best_tiles
-from refcomp.runtime.memory import aligned_empty
+from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
 

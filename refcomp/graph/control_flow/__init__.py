@@ -8,9 +8,9 @@ each turn after the last, under guards on its conditions.
 from refcomp.graph.control_flow.branches import trace_if
 from refcomp.graph.control_flow.loops import trace_loop
 from refcomp.graph.control_flow.scans import trace_scan, trace_sequence_map
-from refcomp.graph.control_flow.sites import Site
+from refcomp.graph.control_flow.subgraph_calls import TracedNode
 
-__all__ = ["OPERATORS", "Site"]
+__all__ = ["OPERATORS", "TracedNode"]
 
 OPERATORS = {
     "If": trace_if,

@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from refcomp.compiler.trace import Branch
-from refcomp.graph.control_flow.sites import Site, are_alike, handing_over, holder, truth
+from refcomp.graph.control_flow.subgraph_calls import (
+    TracedNode,
+    are_alike,
+    handing_over,
+    holder,
+    truth,
+)
 from refcomp.graph.values import Value
 from refcomp.ir.nodes import Call
 from refcomp.ir.nodes import Node as Index
@@ -14,7 +20,7 @@ if TYPE_CHECKING:
     pass
 
 
-def trace_if(site: Site, operands: list[Value]) -> list[Value]:
+def trace_if(site: TracedNode, operands: list[Value]) -> list[Value]:
     sizes = site.sizes
     condition = sizes.normal(truth(operands[0]))
 

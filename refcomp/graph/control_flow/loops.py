@@ -13,7 +13,14 @@ import numpy as np
 from refcomp import te
 from refcomp.compiler.trace import Assign, Compute, Guard, Loop, Store
 from refcomp.errors import RefcompError, UnsupportedError
-from refcomp.graph.control_flow.sites import Site, are_alike, count_in, handing_over, holder, truth
+from refcomp.graph.control_flow.subgraph_calls import (
+    TracedNode,
+    are_alike,
+    count_in,
+    handing_over,
+    holder,
+    truth,
+)
 from refcomp.graph.ir import ValueType
 from refcomp.graph.values import Value
 from refcomp.ir.dtypes import MAX_SIZE
@@ -42,7 +49,7 @@ class Repetition:
     If it `has_condition`, the first carried value says whether to go on.
     """
 
-    site: Site
+    site: TracedNode
     limit: Index | None
     carried: list[Value]
     feed: Feed
@@ -165,7 +172,7 @@ class Repetition:
         return stacks
 
 
-def trace_loop(site: Site, operands: list[Value]) -> list[Value]:
+def trace_loop(site: TracedNode, operands: list[Value]) -> list[Value]:
     limit, condition, *carried = operands + [None] * (2 - len(operands))
     ports = site.node.attributes["body"].inputs[:2]
     # The body may declare these two with any rank, as long as they hold one element.

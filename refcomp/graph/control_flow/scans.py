@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.graph.control_flow.loops import Repetition
-from refcomp.graph.control_flow.sites import Site
+from refcomp.graph.control_flow.subgraph_calls import TracedNode
 from refcomp.graph.values import Value
 from refcomp.ir.nodes import Const
 from refcomp.ir.nodes import Node as Index
@@ -33,7 +33,7 @@ def _directed(x: Tensor, is_backward: int) -> Tensor:
     return te.compute(x.shape, lambda t, *at: x(x.shape[0] - 1 - t, *at), "reversed")  # type: ignore[no-any-return]
 
 
-def _scan_once(site: Site, operands: list[Value]) -> list[Value]:
+def _scan_once(site: TracedNode, operands: list[Value]) -> list[Value]:
     attributes = site.node.attributes
 
     def listed(name: str, length: int) -> Sequence[int]:
@@ -79,7 +79,7 @@ def _resized(x: Tensor, length: Any) -> Tensor:
     return te.compute((length, *x.shape[1:]), element, "rows")  # type: ignore[no-any-return]
 
 
-def trace_scan(site: Site, operands: list[Value]) -> list[Value]:
+def trace_scan(site: TracedNode, operands: list[Value]) -> list[Value]:
     if site.node.opset >= 9:
         return _scan_once(site, operands)
     # Scan-8 has a batch axis, and a length for each item. Shorter results are padded with zeros.
@@ -98,7 +98,7 @@ def trace_scan(site: Site, operands: list[Value]) -> list[Value]:
     ]
 
 
-def trace_sequence_map(site: Site, operands: list[Value]) -> list[Value]:
+def trace_sequence_map(site: TracedNode, operands: list[Value]) -> list[Value]:
     if len(lengths := {len(value) for value in operands if isinstance(value, list)}) != 1:
         raise ExprError(f"the sequences must have one length, but have {sorted(lengths)}")
     rows = [

@@ -18,13 +18,13 @@ Runner = Callable[..., Sequence[NDArray[Any]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Backend:
+class OffloadBackend:
     name: str
     patterns: Mapping[str, Pattern]
     compile: Callable[[Region], Runner]
 
 
-registered: dict[str, Backend] = {}
+registered: dict[str, OffloadBackend] = {}
 
 
 def register_backend(
@@ -38,10 +38,10 @@ def register_backend(
     is_table = isinstance(patterns, Mapping) and patterns
     if not is_table or not all(isinstance(pattern, Pattern) for pattern in patterns.values()):
         raise ArgumentError('patterns maps names to patterns, as in {"relu": is_op("Relu")}')
-    registered[name] = Backend(name, dict(patterns), compile)
+    registered[name] = OffloadBackend(name, dict(patterns), compile)
 
 
-def find_backend(name: str) -> Backend:
+def find_backend(name: str) -> OffloadBackend:
     """A registered back end. A built-in one, or an installed package's, is imported now."""
     if name not in registered and name in _BUILT_IN:
         try:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from refcomp.graph.ir import Graph, Network, Node, Port
-from refcomp.graph.offloading.backends import Backend
+from refcomp.graph.offloading.backends import OffloadBackend
 from refcomp.graph.offloading.merging import merged
-from refcomp.graph.offloading.patterns import Match, Operand, Search, matches
+from refcomp.graph.offloading.patterns import Match, MatchContext, Operand, matches
 from refcomp.graph.offloading.regions import Region, region_of
-from refcomp.graph.offloading.specializing import specialize
+from refcomp.graph.offloading.specialization import specialize
 from refcomp.graph.values import Value
 
 
@@ -29,7 +29,7 @@ class Partition:
 
 
 def partition(
-    network: Network, inputs: Mapping[str, Value], backends: Sequence[Backend]
+    network: Network, inputs: Mapping[str, Value], backends: Sequence[OffloadBackend]
 ) -> Partition:
     """The partition for inputs of this signature. An earlier back end has the first choice."""
     graph, operands = specialize(network, inputs)
@@ -48,7 +48,7 @@ def partition(
     for backend in backends:
         for node in reversed(graph.nodes):  # a pattern is found from its last node
             if any(name in free for name in node.outputs):
-                search = Search(operands, free)
+                search = MatchContext(operands, free)
                 if match := _first_match(backend, search, node, readers):
                     claims |= dict.fromkeys(match.nodes, (backend.name, match))
                     for name in (name for taken in match.nodes for name in taken.outputs):
@@ -70,7 +70,10 @@ def _obstacles(node: Node, operands: Mapping[str, Operand], network: Network) ->
 
 
 def _first_match(
-    backend: Backend, search: Search, node: Node, readers: Mapping[str, set[Node | None]]
+    backend: OffloadBackend,
+    search: MatchContext,
+    node: Node,
+    readers: Mapping[str, set[Node | None]],
 ) -> Match | None:
     for name, pattern in backend.patterns.items():
         for match in matches(pattern, search, node):

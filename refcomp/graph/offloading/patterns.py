@@ -70,7 +70,7 @@ class Match:
 
 
 @dataclass
-class Search:
+class MatchContext:
     """The graph as patterns see it. `makers` has the free nodes. `refusals` gathers reasons."""
 
     operands: Mapping[str, Operand]
@@ -79,7 +79,7 @@ class Search:
 
 
 # Each way in which a tensor fits a pattern: the match so far, extended.
-Finder = Callable[[Search, Operand, Match], Iterator[Match]]
+Finder = Callable[[MatchContext, Operand, Match], Iterator[Match]]
 
 
 class Pattern:
@@ -89,7 +89,7 @@ class Pattern:
         self._find = find
 
     def __or__(self, other: Pattern) -> Pattern:
-        def find(search: Search, operand: Operand, match: Match) -> Iterator[Match]:
+        def find(search: MatchContext, operand: Operand, match: Match) -> Iterator[Match]:
             yield from self._find(search, operand, match)
             yield from other._find(search, operand, match)
 
@@ -98,7 +98,7 @@ class Pattern:
     def named(self, name: str) -> Pattern:
         """The same, captured as `name`. A name that is used twice must be one tensor."""
 
-        def find(search: Search, operand: Operand, match: Match) -> Iterator[Match]:
+        def find(search: MatchContext, operand: Operand, match: Match) -> Iterator[Match]:
             for found in self._find(search, operand, match):
                 if found.captures.get(name, operand) is operand:
                     yield replace(found, captures={**found.captures, name: operand})
@@ -111,7 +111,7 @@ class Pattern:
         If not, `reason` says why the node is left out; so does an UnsupportedError that it raises.
         """
 
-        def find(search: Search, operand: Operand, match: Match) -> Iterator[Match]:
+        def find(search: MatchContext, operand: Operand, match: Match) -> Iterator[Match]:
             for found in self._find(search, operand, match):
                 try:
                     if not predicate(found):
@@ -124,7 +124,7 @@ class Pattern:
         return Pattern(find)
 
 
-def matches(pattern: Pattern, search: Search, node: Node) -> Iterator[Match]:
+def matches(pattern: Pattern, search: MatchContext, node: Node) -> Iterator[Match]:
     """Each way in which the pattern fits with `node` as its last."""
     result = search.operands[next(filter(None, node.outputs))]
     return (m for m in pattern._find(search, result, Match((), search.operands)) if m.nodes)
@@ -139,7 +139,7 @@ def wildcard(name: str | None = None) -> Pattern:
 def is_constant(name: str | None = None) -> Pattern:
     """A weight, or any other tensor that does not depend on the values of the model's inputs."""
 
-    def find(search: Search, operand: Operand, match: Match) -> Iterator[Match]:
+    def find(search: MatchContext, operand: Operand, match: Match) -> Iterator[Match]:
         if operand.constant is not None:
             yield match
         elif operand.name:
@@ -159,7 +159,7 @@ def is_op(operator: str | None, *inputs: Pattern | EllipsisType) -> Pattern:
     if not all(isinstance(pattern, Pattern) for pattern in wanted):
         raise ArgumentError(f"the inputs of {operator} are patterns, of which the last may be ...")
 
-    def find(search: Search, operand: Operand, match: Match) -> Iterator[Match]:
+    def find(search: MatchContext, operand: Operand, match: Match) -> Iterator[Match]:
         node = search.makers.get(operand.name)
         if node is None or operator not in (None, node.operator):
             return
@@ -178,7 +178,7 @@ def is_op(operator: str | None, *inputs: Pattern | EllipsisType) -> Pattern:
 
 
 def _find_all(
-    search: Search, pairs: Sequence[tuple[Pattern, str]], match: Match
+    search: MatchContext, pairs: Sequence[tuple[Pattern, str]], match: Match
 ) -> Iterator[Match]:
     if not pairs:
         yield match

@@ -8,9 +8,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from refcomp.graph.exporting import export_graph
 from refcomp.graph.ir import Graph, Node, Port, ValueType
 from refcomp.graph.offloading.patterns import Match, Operand
+from refcomp.graph.onnx_export import export_graph
 
 _LEAST_IR_VERSION = 4  # the first in which an initializer need not be an input
 

@@ -41,7 +41,7 @@ class KernelFacts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class DeviceProgram:
     """All but the text. `needs` has what some devices lack. Failure `n` is `messages[n - 1]`."""
 
     name: str
@@ -78,7 +78,7 @@ class DeviceFunction:
     """A program that is compiled for `device`. Any number of threads may call it."""
 
     def __init__(self, text: str, device: Device, name: str = "") -> None:
-        self.program, self.device = Program.of(text), device
+        self.program, self.device = DeviceProgram.of(text), device
         self.name = name or self.program.name  # in errors
         self._check_needs()
         types = {name: facts.parameters for name, facts in self.program.kernels.items()}

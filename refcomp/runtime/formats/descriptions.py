@@ -12,8 +12,8 @@ from refcomp.ir import dtypes
 from refcomp.ir.nodes import Call, Cast, Const, Node, Select, Var
 from refcomp.ir.statements import Buffer, Function
 from refcomp.runtime.formats import elf
+from refcomp.runtime.formats.cpu_requirements import Requirements
 from refcomp.runtime.formats.documents import check_version, listed, reading, typed
-from refcomp.runtime.requirements import Requirements
 
 SECTION = ".refcomp"
 _NEWEST_VERSION = 2

@@ -11,8 +11,8 @@ from itertools import accumulate
 from typing import Any
 
 from refcomp.ir import dtypes
+from refcomp.runtime.aligned_arrays import ALIGNMENT, pack
 from refcomp.runtime.formats.documents import listed, reading, to_json, typed
-from refcomp.runtime.memory import ALIGNMENT, pack
 from refcomp.runtime.plans import Entry, Home, KernelCall, Output, Plan, Reserve, output_names
 
 _ALIAS = "__nop"

@@ -13,7 +13,7 @@ from refcomp.runtime.dlpack import as_array
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats import params_format
 from refcomp.runtime.formats.git_lfs import refuse_pointer
-from refcomp.runtime.formats.params_format import Entry, Tag
+from refcomp.runtime.formats.params_format import Tag, TensorHeader
 from refcomp.runtime.formats.suffixes import warn_if_misnamed
 
 Array = NDArray[Any]
@@ -85,7 +85,7 @@ def view_params(buffer: Any, source: str, dialect: str = "current") -> Params:
     return _load(_as_bytes(buffer), dialect, source, copy=False)
 
 
-def _read_entries(file: IO[bytes], dialect: str, source: str) -> list[Entry]:
+def _read_entries(file: IO[bytes], dialect: str, source: str) -> list[TensorHeader]:
     """The tensors of an open file, without their data."""
 
     def read_at(offset: int, length: int) -> bytes:
@@ -173,7 +173,7 @@ def _load(data: memoryview, dialect: str, source: str, copy: bool) -> Params:
     return _assemble(pairs, dialect, source)
 
 
-def _read_data(file: io.BufferedReader, entry: Entry, source: str) -> Array:
+def _read_data(file: io.BufferedReader, entry: TensorHeader, source: str) -> Array:
     data = np.empty(entry.nbytes, np.uint8)
     file.seek(entry.offset)
     if file.readinto(data.data) != entry.nbytes:
@@ -181,7 +181,7 @@ def _read_data(file: io.BufferedReader, entry: Entry, source: str) -> Array:
     return data
 
 
-def _assemble(tensors: Iterator[tuple[Entry, Array]], dialect: str, source: str) -> Params:
+def _assemble(tensors: Iterator[tuple[TensorHeader, Array]], dialect: str, source: str) -> Params:
     params = Params()
     params._dialect = dialect
     for entry, data in tensors:

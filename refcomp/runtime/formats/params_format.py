@@ -48,7 +48,7 @@ _TAGS: dict[str, dict[str, Tag]] = {
 }
 
 
-class Entry(NamedTuple):
+class TensorHeader(NamedTuple):
     """A tensor in a file, without its data."""
 
     name: str
@@ -79,7 +79,7 @@ def tensor_header(tag: Tag, shape: tuple[int, ...], nbytes: int) -> bytes:
     return struct.pack(f"<{_TENSOR}{len(shape)}qq", *fields)
 
 
-def read_index(read_at: ReadAt, size: int, dialect: str, source: str) -> list[Entry]:
+def read_index(read_at: ReadAt, size: int, dialect: str, source: str) -> list[TensorHeader]:
     """The tensors in a file of `size` bytes. All but their data is read, and checked."""
     # A tag that only the other dialect has is unambiguous, so it is understood too.
     tables = (*_TAGS.values(), tags_of(dialect))
@@ -131,7 +131,7 @@ class _Reader:
         except UnicodeDecodeError:
             raise FormatError(f"{self.source} is corrupt: a name is not UTF-8") from None
 
-    def entry(self, name: str, dtypes: dict[Tag, str]) -> Entry:
+    def entry(self, name: str, dtypes: dict[Tag, str]) -> TensorHeader:
         part = f"the tensor {name!r}"
         magic, reserved, kind, device, rank, code, bits, lanes = self.fields(_TENSOR, part)
         expected = (_TENSOR_MAGIC, 0, *_CPU)
@@ -146,4 +146,6 @@ class _Reader:
         self.require(min(shape, default=0) >= 0 and span < 2**63, f"{part} has shape {shape}")
         needed = dtype.itemsize * math.prod(shape)
         self.require(nbytes == needed, f"{part} declares {nbytes} bytes, but needs {needed}")
-        return Entry(name, (code, bits), dtype, tuple(shape), self.skip(nbytes, part), nbytes)
+        return TensorHeader(
+            name, (code, bits), dtype, tuple(shape), self.skip(nbytes, part), nbytes
+        )

@@ -7,7 +7,7 @@ from typing import Any
 from refcomp.errors import ExprError, UnsupportedError
 from refcomp.ir.dtypes import is_float
 from refcomp.ir.nodes import ONE, Const
-from refcomp.te.autodiff.custom import CustomGradientOp, check_like, listed
+from refcomp.te.autodiff.custom_gradients import CustomGradientOp, check_like, listed
 from refcomp.te.autodiff.recurrences import as_scan, shares_of_scan
 from refcomp.te.autodiff.reductions import plain_operations
 from refcomp.te.autodiff.stages import Adjoints, shares_of_compute, shares_of_scatter

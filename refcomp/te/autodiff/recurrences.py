@@ -16,7 +16,7 @@ from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.dtypes import is_float
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Load, Node, Select, cast, conjunction
 from refcomp.ir.traversal import replace_loads, substitute
-from refcomp.te.autodiff.custom import CustomGradientOp
+from refcomp.te.autodiff.custom_gradients import CustomGradientOp
 from refcomp.te.autodiff.derivatives import in_turn, total, zero_unless
 from refcomp.te.autodiff.inversion import enclosing_box, within
 from refcomp.te.autodiff.stages import Adjoints

@@ -17,7 +17,8 @@ from refcomp.ir.statements import LoopKind
 from refcomp.te.computation import ComputeOp
 from refcomp.te.expr import IterVar, as_condition
 from refcomp.te.intrinsics import TensorIntrin
-from refcomp.te.schedule.hints import UNROLL_LIMIT, pragma_fault
+from refcomp.te.schedule.attach_points import describe_sites
+from refcomp.te.schedule.pragmas import UNROLL_LIMIT, pragma_fault
 from refcomp.te.schedule.relations import Fuse, Relation, Split, split_extents
 from refcomp.te.schedule.schemes import (
     Attachment,
@@ -28,7 +29,6 @@ from refcomp.te.schedule.schemes import (
     Tensorization,
     premature_loop,
 )
-from refcomp.te.schedule.sites import describe_sites
 from refcomp.te.schedule.threads import SCOPES, binding_fault
 from refcomp.te.tensor import Operation, Tensor
 

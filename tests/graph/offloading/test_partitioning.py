@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 import refcomp as rc
 from refcomp.graph import is_constant, is_op, register_backend, wildcard
-from refcomp.graph.examples import example_inputs
+from refcomp.graph.example_inputs import example_inputs
 from refcomp.graph.offloading.merging import merged
 from refcomp.graph.offloading.partitioning import partition
 from tests.graph.text import parse

@@ -9,7 +9,7 @@ from onnx import helper
 from refcomp import backend
 from refcomp.conformance.cases.model import node_graph, node_model
 from refcomp.errors import UnsupportedError
-from refcomp.graph import support
+from refcomp.graph import operator_lookup
 from refcomp.kernels import registry
 from tests.kernels.microsoft import attention_uses, float_uses, layer_uses, quantised_uses, uses
 from tests.kernels.open_traces import OpenTrace
@@ -45,7 +45,9 @@ def test_one_trace_agrees_with_numpy_at_every_size(name):
     (node,) = node_graph(operator, case)[0].nodes
 
     def outputs(*inputs):
-        results = support.apply_definition(support.definition_of(node), node, inputs)
+        results = operator_lookup.apply_definition(
+            operator_lookup.definition_of(node), node, inputs
+        )
         return list(results[: case.num_outputs])
 
     given, other = ([x for x in c.inputs if x is not None] for c in (case, made(name, 4, 7).case))

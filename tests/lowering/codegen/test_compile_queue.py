@@ -9,9 +9,9 @@ from itertools import count, takewhile
 import pytest
 
 from refcomp.lowering.codegen import compile_queue, native
-from refcomp.lowering.codegen.compile_queue import Job, compile_all, workers_ahead
+from refcomp.lowering.codegen.compile_queue import CompileJob, compile_all, workers_ahead
 from refcomp.lowering.codegen.kernel_compiler import source_of
-from refcomp.lowering.codegen.source import Source
+from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.target import Target
 from tests.runtime.small_kernels import adder
 
@@ -38,11 +38,11 @@ def compiled_in_a_stream(after_first=lambda: None):
         deadline = time.monotonic() + 120
         for number in takewhile(lambda _: not compiled, count()):
             assert time.monotonic() < deadline
-            jobs.append(Job(source, f"early{number}", TARGET))
+            jobs.append(CompileJob(source, f"early{number}", TARGET))
             yield jobs[-1]
             time.sleep(0.2)
         after_first()
-        jobs.extend(late := [Job(source, f"late{number}", TARGET) for number in range(5)])
+        jobs.extend(late := [CompileJob(source, f"late{number}", TARGET) for number in range(5)])
         yield from late
 
     with workers_ahead(1):
@@ -62,7 +62,7 @@ def test_the_jobs_of_a_worker_that_dies_are_taken_back(started):
 
 @pytest.mark.parametrize("python", [shutil.which("false"), os.devnull], ids=["dying", "missing"])
 def test_without_a_worker_this_process_does_the_work(monkeypatch, python):
-    job, compiled = Job(source_of(adder().function, TARGET), "entry", TARGET), {}
+    job, compiled = CompileJob(source_of(adder().function, TARGET), "entry", TARGET), {}
     monkeypatch.setattr(sys, "executable", python)
     with workers_ahead(1):
         compile_all([job], compiled.__setitem__)
@@ -70,14 +70,14 @@ def test_without_a_worker_this_process_does_the_work(monkeypatch, python):
 
 
 def test_much_source_starts_a_worker_and_a_fault_in_it_is_raised_here(started):
-    source = Source("(" + " " * 20_000, (), (), False)
+    source = PythonSource("(" + " " * 20_000, (), (), False)
     with pytest.raises(SyntaxError):
-        compile_all([Job(source, name, TARGET) for name in "ab"], print)
+        compile_all([CompileJob(source, name, TARGET) for name in "ab"], print)
     assert len(started) == 1
 
 
 def test_one_source_starts_no_worker(started):
     source = source_of(adder().function, TARGET)
-    long = Source(source.text + "#" * 100_000, source.signature, (), False)
-    compile_all([Job(long, "entry", TARGET)], lambda *_: None)
+    long = PythonSource(source.text + "#" * 100_000, source.signature, (), False)
+    compile_all([CompileJob(long, "entry", TARGET)], lambda *_: None)
     assert not started

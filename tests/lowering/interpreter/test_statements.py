@@ -32,7 +32,7 @@ from refcomp.ir.statements import (
     While,
 )
 from refcomp.lowering.interpreter import Trap, interpret
-from refcomp.runtime.registry import register_func
+from refcomp.runtime.global_functions import register_func
 
 i, j, k = Var("i"), Var("j"), Var("k")
 A, B, T = (Buffer(name, (Const(8),), "index") for name in "ABT")

@@ -10,7 +10,7 @@ import pytest
 import refcomp as rc
 from benchmarks import models
 from refcomp import backend, te
-from refcomp.conformance import standard
+from refcomp.conformance import onnx_node_cases
 from refcomp.runtime.devices.opencl import open_device
 from tests.driver.test_real_models import error, on_onnxruntime
 from tests.graph.text import parse
@@ -112,7 +112,7 @@ def test_only_a_package_holds_code_for_a_device(tmp_path):
 
 
 def test_every_two_hundredth_node_case():
-    assert surprises(list(standard.operators_by_case())[::200], "opencl") == []
+    assert surprises(list(onnx_node_cases.operators_by_case())[::200], "opencl") == []
 
 
 @pytest.mark.parametrize(("name", "sizes"), [("resnet18", [(1, 0)]), ("minilm", [(1, 32), (3, 7)])])

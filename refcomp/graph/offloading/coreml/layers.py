@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from refcomp.errors import UnsupportedError
 from refcomp.graph.offloading.patterns import Match, Operand
-from refcomp.graph.support import attributes_for
+from refcomp.graph.operator_lookup import attributes_for
 from refcomp.kernels.operators.window import Window, sliding
 
 _RANKS = range(1, 6)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Layer(NamedTuple):
+class CoreMLLayer(NamedTuple):
     """A call of `NeuralNetworkBuilder.add_<kind>`. An input of None is the layer before."""
 
     kind: str
@@ -29,7 +29,7 @@ class Layer(NamedTuple):
     options: dict[str, Any]
 
 
-Layers = list[Layer]
+Layers = list[CoreMLLayer]
 
 
 def convert(match: Match) -> Layers:
@@ -74,11 +74,11 @@ def _constant(match: Match, position: int, default: Any = None) -> Any:
 
 
 def _one(kind: str, match: Match, **options: Any) -> Layers:
-    return [Layer(kind, match.inputs[:1], options)]
+    return [CoreMLLayer(kind, match.inputs[:1], options)]
 
 
 def _binary(kind: str, match: Match, /) -> Layers:
-    return [Layer(f"{kind}_broadcastable", match.inputs, {})]
+    return [CoreMLLayer(f"{kind}_broadcastable", match.inputs, {})]
 
 
 def _activation(function: str, match: Match, /) -> Layers:
@@ -97,7 +97,7 @@ def _clip(match: Match, /, min: float = -_LARGEST, max: float = _LARGEST) -> Lay
 
 def _matmul(match: Match, /) -> Layers:
     _require(all(len(x.shape) > 1 for x in match.inputs), "an operand is a vector")
-    return [Layer("batched_mat_mul", match.inputs, {})]
+    return [CoreMLLayer("batched_mat_mul", match.inputs, {})]
 
 
 def _gemm(
@@ -120,8 +120,8 @@ def _softmax(match: Match, /, axis: int | None = None) -> Layers:
     rows = math.prod(x.shape[: 1 if axis is None else axis])  # it was over all the axes from there
     return [
         *_one("reshape_static", match, output_shape=(rows, math.prod(x.shape) // rows)),
-        Layer("softmax_nd", [None], {"axis": 1}),
-        Layer("reshape_static", [None], {"output_shape": x.shape}),
+        CoreMLLayer("softmax_nd", [None], {"axis": 1}),
+        CoreMLLayer("reshape_static", [None], {"output_shape": x.shape}),
     ]
 
 
@@ -146,7 +146,7 @@ def _transpose(match: Match, /, perm: Sequence[int] = ()) -> Layers:
 
 def _concat(match: Match, /, axis: int) -> Layers:
     _require(len(match.inputs) > 1, "it has one input")
-    return [Layer("concat_nd", match.inputs, {"axis": axis})]
+    return [CoreMLLayer("concat_nd", match.inputs, {"axis": axis})]
 
 
 def _mean(

@@ -8,12 +8,12 @@ import pytest
 
 import refcomp as rc
 from refcomp import kernels, te
-from refcomp.compiler.kernels import lower_plan
+from refcomp.compiler.kernel_builder import lower_plan
 from refcomp.conformance.programs import random_program
 from refcomp.conformance.programs.threads import random_gpu_schedule
-from refcomp.export.plans import plan_model
+from refcomp.export.standalone_plan import plan_model
 from refcomp.ir import operations
-from refcomp.lowering.backends import build_function
+from refcomp.lowering.builders import build_function
 from refcomp.lowering.target import Target
 from tests.lowering.codegen.cuda.networks import residual_network
 from tests.lowering.gpu import schedules

@@ -11,7 +11,7 @@ import pytest
 import refcomp as rc
 from refcomp import te
 from refcomp.lowering.codegen.cuda.source import generate
-from refcomp.runtime.devices.programs import Program
+from refcomp.runtime.devices.programs import DeviceProgram
 from tests.lowering.gpu import edge_cases, schedules
 
 
@@ -77,7 +77,7 @@ def test_edge_cases_keep_their_meaning_under_numbas_own_types(dtype):
         names["float_as_int"] = numba.njit(lambda x: np.float32(x).view(np.int32))
         names["int_as_float"] = numba.njit(lambda x: np.int32(x).view(np.float32))
         exec(source.text.partition("\n")[2], names)
-        ((_, kernel, _, order),) = Program.of(source.text).steps
+        ((_, kernel, _, order),) = DeviceProgram.of(source.text).steps
 
         def call(*arrays):
             stored = [x.view(slot[:-1]) for x, slot in zip(arrays, source.signature, strict=True)]

@@ -7,7 +7,7 @@ import pytest
 import refcomp as rc
 from refcomp import te
 from refcomp.lowering.codegen.opencl.source import generate
-from refcomp.runtime.devices.programs import Program
+from refcomp.runtime.devices.programs import DeviceProgram
 from tests.lowering.gpu import schedules
 
 
@@ -24,14 +24,14 @@ def elementwise(formula, dtype="float32", strict=False):
 def test_the_source_has_local_memory_barriers_and_the_launch():
     text = source(*schedules.tiled_matmul(16, 8, 8), name="product")
     assert "local float A_shared[32];" in text and text.count("barrier(") == 2
-    assert Program.of(text).steps == [
+    assert DeviceProgram.of(text).steps == [
         ["launch", "product__kernel0", [2, 2, 1, 2, 2, 1], ["v0", "v1", "v2"]]
     ]
 
 
 def test_only_a_program_that_computes_in_float64_needs_it():
     def needs(*arguments):
-        return "float64" in Program.of(elementwise(*arguments)).needs
+        return "float64" in DeviceProgram.of(elementwise(*arguments)).needs
 
     assert needs(te.sin, "float64") and needs(lambda x: x.astype("float64").astype("int8"))
     assert not needs(lambda x: te.sin(x) + te.power(x, x) + te.exp(x))
@@ -46,7 +46,7 @@ def test_strict_lets_nothing_fuse():
 def test_a_source_without_its_last_line_is_refused():
     text = source(*schedules.vector_add())
     with pytest.raises(rc.FormatError, match="does not end in the line"):
-        Program.of(text.rpartition("//")[0])
+        DeviceProgram.of(text.rpartition("//")[0])
     with pytest.raises(rc.FormatError, match="malformed"):
-        Program.of(text[:-20])
-    assert Program.of(text.replace("\n", "\r\n")) == Program.of(text)
+        DeviceProgram.of(text[:-20])
+    assert DeviceProgram.of(text.replace("\n", "\r\n")) == DeviceProgram.of(text)

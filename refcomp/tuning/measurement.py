@@ -1,0 +1,112 @@
+"""The executor's side of a trial: compile, check and time in a worker that may crash or hang.
+
+Any number of these may run on one machine. They compile side by side, but a kernel is timed alone.
+"""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from refcomp.errors import RefcompError
+from refcomp.kernels.scheduling.records import Outcome
+from refcomp.lowering.codegen.kernel_compiler import compile_sources
+from refcomp.lowering.codegen.source import PythonSource
+from refcomp.lowering.target import Target
+from refcomp.oracle import Expectation
+from refcomp.runtime.workers import SETUP_SECONDS, Worker, kept_worker
+from refcomp.tuning import device_timing, paired_timing
+from refcomp.tuning.paired_timing import Array, Runner, TimingSetup
+
+Code = tuple[PythonSource, Sequence[Array]]  # with the constants that follow its arguments
+Examples = Mapping[str, Sequence[Array | Expectation]]
+
+
+@dataclass(frozen=True)
+class TrialSetup:
+    """What the trials of one task have in common. `timeout` is for a candidate's first calls."""
+
+    key: str
+    default: Code
+    course: TimingSetup
+    target: Target
+    threads: int
+    timeout: float
+
+
+@dataclass(frozen=True)
+class TrialJob:
+    """One trial, which the tuner knows by the digest of its `schedule`."""
+
+    baseline: TrialSetup
+    schedule: str
+    candidate: Code
+    examples: Examples
+    to_beat: float
+
+
+def time_default(baseline: TrialSetup) -> tuple[str, float]:
+    """A task's key, and the seconds of its default kernel: 0 if that does not run on zeros."""
+    worker = _worker(baseline)
+    try:
+        with sharing_the_machine():
+            default = _compiled(worker, baseline.default, baseline.target)
+        with sharing_the_machine(fcntl.LOCK_EX):
+            arguments = default, baseline.course
+            return baseline.key, worker.call(
+                paired_timing.time_alone, *arguments, seconds=SETUP_SECONDS
+            )
+    except RefcompError:
+        return baseline.key, 0.0
+
+
+def measure(job: TrialJob) -> tuple[str, Outcome]:
+    """The job's schedule, and how it fared."""
+    baseline, course = job.baseline, job.baseline.course
+    worker = _worker(baseline)
+    *_, last = job.examples.values()
+    inputs = {position: x for position, x in enumerate(last) if isinstance(x, np.ndarray)}
+    try:
+        with sharing_the_machine():
+            default = _compiled(worker, baseline.default, baseline.target)
+            candidate = _compiled(worker, job.candidate, baseline.target)
+            worker.call(
+                paired_timing.check, candidate, course, job.examples, seconds=baseline.timeout
+            )
+        calls = 2 * (1 + paired_timing.CONFIRMING) * course.repeat * course.number
+        limit = SETUP_SECONDS + calls * baseline.timeout
+        with sharing_the_machine(fcntl.LOCK_EX):
+            arguments = candidate, default, course, inputs, job.to_beat
+            return job.schedule, worker.call(paired_timing.race, *arguments, seconds=limit)
+    except RefcompError as error:
+        return job.schedule, failure(error)
+
+
+def failure(error: Exception) -> Outcome:
+    return Outcome(error=f"{type(error).__name__}: {error}"[:500])
+
+
+@contextmanager
+def sharing_the_machine(mode: int = fcntl.LOCK_SH) -> Iterator[None]:
+    """Wait until no tuner here is timing a kernel. With `LOCK_EX`, until none is busy at all."""
+    with Path(tempfile.gettempdir(), f"refcomp-timing-{os.getuid()}.lock").open("a") as lock:
+        fcntl.flock(lock, mode)
+        yield
+
+
+def _worker(baseline: TrialSetup) -> Worker:
+    environment = {"REFCOMP_NUM_THREADS": str(baseline.threads), "OPENBLAS_NUM_THREADS": "1"}
+    return kept_worker((__name__, baseline.threads), lambda: Worker(environment=environment))
+
+
+def _compiled(worker: Worker, code: Code, target: Target) -> Runner:
+    source, constants = code
+    (kernel,) = worker.call(compile_sources, [source], target, seconds=SETUP_SECONDS)
+    if target.traits.is_gpu:
+        worker.call(device_timing.load, kernel, target, seconds=SETUP_SECONDS)
+    return kernel, constants
