@@ -42,14 +42,14 @@ class BufferMap:
 
     def share_with_steps(self, scan: ScanOp, skeletons: Mapping[Operation, Skeleton]) -> None:
         """Put each state in its output. An update that computes one row puts it there too."""
-        for n, (output, time) in enumerate(zip(scan.outputs, scan.course.dimensions, strict=True)):
+        for n, (output, time) in enumerate(zip(scan.outputs, scan.order.dimensions, strict=True)):
             update, fixed = scan.update[n], (*range(len(scan.axis)), time)
             is_row = update.op in scan.cell and all(
                 skeletons[update.op].region[d].extent is ONE for d in fixed
             )
             for tensor in (scan.state_placeholder[n], *[update] * is_row):
                 self.buffers[tensor] = self.buffers[output]
-                self.windows.update({tensor: time} if scan.course.windows[n] else {})
+                self.windows.update({tensor: time} if scan.order.windows[n] else {})
 
     def allocate(self, skeleton: Skeleton) -> Body:
         """Make buffers for the results of a stage that are not arguments."""
@@ -204,7 +204,7 @@ def _scan(skeleton: Skeleton, op: ScanOp, storage: BufferMap, step: Body) -> Bod
     outer = {d: skeleton.values[axis.symbol] for d, axis in enumerate(op.axis)}
     before: Body = ()
     for n, state in enumerate(op.state_placeholder):
-        if window := op.course.windows[n]:  # an output is written in full
+        if window := op.order.windows[n]:  # an output is written in full
             before += (If(Call("lt", op.rows, Const(window)), cleared(op.output(n))),)
         before += copy(op.init[n], state, {}, op.first_given)
         if storage.buffers[op.update[n]] is not storage.buffers[state]:

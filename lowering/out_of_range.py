@@ -125,7 +125,7 @@ def _check_recurrence(op: ComputeOp, scan: ScanOp, domain: Domain, facts: Facts)
             return own_ranges(load)
         return with_item(own_ranges(load), scan.time[load.source.op], finished)
 
-    finished = ((polynomial(now) + 1).node(), scan.rows) if scan.course.reverse else (ZERO, now)
+    finished = ((polynomial(now) + 1).node(), scan.rows) if scan.order.reverse else (ZERO, now)
     for node, axes in _evaluations(op, domain):
         for doubt in doubts(node, _inside(axes, facts), limits):
             state = doubt.load.source

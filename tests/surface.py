@@ -30,7 +30,8 @@ CONSTRUCTED = re.compile(r"refcomp\.ir\..*|.*\.(Package|Case)")
 _INTERNAL = "# What follows serves"
 # Members that other modules of refcomp use, and users do not.
 INTERNAL_MEMBERS = re.compile(
-    r".*\.(Stage.scheme|Expr.node|ComputeOp.(expressions|rewritten)|ExternOp.reading|Buffer.tensor"
+    r".*\.(Stage.scheme|Expr.node|Buffer.tensor|Function.updated"
+    r"|ComputeOp.(rewritten|only_if)|(Operation|\w+Op).(expressions|variables|reading)|ScanOp.\w+"
     r"|Model.(network|backends|tuning_records|files)|Result._files|Case.(graph|operands|published)"
     r"|Outcome.(symptom|fingerprint|evidence)"
     r"|Report.(title|finding_of|blamed|others|extent|is_known|known)"
@@ -71,7 +72,7 @@ def parameters(name, value):
     listed = [
         p.replace(annotation=p.empty)
         for p in inspect.signature(value).parameters.values()
-        if p.name not in ("self", "cls")
+        if p.name not in ("self", "cls") and f"{name}.{p.name}" != "refcomp.ir.Function.updated"
     ]
     text = re.sub(r"<[^=]*?>+(?=[,)])", "...", str(inspect.Signature(listed)))
     return re.split(r", (?=[\w*/]+(?:=|,|$))", text[1:-1]) if listed else []

@@ -46,7 +46,7 @@ def needed_history(
 
     `steps` are those of all the scans.
     """
-    paces = {t: Pace(d, 0) for t, d in zip(scan.outputs, scan.course.dimensions, strict=True)}
+    paces = {t: Pace(d, 0) for t, d in zip(scan.outputs, scan.order.dimensions, strict=True)}
     largest = max(volume(tensor.extents) for tensor in scan.outputs)
     late, candidates, ends = {scan, *after}, {}, set()
     for op in after:
@@ -61,7 +61,7 @@ def needed_history(
         if all(t not in wanted and ending.issuperset(readers[t]) for t in op.outputs):
             ending.add(op)
 
-    history = History([*scan.course.windows])
+    history = History([*scan.order.windows])
     chosen: set[Operation] = set()
     for n, output in enumerate(scan.outputs):
         ages = [_ages(scan, n, op, candidates if op in ending else {}) for op in readers[output]]
@@ -96,7 +96,7 @@ def _pace(
             continue
         shifts = {load: step.constant for load, step in steps.items()}
         spare = polynomial(scan.rows) - axis.extent
-        if scan.course.reverse:
+        if scan.order.reverse:
             shift = min([*shifts.values(), *([] if spare.atoms else [spare.constant])])
         else:
             shift = max(0, *shifts.values())
@@ -137,7 +137,7 @@ def _ages(
     """How many rows back from the newest one `op` reads output `n`, when its turn comes."""
     if not isinstance(op, ComputeOp):
         return [None]
-    newest = Polynomial() if scan.course.reverse else polynomial(scan.rows) - 1
+    newest = Polynomial() if scan.order.reverse else polynomial(scan.rows) - 1
     if pace := followers.get(op):
         newest = polynomial(op.axis[pace.dimension].symbol) + pace.shift
     reads = [load for load in loads(*op.expressions) if load.source is scan.output(n)]

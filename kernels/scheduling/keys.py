@@ -74,5 +74,5 @@ class _Numbering:
                 yield str(Function(op.name, buffers, op.output_buffers, op.statements))
             case ScanOp():
                 yield len(op.init)
-                if any(course := (*op.course.dimensions, op.course.reverse, op.course.outer)):
-                    yield course
+                if any(order := (*op.order.dimensions, op.order.reverse, op.order.outer)):
+                    yield order

@@ -48,7 +48,7 @@ def stream_scans(outputs: Sequence[Tensor], with_outer_loops: bool) -> dict[Tens
     graph, has_changed = _Graph(readers, set(outputs)), False
     for op in dependency_order((tensor.op for tensor in outputs), inputs):
         if isinstance(op, ScanOp):
-            has_changed |= graph.add_scan(op, histories[op], with_outer_loops) != op.course
+            has_changed |= graph.add_scan(op, histories[op], with_outer_loops) != op.order
         elif op not in owners:
             graph.add(op)
     return graph.new if has_changed else {}
@@ -100,22 +100,22 @@ class _Graph:
             inits.append(first[tensor])
             updates.append(later[tensor])
             states.append(placeholder(later[tensor].shape, tensor.dtype, tensor.name))
-        dimensions = (*old.course.dimensions, *(pace.dimension for _, pace in stored))
-        course = ScanOrder(dimensions, old.course.reverse, (*history.windows, *[0] * len(stored)))
-        scan = ScanOp(old.name, inits, updates, states, course, old.tag, old.attrs)
+        dimensions = (*old.order.dimensions, *(pace.dimension for _, pace in stored))
+        order = ScanOrder(dimensions, old.order.reverse, (*history.windows, *[0] * len(stored)))
+        scan = ScanOp(old.name, inits, updates, states, order, old.tag, old.attrs)
         if outer := _independent_dimensions(scan) if with_outer_loops else 0:
-            course = replace(course, outer=outer)
-            scan = ScanOp(old.name, inits, updates, states, course, old.tag, old.attrs)
+            order = replace(order, outer=outer)
+            scan = ScanOp(old.name, inits, updates, states, order, old.tag, old.attrs)
         scan.origin = old.origin
 
         for n, tensor in enumerate(old.outputs):
-            if history.windows[n] == old.course.windows[n]:
+            if history.windows[n] == old.order.windows[n]:
                 self.new[tensor] = scan.output(n)
             else:
                 self.windows[tensor] = scan.output(n), dimensions[n]
         for (tensor, pace), rows in zip(stored, scan.outputs[len(old.outputs) :], strict=True):
             self.new[tensor] = _shifted(rows, tensor, pace)
-        return course
+        return order
 
     def _follow(
         self,
@@ -143,7 +143,7 @@ class _Graph:
                     return Load(made[load.source], with_item(load.indices, time, row))
                 if load.source.op is not scan:
                     return self.read(load)
-                time = scan.course.dimensions[n := load.source.value_index]
+                time = scan.order.dimensions[n := load.source.value_index]
                 at = (polynomial(load.indices[time]) - origin).node()
                 return Load(state(n, at is row), with_item(load.indices, time, at))
 

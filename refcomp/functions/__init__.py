@@ -2,9 +2,10 @@
 
 decorator.py        `jit`, and the division of a call's arguments into arrays and constants
 operators.py        a function with its constants settled: its Plans, and the short way of a call
-traces.py           from the function to a trace, and the key of that in the cache
-libraries.py        what a call needs of the caller's library of arrays
-pytorch.py          the same for PyTorch, with autograd
+function_trace.py   from the function to a trace, and the key of that in the cache
+array_libraries.py  what a call needs of the caller's library of arrays
+torch_tensors.py    the same for PyTorch
+torch_calls.py      the way into autograd
 torch_operators.py  the way into the graphs of `torch.compile`
 gradients.py        the function that gives another's gradients
 reports.py          `check` and `explain`

@@ -2,8 +2,6 @@
 
 import math
 import sys
-from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,7 +61,7 @@ class _DLPack(ArrayLibrary):
 
     def call(self, operator: "Operator", arrays: list[Any], out: list[Any] | None) -> Any:
         results = operator.run(NUMPY, arrays, out)
-        example = next(array for array in arrays if library_of(type(array)) is self)
+        example = next(array for array in arrays if not isinstance(array, np.ndarray))
         if hasattr(example, "__array_namespace__"):
             home = example.__array_namespace__()
         else:
@@ -75,18 +73,4 @@ class _DLPack(ArrayLibrary):
         return home.from_dlpack(results)
 
 
-NUMPY, _DLPACK = ArrayLibrary(), _DLPack()
-
-
-def _library_of(kind: type) -> ArrayLibrary | None:
-    """None if values of this type are no arrays."""
-    if issubclass(kind, np.ndarray):
-        return NUMPY
-    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
-        from refcomp.functions.pytorch import library_for
-
-        return library_for(kind)
-    return _DLPACK if hasattr(kind, "__dlpack__") else None
-
-
-library_of: Callable[[type], ArrayLibrary | None] = cache(_library_of)
+NUMPY, DLPACK = ArrayLibrary(), _DLPack()

@@ -4,26 +4,24 @@ import inspect
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial, update_wrapper
+from functools import cache, partial, update_wrapper
 from sys import modules
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+
+import numpy as np
 
 from refcomp import te
 from refcomp.errors import ArgumentError
-from refcomp.functions.array_libraries import NUMPY, ArrayLibrary, library_of
+from refcomp.functions.array_libraries import DLPACK, NUMPY, ArrayLibrary
 from refcomp.functions.function_trace import FunctionDefinition
-from refcomp.functions.operators import JitOptions, Operator
+from refcomp.functions.operators import ARRAY, JitOptions, Operator, jit_functions
 from refcomp.lowering.target import Target
 
 if TYPE_CHECKING:
     from refcomp.checking.models import ModelReport
     from refcomp.explorer import Explanation
 
-ARRAY = ...  # stands in for an array among the arguments
 _MANY_OPERATORS = 32
-
-functions: "WeakValueDictionary[str, JitFunction]" = WeakValueDictionary()  # by their `token`s
 
 
 def jit(
@@ -60,7 +58,7 @@ class JitFunction:
         self._has_own_out = "out" in self._signature.parameters
         self._operators: dict[Hashable, Operator] = {}
         self.token = uuid.uuid4().hex
-        functions[self.token] = self
+        jit_functions[self.token] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         out = None
@@ -182,3 +180,17 @@ def _constant_key(value: Any, name: str) -> Hashable:
             f"numbers. This one holds a {type(value).__name__}; pass each array on its own"
         )
     return type(value), value if value else repr(value)
+
+
+def _library_of(kind: type) -> ArrayLibrary | None:
+    """None if values of this type are no arrays."""
+    if issubclass(kind, np.ndarray):
+        return NUMPY
+    if (torch := modules.get("torch")) and issubclass(kind, torch.Tensor):
+        from refcomp.functions.torch_calls import library_for
+
+        return library_for(kind)
+    return DLPACK if hasattr(kind, "__dlpack__") else None
+
+
+library_of: Callable[[type], ArrayLibrary | None] = cache(_library_of)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from refcomp import te
 from refcomp.compiler.dispatch import Dispatcher, Request
@@ -29,7 +29,11 @@ from refcomp.lowering.target import Target
 from refcomp.runtime.executor import Executor, Layout
 from refcomp.runtime.garbage_collector import collecting_seldom
 
-_MOST_LAUNCHES = 1024
+ARRAY = ...  # stands in for an array among the arguments
+_MOST_PREPARED = 1024
+
+# Each JitFunction by its `token`, since `torch.compile` can carry only plain values.
+jit_functions: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -60,29 +64,29 @@ class Operator:
         self._labels = [f"{name} in {definition.name}" for name in definition.inputs]
         self._dispatcher = Dispatcher(self.trace, self._compile)
         self._traces: WeakKeyDictionary[Executor, Trace] = WeakKeyDictionary()
-        self._launches: dict[Hashable, PreparedCall] = {}
+        self._prepared: dict[Hashable, PreparedCall] = {}
 
     def run(self, library: ArrayLibrary, given: Sequence[Any], out: list[Any] | None = None) -> Any:
         """The results, in new arrays of `library`, or else written to `out`."""
-        arrays, launch = self.prepare(library, given)
+        arrays, call = self.prepare(library, given)
         if out is None:
-            results = [library.empty(shape, dtype) for shape, dtype in launch.results]
-            launch.executor.run_at(launch.layout, [*map(library.address, arrays + results)])
+            results = [library.empty(shape, dtype) for shape, dtype in call.results]
+            call.executor.run_at(call.layout, [*map(library.address, arrays + results)])
         else:
-            self._write(library, launch, arrays, results := out)
-        return results[0] if launch.trace.nesting is None else tuple(results)
+            self._write(library, call, arrays, results := out)
+        return results[0] if call.trace.nesting is None else tuple(results)
 
     def prepare(
         self, library: ArrayLibrary, given: Sequence[Any]
     ) -> tuple[list[Any], PreparedCall]:
-        """The arrays as a kernel takes them, and their launch."""
+        """The arrays as a kernel takes them, and how to call on them."""
         arrays = [*map(library.dense, given, self._labels)]
         key = library, *[(array.shape, array.dtype) for array in arrays]
-        if (launch := self._launches.get(key)) is None:
-            if len(self._launches) >= _MOST_LAUNCHES:
-                self._launches.clear()
-            launch = self._launches[key] = self._launch(library, arrays)
-        return arrays, launch
+        if (call := self._prepared.get(key)) is None:
+            if len(self._prepared) >= _MOST_PREPARED:
+                self._prepared.clear()
+            call = self._prepared[key] = self._new_call(library, arrays)
+        return arrays, call
 
     def operands(self, shapes: Sequence[Any], dtypes: Sequence[Any]) -> list[ArrayType]:
         """From the shapes and dtypes of any library."""
@@ -109,7 +113,7 @@ class Operator:
             )
         return replace(trace, schedule=schedule)
 
-    def _launch(self, library: ArrayLibrary, arrays: Sequence[Any]) -> PreparedCall:
+    def _new_call(self, library: ArrayLibrary, arrays: Sequence[Any]) -> PreparedCall:
         operands = self.operands([x.shape for x in arrays], [x.dtype for x in arrays])
         shapes = [operand.shape for operand in operands]
         request = Request(tuple((len(shape), dtype) for shape, dtype in operands), operands)
@@ -131,30 +135,30 @@ class Operator:
         return executor
 
     def _write(
-        self, library: ArrayLibrary, launch: PreparedCall, arrays: list[Any], out: list[Any]
+        self, library: ArrayLibrary, call: PreparedCall, arrays: list[Any], out: list[Any]
     ) -> None:
         """Kernels write straight to an array of `out`, unless that could disturb what they read."""
         name, what = self.definition.name, f"out in {self.definition.name}"
-        if len(out) != len(launch.results):
+        if len(out) != len(call.results):
             raise ArgumentError(
-                f"{name} has {len(launch.results)} results, but out has {len(out)} arrays. "
+                f"{name} has {len(call.results)} results, but out has {len(out)} arrays. "
                 "Put None for a result that needs none"
             )
         targets = [None if value is None else library.writable(value, what) for value in out]
         spans = [None if array is None else library.span(array) for array in arrays + targets]
         results = []
-        for number, (target, wanted) in enumerate(zip(targets, launch.results, strict=True)):
+        for number, (target, wanted) in enumerate(zip(targets, call.results, strict=True)):
             if target is not None and (found := (tuple(target.shape), target.dtype)) != wanted:
                 raise ArgumentError(
                     f"{what} has the shape {found[0]} and the dtype {found[1]}, "
                     f"but the result has {wanted[0]} and {wanted[1]}"
                 )
             is_direct = target is not None and library.dense(target, what) is target
-            if is_direct and _is_apart(spans, len(arrays) + number, launch.updated.get(number)):
+            if is_direct and _is_apart(spans, len(arrays) + number, call.updated.get(number)):
                 results.append(target)
             else:
                 results.append(library.empty(*wanted))
-        launch.executor.run_at(launch.layout, [*map(library.address, arrays + results)])
+        call.executor.run_at(call.layout, [*map(library.address, arrays + results)])
         for number, (target, result) in enumerate(zip(targets, results, strict=True)):
             if target is None:
                 out[number] = result

@@ -22,8 +22,8 @@ from refcomp.te import PlaceholderOp, Tensor
 def _traced(
     operator: Operator, library: ArrayLibrary, given: list[Any]
 ) -> tuple[Trace, dict[Any, Any]]:
-    arrays, launch = operator.prepare(library, given)
-    return launch.trace, dict(zip(launch.trace.inputs, map(library.as_numpy, arrays), strict=True))
+    arrays, call = operator.prepare(library, given)
+    return call.trace, dict(zip(call.trace.inputs, map(library.as_numpy, arrays), strict=True))
 
 
 def check_call(operator: Operator, library: ArrayLibrary, given: list[Any]) -> ModelReport:

@@ -13,10 +13,9 @@ from typing import Any
 import torch
 
 from refcomp.compiler.dispatch import Request
-from refcomp.functions.decorator import ARRAY, functions
 from refcomp.functions.function_trace import trace_function
-from refcomp.functions.operators import Operator
-from refcomp.functions.pytorch import PYTORCH, input_gradients, refuse_out
+from refcomp.functions.operators import ARRAY, Operator, jit_functions
+from refcomp.functions.torch_tensors import TORCH_TENSORS, input_gradients, refuse_out
 from refcomp.ir.constants import value_at
 
 _operators: dict[str, Operator] = {}  # by their names in torch.ops.refcomp
@@ -53,7 +52,7 @@ def _fixed(value: Any) -> Any:
 @torch.compiler.assume_constant_result
 def _name_for(token: str, keywords: tuple[str, ...], *values: Any) -> str:
     has_constants = any(value is not ARRAY for value in values)
-    return registered(functions[token].operator(values, keywords, has_constants)).__name__
+    return registered(jit_functions[token].operator(values, keywords, has_constants)).__name__
 
 
 @torch.compiler.assume_constant_result
@@ -78,7 +77,7 @@ def registered(operator: Operator) -> Any:
 
 def _register(name: str, operator: Operator) -> Any:
     def run(*tensors: Any) -> list[Any]:
-        results = operator.run(PYTORCH, tensors)
+        results = operator.run(TORCH_TENSORS, tensors)
         _gives_tuple[name] = isinstance(results, tuple)
         return list(results) if _gives_tuple[name] else [results]
 
@@ -119,4 +118,6 @@ def _fake_results(name: str, *tensors: Any) -> list[Any]:
         torch._check(evaluate(guard.condition))
     _gives_tuple[name] = trace.nesting is not None
     shapes = (tuple(max(evaluate(size), 0) for size in t.extents) for t in trace.results)
-    return [*map(PYTORCH.empty, shapes, (PYTORCH.dtype(t.dtype) for t in trace.results))]
+    return [
+        *map(TORCH_TENSORS.empty, shapes, (TORCH_TENSORS.dtype(t.dtype) for t in trace.results))
+    ]

@@ -3,6 +3,7 @@
 The names here are what the author of a pass or a back end needs. The modules are internal.
 """
 
+from refcomp.ir import printer  # noqa: F401  (it gives nodes and functions their repr)
 from refcomp.ir.algebra import Facts, simplify
 from refcomp.ir.nodes import Call, Cast, Checked, Const, Load, Node, Reinterpret, Select, Var
 from refcomp.ir.statements import (

@@ -18,7 +18,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, singledispatch
 from typing import Any, Self
 
 from refcomp.ir.dtypes import INDEX
@@ -103,9 +103,13 @@ class Node:
         return self
 
     def __repr__(self) -> str:
-        from refcomp.ir.printer import format_node
+        return as_text(self)
 
-        return format_node(self)
+
+@singledispatch
+def as_text(thing: object) -> str:
+    """A node or a function, for people to read. `printer.py` registers how each is written."""
+    raise NotImplementedError
 
 
 @lru_cache(4096)

@@ -23,6 +23,7 @@ from refcomp.ir.nodes import (
     Select,
     Source,
     Var,
+    as_text,
 )
 from refcomp.ir.statements import (
     Allocate,
@@ -209,6 +210,7 @@ class _Printer:
                 yield from self.lines(statement.orelse, indent + "    ")
 
 
+@as_text.register
 def format_node(node: Node) -> str:
     """An expression on one line."""
     printer = _Printer()
@@ -221,6 +223,7 @@ def format_body(body: Body) -> str:
     return "\n".join(text for text, _ in _Printer().lines(body, ""))
 
 
+@as_text.register
 def format_function(function: Function) -> str:
     """A whole function, with its signature."""
     return "\n".join(text for text, _ in function_lines(function))

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from refcomp.ir import traversal
-from refcomp.ir.nodes import TRUE, Node, Source, Var
+from refcomp.ir.nodes import TRUE, Node, Source, Var, as_text
 from refcomp.ir.origin import Origin
 
 LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "thread"]
@@ -142,8 +142,7 @@ class Function:
 
     A size variable that is not among `params` takes its value from the first dimension that is
     exactly that variable. `in_place` holds the (input, output) pairs that may be one array.
-    An output that is paired with itself may be read before it is written. Those pairs are also
-    `updated` whose input is only copied to the output: as one array they need no copy at all.
+    An output that is paired with itself may be read before it is written.
     `constants` are buffers that the body reads and the caller does not pass, with their values.
     """
 
@@ -153,6 +152,7 @@ class Function:
     body: Body
     in_place: tuple[tuple[Buffer, Buffer], ...] = ()
     constants: tuple[tuple[Buffer, NDArray[Any]], ...] = field(default=(), compare=False)
+    # Internal: the `in_place` pairs whose input is only copied, so that one array needs no copy.
     updated: tuple[tuple[Buffer, Buffer], ...] = ()
 
     @property
@@ -163,9 +163,7 @@ class Function:
         return tuple(sorted(found, key=lambda var: var.serial))
 
     def __str__(self) -> str:
-        from refcomp.ir.printer import format_function
-
-        return format_function(self)
+        return as_text(self)
 
     __repr__ = __str__
 

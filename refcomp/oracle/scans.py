@@ -17,21 +17,21 @@ from refcomp.te.recurrence import ScanOp, with_item
 
 def scan(op: ScanOp, outer: Scope) -> list[Value]:
     """The memory of each output."""
-    arithmetic, course = outer.arithmetic, op.course
+    arithmetic, order = outer.arithmetic, op.order
     given, total = (max(outer.number(extent), 0) for extent in (op.given, op.rows))
     if given > total:
         raise ArgumentError(f"{op.name} has {total} rows, fewer than the {given} of its init")
-    order = range(total)[:: -1 if course.reverse else 1]
+    times = range(total)[:: -1 if order.reverse else 1]
 
     def rows(start: int, stop: int) -> range:
         """Those that are finished from one step up to another."""
-        return range(total - stop, total - start) if course.reverse else range(start, stop)
+        return range(total - stop, total - start) if order.reverse else range(start, stop)
 
     def along(dimension: int, part: range) -> tuple[slice, ...]:
         return (*[slice(None)] * dimension, slice(part.start, part.stop))
 
     results = [outer.allocate(state.op)[0] for state in op.state_placeholder]
-    for result, init, time in zip(results, op.init, course.dimensions, strict=True):
+    for result, init, time in zip(results, op.init, order.dimensions, strict=True):
         arithmetic.store(result, along(time, rows(0, given)), outer.tensors[init])
     scope = Scope(arithmetic, outer.variables, {t: outer.tensors[t] for t in op.outer_inputs})
     scope.tensors.update(zip(op.state_placeholder, results, strict=True))
@@ -56,13 +56,13 @@ def scan(op: ScanOp, outer: Scope) -> list[Value]:
             time = op.time[member]
             evaluation.fill(memories, with_item([*map(range, memories[0].shape)], time, now))
             scope.rows.update(dict.fromkeys(member.outputs, (time, rows(given, step + 1))))
-        for result, update, time in zip(results, op.update, course.dimensions, strict=True):
+        for result, update, time in zip(results, op.update, order.dimensions, strict=True):
             row = along(time, now)
             arithmetic.store(result, row, arithmetic.move(scope.tensors[update], itemgetter(row)))
-    for n, (time, window) in enumerate(zip(course.dimensions, course.windows, strict=True)):
+    for n, (time, window) in enumerate(zip(order.dimensions, order.windows, strict=True)):
         if window:
             whole, results[n] = results[n], outer.allocate(op)[n]
-            for t in order[-window:]:
+            for t in times[-window:]:
                 last = arithmetic.move(whole, itemgetter(along(time, range(t, t + 1))))
                 arithmetic.store(results[n], along(time, range(t % window, t % window + 1)), last)
     return results
@@ -70,11 +70,11 @@ def scan(op: ScanOp, outer: Scope) -> list[Value]:
 
 def _running_total(op: ScanOp) -> tuple[str, Node] | None:
     """The operation and the term, if the only step is `state[t - 1] + term`, or that product."""
-    step, state, time = op.update[0].op, op.state_placeholder[0], op.course.dimensions[0]
+    step, state, time = op.update[0].op, op.state_placeholder[0], op.order.dimensions[0]
     if len(op.update) > 1 or op.cell != [step] or not isinstance(step, ComputeOp) or step.reduction:
         return None
     own = [axis.symbol for axis in step.axis]
-    before = Call("add" if op.course.reverse else "sub", own[time], ONE)
+    before = Call("add" if op.order.reverse else "sub", own[time], ONE)
     match step.values:
         case (Call("add" | "mul" as name, (total, term)),):
             is_plain = total is Load(state, with_item(own, time, before))
@@ -87,7 +87,7 @@ def _accumulate(op: ScanOp, scope: Scope, memory: Value) -> bool:
     """Fill `memory`, which has the first row, if the scan is a running total."""
     if not (found := _running_total(op)):
         return False
-    step, time, reverse = op.update[0].op, op.course.dimensions[0], op.course.reverse
+    step, time, reverse = op.update[0].op, op.order.dimensions[0], op.order.reverse
     assert isinstance(step, ComputeOp)
     terms = ComputeOp(step.name, step.axis, found[1:], attrs=step.attrs)
     terms.origin, later = step.origin, range(1 - reverse, memory.shape[time] - reverse)

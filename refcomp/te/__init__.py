@@ -64,7 +64,7 @@ from refcomp.te.functions import (
 )
 from refcomp.te.intrinsics import decl_tensor_intrin
 from refcomp.te.recurrence import ScanOp, scan
-from refcomp.te.reduction import comm_reducer, max, min, prod, reduce_axis, sum
+from refcomp.te.reducers import comm_reducer, max, min, prod, reduce_axis, sum
 from refcomp.te.scatters import scatter
 from refcomp.te.schedule import Schedule, Stage, create_schedule
 from refcomp.te.schedule.threads import thread_axis

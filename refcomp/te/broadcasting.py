@@ -1,13 +1,14 @@
 """NumPy's broadcasting rule, and the operators on whole tensors that follow it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import Any
 
 from refcomp.errors import ExprError
 from refcomp.ir.nodes import ONE, Call, Node
 from refcomp.te.computation import compute
-from refcomp.te.expr import AxisVar, Expr, from_index, tracing
-from refcomp.te.tensor import Tensor, as_extents, namesakes, normal_form
+from refcomp.te.expr import AxisVar, Expr, from_index, in_definition, tracing
+from refcomp.te.tensor import Tensor, apply_method, as_extents, namesakes, normal_form
 
 
 def broadcast_shape(*shapes: Any) -> tuple[Expr, ...]:
@@ -59,12 +60,31 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str = "eleme
     return compute(shape, element, name=name)  # type: ignore[no-any-return]
 
 
-def apply_operator(method: str, operands: Sequence[Any]) -> Tensor | Expr:
-    """A Python operator whose first operand is a tensor."""
-    operator = getattr(Expr, method)
-    tensor, other = operands[0], operands[-1]
+def on_tensors(function: Callable[..., Expr], name: str = "") -> Callable[..., Any]:
+    """A function of scalars that also takes whole tensors, which broadcast.
+
+    Within a body, a tensor of no dimensions stands for its one element.
+    """
+
+    @wraps(function)
+    def lifted(*operands: Any, **options: Any) -> Any:
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+        is_body = in_definition.get() or any(isinstance(x, Expr) for x in operands)
+        if not any(tensor.extents or not is_body for tensor in tensors):
+            return function(*operands, **options)
+        label = f"T_{name or function.__name__}"
+        return elementwise(partial(function, **options), *operands, name=label)
+
+    return lifted
+
+
+@apply_method.register
+def _apply_to_elements(tensor: Tensor, method: str, *others: Any) -> Tensor | Expr:
+    if method == "astype":
+        return elementwise(lambda x: x.astype(*others), tensor, name="T_cast")
+    operator, other = getattr(Expr, method), others[0] if others else None
     if isinstance(other, Expr) and (
         other.node.reads or any(isinstance(var, AxisVar) for var in other.node.vars)
     ):
         return operator(tensor(), other)  # type: ignore[no-any-return]  # rank 0, inside a body
-    return elementwise(operator, *operands, name=f"T_{method.strip('_').removeprefix('r')}")
+    return elementwise(operator, tensor, *others, name=f"T_{method.strip('_').removeprefix('r')}")

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -79,26 +78,6 @@ def from_index(node: Node) -> Expr:
     if isinstance(node, ScalarVar):
         return node.handle
     return Expr(Cast(node, "int32"))
-
-
-def on_tensors(function: Callable[..., Expr], name: str = "") -> Callable[..., Any]:
-    """A function of scalars that also takes whole tensors, which broadcast.
-
-    Within a body, a tensor of no dimensions stands for its one element.
-    """
-
-    @wraps(function)
-    def lifted(*operands: Any, **options: Any) -> Any:
-        tensors = [x for x in operands if isinstance(x, Source) and hasattr(x, "op")]
-        is_body = _in_definition.get() or any(isinstance(x, Expr) for x in operands)
-        if not any(tensor.extents or not is_body for tensor in tensors):
-            return function(*operands, **options)
-        from refcomp.te.broadcasting import elementwise
-
-        label = f"T_{name or function.__name__}"
-        return elementwise(partial(function, **options), *operands, name=label)
-
-    return lifted
 
 
 def call(op: str, *operands: Any) -> Expr:
@@ -219,22 +198,22 @@ class NotConstantError(ExprError, AttributeError):
     """`.value` of a symbolic expression. As an AttributeError, it lets `hasattr` ask."""
 
 
-_in_definition = ContextVar("in_definition", default=False)
+in_definition = ContextVar("in_definition", default=False)
 
 
 @contextmanager
 def defining() -> Iterator[None]:
     """Around the user's code for a body. There `==` asks about values, and never about identity."""
-    token = _in_definition.set(True)
+    token = in_definition.set(True)
     try:
         yield
     finally:
-        _in_definition.reset(token)
+        in_definition.reset(token)
 
 
 def _comparable(other: object) -> bool:
     if isinstance(other, Source | np.ndarray):
-        return _in_definition.get() and not other.shape  # type: ignore[union-attr]
+        return in_definition.get() and not other.shape  # type: ignore[union-attr]
     return isinstance(other, Expr | Literal | np.generic) and not isinstance(other, str)
 
 
@@ -255,10 +234,10 @@ class _Equality(Expr):
             are_scalars = all(isinstance(var, ScalarVar) for var in self.node.vars)
             per_element = self.node.reads or not are_scalars
             are_axes = all(isinstance(side, IterVar) for side in self._sides)
-            if per_element and (_in_definition.get() or not are_axes):
+            if per_element and (in_definition.get() or not are_axes):
                 return super().__bool__()  # `if i == j:` would be silently false
             # Sizes are often compared on purpose, to tell whether an operand broadcasts.
-            if _in_definition.get() and caller_frame() is sys._getframe(1):
+            if in_definition.get() and caller_frame() is sys._getframe(1):
                 message = (
                     f"{self} is known only when the kernel runs, so Python takes the two sides as "
                     "different. To decide it then, use te.if_then_else"

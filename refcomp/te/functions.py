@@ -15,7 +15,8 @@ from refcomp.ir import dtypes
 from refcomp.ir.constants import fold
 from refcomp.ir.nodes import FALSE, TRUE, Call, Const, Node, Reinterpret, Select
 from refcomp.te import typing_rules
-from refcomp.te.expr import Expr, as_condition, as_node, call, on_tensors, operand
+from refcomp.te.broadcasting import on_tensors
+from refcomp.te.expr import Expr, as_condition, as_node, call, operand
 
 
 @on_tensors

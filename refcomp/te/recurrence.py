@@ -52,21 +52,21 @@ class ScanOp(Operation):
         init: Sequence[Tensor],
         update: Sequence[Tensor],
         states: Sequence[Tensor],
-        course: ScanOrder,
+        order: ScanOrder,
         tag: str = "",
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         results = [
             (with_item(state.extents, d, Const(window)) if window else state.extents, state.dtype)
-            for state, d, window in zip(states, course.dimensions, course.windows, strict=True)
+            for state, d, window in zip(states, order.dimensions, order.windows, strict=True)
         ]
         super().__init__(name, results, tag, attrs)
         self.init, self.update, self.state_placeholder = tuple(init), tuple(update), tuple(states)
-        self.course, self.input_tensors = course, (*init, *update, *states)
-        self.given, self.rows = (x[0].extents[course.dimensions[0]] for x in (init, states))
+        self.order, self.input_tensors = order, (*init, *update, *states)
+        self.given, self.rows = (x[0].extents[order.dimensions[0]] for x in (init, states))
         steps = (polynomial(self.rows) - self.given).node()
         self.scan_axis = IterVar(f"{name}.t", "scan", steps, self.given)
-        leading = enumerate(states[0].extents[: course.outer])
+        leading = enumerate(states[0].extents[: order.outer])
         self.axis = tuple(IterVar(f"{name}.i{n}", "spatial", extent) for n, extent in leading)
 
         dependent = {state.op for state in states}
@@ -75,7 +75,7 @@ class ScanOp(Operation):
             if any(tensor.op in dependent for tensor in op.input_tensors):
                 dependent.add(op)
                 self.cell.append(op)
-        placed = zip((*states, *update), course.dimensions * 2, strict=True)
+        placed = zip((*states, *update), order.dimensions * 2, strict=True)
         self.time = {tensor.op: d for tensor, d in placed if tensor.op in dependent}
         for op in reversed(self.cell):  # a step reads the current row of another: that shows time
             now = [axis.symbol for axis in getattr(op, "axis", ())][self._time_of(op) :]
@@ -98,28 +98,28 @@ class ScanOp(Operation):
     def now(self) -> Node:
         """The row that is being computed, in terms of `scan_axis`."""
         count = self.scan_axis.symbol
-        return (polynomial(self.rows) - 1 - count).node() if self.course.reverse else count
+        return (polynomial(self.rows) - 1 - count).node() if self.order.reverse else count
 
     @property
     def first_given(self) -> Node:
         """The row at which the inits lie."""
-        return self.scan_axis.extent if self.course.reverse else ZERO
+        return self.scan_axis.extent if self.order.reverse else ZERO
 
     @property
     def first_computed(self) -> Node:
         """The lowest row that the updates give."""
-        return ZERO if self.course.reverse else self.given
+        return ZERO if self.order.reverse else self.given
 
     def lag(self, load: Load, now: Node) -> int | None:
         """How many steps before `now` the row that `load` reads of a state is, if that is fixed."""
         gap = polynomial(now) - load.indices[self.time[load.source.op]]
-        return None if gap.atoms else gap.constant * (-1 if self.course.reverse else 1)
+        return None if gap.atoms else gap.constant * (-1 if self.order.reverse else 1)
 
     def reading(self, inputs: Sequence[Tensor]) -> ScanOp:
         """The same recurrence on other tensors, of the same shapes and dtypes."""
         count = len(self.init)
         init, update, states = (inputs[n * count :][:count] for n in range(3))
-        op = ScanOp(self.name, init, update, states, self.course, self.tag, self.attrs)
+        op = ScanOp(self.name, init, update, states, self.order, self.tag, self.attrs)
         op.origin = self.origin
         return op
 
@@ -181,8 +181,8 @@ def scan(
         raise ExprError("all the states of a scan must have one length, and all the inits another")
     if {state.op for state in states} & set(dependency_order(tensor.op for tensor in inits)):
         raise ExprError("the init of a scan cannot read its state")
-    course = ScanOrder(dimensions, bool(reverse), (0,) * len(states))
-    op = ScanOp(name, inits, updates, states, course, tag, attrs)
+    order = ScanOrder(dimensions, bool(reverse), (0,) * len(states))
+    op = ScanOp(name, inits, updates, states, order, tag, attrs)
     for member in op.cell:
         if not isinstance(member, ComputeOp):
             raise ExprError(f"{member.name} depends on the scan's state, so must be a te.compute")

@@ -15,7 +15,7 @@ from refcomp.te import typing_rules
 from refcomp.te.computation import ComputeOp, axis_names, check_scope
 from refcomp.te.expr import IterVar, as_condition, as_index, defining, operand
 from refcomp.te.external import ExternOp
-from refcomp.te.reduction import Reducer
+from refcomp.te.reducers import Reducer
 from refcomp.te.scatter_loops import scatter_loops
 from refcomp.te.tensor import PlaceholderOp, Tensor, as_extents
 from refcomp.te.updates import Updates

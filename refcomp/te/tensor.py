@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -77,13 +78,17 @@ class _Row(Expr):
         return self._tensor[(*self._indices, *(more if isinstance(more, tuple) else (more,)))]
 
 
+@singledispatch
+def apply_method(tensor: Any, method: str, *others: Any) -> Any:
+    """A method of `Expr`, applied to each element. `broadcasting.py` registers how.
+
+    That takes `te.compute`, which is built on this file.
+    """
+    raise NotImplementedError
+
+
 def _elementwise(method: str) -> Callable[..., Any]:
-    def operator(*operands: Any) -> Any:
-        from refcomp.te.broadcasting import apply_operator
-
-        return apply_operator(method, operands)
-
-    return operator
+    return lambda tensor, *others: apply_method(tensor, method, *others)
 
 
 class Tensor(Source):
@@ -119,9 +124,7 @@ class Tensor(Source):
 
     def astype(self, dtype: Any) -> Tensor:
         """A tensor with every element converted."""
-        from refcomp.te.broadcasting import elementwise
-
-        return elementwise(lambda x: x.astype(dtype), self, name="T_cast")
+        return apply_method(self, "astype", dtype)
 
     __add__, __radd__ = _elementwise("__add__"), _elementwise("__radd__")
     __sub__, __rsub__ = _elementwise("__sub__"), _elementwise("__rsub__")

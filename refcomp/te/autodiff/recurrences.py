@@ -44,7 +44,7 @@ class _Replay:
 
     def __init__(self, op: ScanOp) -> None:
         self.op, self.steps = op, op.scan_axis.extent
-        self.sign = -1 if op.course.reverse else 1
+        self.sign = -1 if op.order.reverse else 1
         self.earlier: dict[Lag, Tensor] = {}
         self._stages: dict[Tensor, Tensor] = {}
         for member in op.cell:
@@ -54,7 +54,7 @@ class _Replay:
             self._stages.update(zip(member.outputs, self._replayed(member).outputs, strict=True))
         self.updates = [
             self._stages.get(update) or self.rows(update, time, op.first_computed, self.steps)
-            for update, time in zip(op.update, op.course.dimensions, strict=True)
+            for update, time in zip(op.update, op.order.dimensions, strict=True)
         ]
 
     def rows(self, tensor: Tensor, time: int, first: Node, count: Node) -> Tensor:
@@ -98,7 +98,7 @@ class _Replay:
 def shares_of_scan(
     op: ScanOp, adjoints: Adjoints, varied: Collection[Tensor], backpropagate: Backpropagate
 ) -> list[Share]:
-    replay, dimensions = _Replay(op), op.course.dimensions
+    replay, dimensions = _Replay(op), op.order.dimensions
     carried = {key: tensor for key, tensor in replay.earlier.items() if is_float(tensor.dtype)}
     given = {*op.outer_inputs, *replay.earlier.values()}
 
@@ -131,7 +131,7 @@ def shares_of_scan(
         ]
         backward = scan(
             inits, owed.values(), states.values(), None, f"d_{op.name}",
-            axis=times, reverse=not op.course.reverse,
+            axis=times, reverse=not op.order.reverse,
         )  # fmt: skip
         owed = dict(zip(owed, backward if len(owed) > 1 else [backward], strict=True))
 

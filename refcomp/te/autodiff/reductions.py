@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refcomp.ir.nodes import Call, Load, Node, cast
-from refcomp.te import reduction
+from refcomp.te import reducers
 from refcomp.te.autodiff.derivatives import Adjoint
 from refcomp.te.expr import Expr
 from refcomp.te.functions import if_then_else
-from refcomp.te.reduction import Combiner, Reducer
+from refcomp.te.reducers import Reducer
+from refcomp.te.reduction import Combiner
 from refcomp.te.tensor import Tensor
 
 Place = Sequence[Node]
@@ -57,10 +58,10 @@ def sharing(combined: Combined) -> Callable[[Node, Place], Adjoint]:
     def wins(term: Node, place: Place) -> Expr:
         return Expr(term).equal(read(result, place, term))
 
-    winners = reduce(reduction.sum, lambda term, place: wins(term.node, place).astype("int32"))
+    winners = reduce(reducers.sum, lambda term, place: wins(term.node, place).astype("int32"))
 
     def share(term: Node, place: Place) -> Adjoint:
-        count = reduction.max(read(winners, place, term), 1)
+        count = reducers.max(read(winners, place, term), 1)
         return Adjoint((wins(term, place).node,), (read(adjoint, place, term) / count).node)
 
     return share
@@ -77,9 +78,9 @@ def _sharing_a_product(
     def if_zero(x: Expr) -> Expr:
         return if_then_else(x.equal(0), x, 0)
 
-    others = combined.reduce(reduction.prod, lambda x, _: unless_zero(x))
-    zeros = combined.reduce(reduction.sum, lambda x, _: if_zero(x))
-    counts = combined.reduce(reduction.sum, lambda x, _: x.equal(0).astype("int32"))
+    others = combined.reduce(reducers.prod, lambda x, _: unless_zero(x))
+    zeros = combined.reduce(reducers.sum, lambda x, _: if_zero(x))
+    counts = combined.reduce(reducers.sum, lambda x, _: x.equal(0).astype("int32"))
 
     def share(term: Node, place: Place) -> Adjoint:
         x = Expr(term)

@@ -12,7 +12,7 @@ from refcomp.te.autodiff.reductions import Combined, Place, plain_operations, sh
 from refcomp.te.autodiff.transposition import Share
 from refcomp.te.computation import ComputeOp, compute_nodes
 from refcomp.te.expr import Expr, IterVar
-from refcomp.te.reduction import Reducer
+from refcomp.te.reducers import Reducer
 from refcomp.te.scatters import ScatterOp, scattered
 from refcomp.te.tensor import Tensor
 

@@ -25,11 +25,12 @@ from refcomp.ir.nodes import (
     conjuncts,
 )
 from refcomp.ir.traversal import loads, replace_loads, substitute
-from refcomp.te import reduction
+from refcomp.te import reducers
 from refcomp.te.autodiff.derivatives import Adjoint, in_turn, total, zero_unless
 from refcomp.te.autodiff.inversion import Inversion, enclosing_box, within
 from refcomp.te.computation import ComputeOp, compute_nodes
 from refcomp.te.expr import IterVar
+from refcomp.te.reduction import Reduction
 from refcomp.te.scatters import scattered
 from refcomp.te.tensor import Tensor
 from refcomp.te.updates import Updates
@@ -98,7 +99,7 @@ def _updates(share: Share) -> Updates:
             return 1
         return 2 if axis.symbol in indices[-1].vars and not indices[-1].reads else 0
 
-    combiner = reduction.sum.combiner([dtypes.accumulator(value.dtype)])
+    combiner = reducers.sum.combiner([dtypes.accumulator(value.dtype)])
     axes = tuple(sorted(share.axes, key=depth))
     return Updates(axes, indices, value, in_turn(conditions), combiner).rewritten(lambda x: x)
 
@@ -128,10 +129,8 @@ def _fetched(
     if conditions and (padded := _padded(value, conditions, inversion)):
         value, conditions = padded, []
     dtype = dtypes.accumulator(value.dtype)
-    combiner = reduction.sum.combiner([dtype])
-    terms = reduction.Reduction(
-        combiner, (*inversion.free,), in_turn(conditions), combiner.identities
-    )
+    combiner = reducers.sum.combiner([dtype])
+    terms = Reduction(combiner, (*inversion.free,), in_turn(conditions), combiner.identities)
     op = ComputeOp(name, inversion.axes, [cast(value, dtype)], terms, [value.dtype])
     return [Load(op.output(0), at)]
 

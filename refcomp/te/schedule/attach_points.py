@@ -21,7 +21,7 @@ def reads_of(scheme: Scheme) -> Iterator[tuple[Tensor, int, Subscripts]]:
         for nodes, depth in ((each_term, len(scheme.leaves)), (up_front, scheme.reduction_depth)):
             yield from ((load.source, depth, load.indices) for load in loads(*nodes))
     elif isinstance(op, ScanOp):
-        for init, update, time in zip(op.init, op.update, op.course.dimensions, strict=True):
+        for init, update, time in zip(op.init, op.update, op.order.dimensions, strict=True):
             whole: Subscripts = (None,) * init.ndim
             yield init, 0, whole
             part = (*(axis.symbol for axis in op.axis), *whole[len(op.axis) :])

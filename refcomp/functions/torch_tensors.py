@@ -1,11 +1,10 @@
-"""PyTorch's tensors as the arguments and results of a call, which autograd then follows."""
+"""PyTorch's tensors as the arguments and results of a call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from refcomp.errors import ArgumentError
 from refcomp.functions.array_libraries import NUMPY, ArrayLibrary
@@ -17,17 +16,10 @@ from refcomp.runtime.dlpack import as_array
 _CPU = torch.device("cpu")
 
 
-class _PyTorch(ArrayLibrary):
-    priority = 2
-    address = staticmethod(torch.Tensor.data_ptr)
+class TorchTensors(ArrayLibrary):
+    """The memory of tensors. A call through this class alone is not seen by autograd."""
 
-    def call(self, operator: Operator, arrays: list[Any], out: list[Any] | None) -> Any:
-        if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-            return _TRACED.call(operator, arrays, out)  # so that the tracer sees the call
-        if _may_need_derivatives(arrays if out is None else arrays + out):
-            refuse_out(operator, out)
-            return _Recorded.apply(operator, *map(as_tensor, arrays))
-        return operator.run(self, arrays, out)
+    address = staticmethod(torch.Tensor.data_ptr)
 
     def dense(self, value: Any, what: str) -> Any:
         tensor = value if isinstance(value, torch.Tensor) else as_tensor(value, what)
@@ -62,31 +54,7 @@ class _PyTorch(ArrayLibrary):
         return as_array(array.detach(), "a tensor")
 
 
-class _Traced(_PyTorch):
-    """Tensors that may have no memory, such as the fake ones on which `torch.export` traces."""
-
-    priority = 3
-
-    def call(self, operator: Operator, arrays: list[Any], out: list[Any] | None) -> Any:
-        from refcomp.functions.torch_operators import call_registered, registered
-
-        return call_registered(registered(operator).__name__, [*map(as_tensor, arrays)], out)
-
-
-PYTORCH, _TRACED = _PyTorch(), _Traced()
-
-
-def library_for(kind: type) -> ArrayLibrary:
-    return PYTORCH if kind in (torch.Tensor, torch.nn.Parameter) else _TRACED
-
-
-def _may_need_derivatives(arrays: Sequence[Any]) -> bool:
-    """In forward mode too, where autograd then refuses a tangent and does not lose it."""
-    if torch.is_grad_enabled():
-        for array in arrays:
-            if getattr(array, "requires_grad", False):
-                return True
-    return forward_ad._current_level >= 0
+TORCH_TENSORS = TorchTensors()
 
 
 def as_tensor(value: Any, what: str = "an argument") -> Any:
@@ -94,8 +62,8 @@ def as_tensor(value: Any, what: str = "an argument") -> Any:
     if isinstance(value, torch.Tensor):
         return value
     array = NUMPY.dense(value, what)
-    tensor = PYTORCH.empty(array.shape, PYTORCH.dtype(canonical(array.dtype)))
-    np.copyto(PYTORCH.as_numpy(tensor), array)
+    tensor = TORCH_TENSORS.empty(array.shape, TORCH_TENSORS.dtype(canonical(array.dtype)))
+    np.copyto(TORCH_TENSORS.as_numpy(tensor), array)
     return tensor
 
 
@@ -130,19 +98,3 @@ def input_gradients(
         gradients = call(backward_of(operator, wanted, [*given]), [*inputs, *given.values()], None)
         found = dict(zip(wanted, gradients, strict=True))
     return [*map(found.get, range(len(inputs)))]
-
-
-class _Recorded(torch.autograd.Function):
-    """The eager way into autograd. That of a registered operator takes several times as long."""
-
-    @staticmethod
-    def forward(context: Any, operator: Operator, *tensors: Any) -> Any:
-        context.operator = operator
-        context.save_for_backward(*tensors)
-        context.set_materialize_grads(False)
-        return operator.run(PYTORCH, tensors)
-
-    @staticmethod
-    def backward(context: Any, *heads: Any) -> Any:
-        inputs, are_needed = context.saved_tensors, context.needs_input_grad[1:]
-        return None, *input_gradients(context.operator, inputs, are_needed, heads, PYTORCH.call)
