@@ -21,10 +21,12 @@ EXTERNAL_SYMBOLS = frozenset(
 
 
 @undisturbed()  # Numba cannot be shared by two threads either
-def emit(source: PythonSource, symbol: str, target: Target, form: str = "o") -> bytes:
+def emit(
+    source: PythonSource, symbol: str, target: Target, form: str = "o", with_lines: bool = False
+) -> bytes:
     """Position-independent code for `source`, as "o", "asm", "ll" or "bc"."""
     machine = _machine(target)
-    text = to_llvm(source, symbol)
+    text = to_llvm(source, symbol, with_lines)
     # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
     width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
     text = text.replace("noinline nounwind", f"noinline nounwind {width}")

@@ -21,6 +21,7 @@ from numba.core.typeconv import Conversion
 
 from refcomp.ir.dtypes import INDEX
 from refcomp.lowering.codegen import arithmetic, control, memory  # noqa: F401
+from refcomp.lowering.codegen.line_numbers import LineNumbers
 from refcomp.lowering.codegen.primitives import (
     I64,
     NOTHING,
@@ -37,19 +38,20 @@ from refcomp.lowering.codegen.primitives import (
 from refcomp.lowering.codegen.source import PythonSource
 
 
-def to_llvm(source: PythonSource, symbol: str) -> str:
+def to_llvm(source: PythonSource, symbol: str, with_lines: bool = False) -> str:
     """The LLVM module for `source`, whose one external function is `symbol`."""
     module = ll.Module("kernel")
-    entry = source.entry()
+    entry, lines = source.entry(), LineNumbers(module) if with_lines else None
     with ConfigStack().enter(Flags()):
         for function in entry.__globals__.values():  # a callee is defined before its caller
             if isinstance(function, FunctionType) and function.__globals__ is entry.__globals__:
-                lowered = _lower(function, module, "kernel.entry" if function is entry else "")
+                name = "kernel.entry" if function is entry else ""
+                lowered = _lower(function, module, name, lines)
     control.define_entry(lowered, symbol)
     return str(module)
 
 
-def _lower(function: Any, module: Any, name: str) -> Any:
+def _lower(function: Any, module: Any, name: str, lines: LineNumbers | None) -> Any:
     context = _target_context()
     identity = bytecode.FunctionIdentity.from_function(function)
     code = _Interpreter(identity).interpret(_instructions(identity))
@@ -69,6 +71,7 @@ def _lower(function: Any, module: Any, name: str) -> Any:
     description.mangled_name = name or function.__name__
     library = SimpleNamespace(create_ir_module=lambda _: module)
     lower = _Lower(context, library, description, code)
+    lower.lines = lines
     lower.lower_normal_function(description)
     lower.finish()
     return lower.function
@@ -181,6 +184,8 @@ def _target_context() -> _TargetContext:
 
 
 class _Lower(lowering.Lower):
+    lines: LineNumbers | None
+
     def setup_function(self, description: Any) -> None:
         signature = ll.FunctionType(I64, [its_type.llvm for its_type in description.argtypes])
         self.function = ll.Function(self.module, signature, description.mangled_name)
@@ -197,6 +202,8 @@ class _Lower(lowering.Lower):
     def lower_block(self, block: Any) -> None:
         for instruction in block.body:
             self.loc = instruction.loc
+            if self.lines:
+                self.builder.debug_metadata = self.lines.tag(self.function, self.loc.line)
             if isinstance(instruction, ir.Assign):  # `lower_inst` would first turn it into text
                 name = instruction.target.name
                 self.storevar(self.lower_assign(self.typeof(name), instruction), name)

@@ -62,9 +62,11 @@ class PythonSource:
         return namespace[next(reversed(namespace))]
 
 
-def generate(function: ir.Function, original: ir.Function | None = None) -> PythonSource:
+def generate(
+    function: ir.Function, original: ir.Function | None = None, writer: "PythonWriter | None" = None
+) -> PythonSource:
     """The source of a prepared function. `original` tells Python callees the true dtypes."""
-    writer = PythonWriter(function.name, original or function)
+    writer = writer or PythonWriter(function.name, original or function)
     parameters = slot_order(function)
     writer.updated = set(function.updated)
     body = outline(limit_unrolling(function.body))

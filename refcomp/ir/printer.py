@@ -76,6 +76,10 @@ class Names:
         self._taken.add(name)
         return name
 
+    def give(self, thing: Var | Source, hint: str) -> None:
+        """Name `thing` after `hint`, and not after its own name."""
+        self._given[thing] = self.fresh(hint)
+
     def __getitem__(self, thing: Var | Source) -> str:
         if thing not in self._given:
             self._given[thing] = self.fresh(thing.name)
@@ -101,8 +105,8 @@ def conditional(condition: Text, if_true: Text, if_false: Text) -> Text:
 
 
 class _Printer:
-    def __init__(self) -> None:
-        self.names = Names()
+    def __init__(self, names: Names | None = None) -> None:
+        self.names = names or Names()
         self.pending: list[str] = []  # definitions of the pieces that the next line names
 
     def text(self, root: Node) -> str:
@@ -229,9 +233,12 @@ def format_function(function: Function) -> str:
     return "\n".join(text for text, _ in function_lines(function))
 
 
-def function_lines(function: Function) -> list[Line]:
-    """The lines of `format_function`, each with the statement that it belongs to."""
-    printer = _Printer()
+def function_lines(function: Function, names: Names | None = None) -> list[Line]:
+    """The lines of `format_function`, each with the statement that it belongs to.
+
+    Afterwards `names` knows what each variable and buffer was called.
+    """
+    printer = _Printer(names)
     params = ", ".join(
         f"{printer.names[p]}: {printer.typed(p) if isinstance(p, Buffer) else p.declared}"
         for p in function.params
