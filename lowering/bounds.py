@@ -1,8 +1,14 @@
 """Bound inference: which part of each tensor is computed, and where.
 
-Readers come before producers. For a producer at some site, each subscript of each read is written
-in terms of loops, and the loops inside the site are relaxed to their ranges. The hull of the
-intervals, clamped to the producer's shape, is its region.
+A stage is computed at a *site*: at the top of the function, or inside a loop of a stage that reads
+it. There it must compute whatever is read before control leaves the site, which is its *region*.
+So readers are placed before their producers, and each dimension of a region is found in 3 steps:
+
+1. Write the subscript of each read in terms of the reader's loops.
+2. *Relax* the loops inside the site: let them take all their values. The subscript then covers an
+   interval, whose ends depend only on the loops outside.
+3. Take the smallest interval that covers those of all the reads, which is called their *hull*,
+   and cut off what lies outside the tensor.
 
     Q[i] = P[i] + P[i + 2],   i = 4 * i.outer + i.inner,   P at i.outer:
 
@@ -32,7 +38,7 @@ _WIDEST_FIXED = 2**16  # a wider one may be a fraction of a dtype's range, so th
 
 @dataclass(frozen=True)
 class TensorRead:
-    """A read by `reader`, inside its first `depth` loops. A subscript of None reads it all."""
+    """A read by `reader`, inside its first `depth` loops. None stands for a whole dimension."""
 
     reader: Skeleton
     depth: int
@@ -41,7 +47,7 @@ class TensorRead:
 
 @dataclass(frozen=True)
 class Footprint:
-    """A step in the derivation of a region: the interval of each subscript as `relaxed` run."""
+    """What one read covers: an interval for each subscript, while the `relaxed` loops run."""
 
     read: TensorRead
     indices: tuple[Node | None, ...]  # in terms of loops
@@ -59,7 +65,7 @@ class Bounds:
 
 
 def infer_bounds(schemes: Schemes, wanted: Sequence[Operation], facts: Facts) -> Bounds:
-    """Place every stage that `wanted` need. Those are computed whole."""
+    """Find a site and a region for each stage that `wanted` read. `wanted` are computed whole."""
     order = dependency_order(wanted, lambda key: schemes[key].op.input_tensors)
     attachments = attachments_of(schemes, order)
     top, whole = Site(facts), set(wanted)
@@ -97,6 +103,7 @@ def _site(
     reads: Sequence[TensorRead],
     is_wanted: bool,
 ) -> Site:
+    """The site that `compute_at` asked for, if every read lies within it."""
     parent, axis = skeletons.get(attachment.parent), attachment.axis.name
     depth = parent.scheme.position(attachment.axis) if parent else None
     if parent is None:
@@ -120,7 +127,11 @@ def _site(
 def _relaxed(
     reader: Skeleton, up_front: bool, site: Site, sharing: list[StageLoop]
 ) -> tuple[dict[Var, Node], list[StageLoop], Relaxation]:
-    """The reader's axes in terms of loops, and those of the loops that run inside `site`."""
+    """Steps 1 and 2: the reader's axes in terms of loops, and the loops that run inside `site`.
+
+    A read is `up_front` if it comes before the reduce loops, as that of a first value does.
+    `sharing` are the GPU threads that fill the stage together, which count as inside.
+    """
     depth = next((n for n, own in enumerate(reader.sites) if own is site), 0)
     values, loops = reader.relaxed_inside(depth, up_front)
     loops = sharing + (reader.sites[depth].loops_inside(site) or []) + loops
@@ -164,9 +175,11 @@ def _is_vast(end: Node, size: Node) -> bool:
 
 
 def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts, at_top: Facts) -> Span:
-    """The hull of `intervals` in a dimension of `size`, with an extent that no loop changes.
+    """Step 3: the hull of `intervals`, in a dimension of `size`.
 
-    The extent relies only on what holds `at_top`, since an allocation may move out of its loops.
+    A buffer keeps one size while the loops around it run, so the extent is the widest that the
+    hull ever gets, or else the whole dimension. The proof of that uses only the facts `at_top` of
+    the function, since an allocation may move out of its loops.
     """
     last = (polynomial(size) - 1).node()
     low, high = hull(intervals, facts)
@@ -184,6 +197,7 @@ def _span(intervals: Sequence[tuple[Node, Node]], size: Node, facts: Facts, at_t
         extent = simplify(Call("min", extent, size), at_top) if facts.le(0, low) else None
     if extent is None or (facts.le(size, extent) and extent is not size):
         start, extent = ZERO, size
+    # Where the buffer may reach past the hull or the tensor, a guard keeps the stage within them.
     end = polynomial(start) + extent - 1
     lows = [bound for bound in dict.fromkeys((low, ZERO)) if not facts.le(bound, start)]
     highs = [bound for bound in dict.fromkeys((high, last)) if not facts.le(end, bound)]

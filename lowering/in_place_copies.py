@@ -1,4 +1,4 @@
-"""Finds the loops that copy an input to the output that updates it, and are idle in place."""
+"""Finds the loops that only copy an input to an output. If the two are one array, they can go."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""What a function's arguments mean for its schedule: what is supplied, and what must be written."""
+"""Checks the list in `build(s, [A, B, C])`, and tells its inputs from its outputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,7 @@
-"""The whole lowering, step by step. Each pass is a pure function from loop IR to loop IR."""
+"""The whole lowering, step by step. Each pass is a pure function from loop IR to loop IR.
+
+`lower` is `to_loops` and then the default passes. `prepare` then runs the passes for a CPU.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,7 +55,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
 
 
 def native_passes(target: Target, strict: bool) -> list[Pass]:
-    """What a CPU's code generator needs done besides."""
+    """The passes that follow the default ones, on the way to a CPU's code."""
     widths = partial(round_vector_widths, vector_bytes=target.vector_bytes)
     vectorize = partial(vectorize_loops, vector_bytes=target.vector_bytes)
     return [
@@ -83,26 +86,21 @@ def to_loops(
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     outputs = [tensor for tensor in tensors if parameters.is_output(tensor)]
     buffers = {tensor: Buffer(tensor.name, tensor.extents, tensor.dtype) for tensor in tensors}
-    signature = Function(
-        name,
-        tuple(buffers[arg] if isinstance(arg, Tensor) else arg.symbol for arg in args),
-        tuple(buffers[tensor] for tensor in outputs),
-        (),
-        tuple((buffers[a], buffers[b]) for a, b in parameters.in_place_pairs(schedule, tensors)),
-        updated=tuple(
-            (buffers[a], buffers[b]) for a, b in parameters.updated_pairs(schedule, tensors)
-        ),
-    )
+    signature = _signature(name, schedule, args, buffers)
     facts = Facts(signature.sizes)
 
+    # 1. Make every read safe, and put each inlined stage into its readers.
     schemes, assertions = check_ranges(schedule.schemes, facts)
     schemes, stored = parameters.with_whole_copies(schemes, outputs, schedule.substitutes)
     schemes = inline_stages(schemes)
+
+    # 2. Find where each stage is computed, and which part of it.
     at_root = [op for op in schedule.outputs if op in schemes and not schemes[op].attachment]
     for assertion in assertions:
         facts = facts.assuming(assertion.condition)
     bounds = infer_bounds(schemes, [*(tensor.op for tensor in stored.values()), *at_root], facts)
 
+    # 3. Write the loops.
     read = dict.fromkeys(t for s in bounds.skeletons.values() for t in s.scheme.op.input_tensors)
     constants = {
         tensor: (Buffer(tensor.name, tensor.extents, tensor.dtype), tensor.op.value)
@@ -118,10 +116,27 @@ def to_loops(
     return function, bounds
 
 
+def _signature(
+    name: str, schedule: Schedule, args: Sequence[Any], buffers: dict[Tensor, Buffer]
+) -> Function:
+    """The function with no body yet."""
+    tensors = list(buffers)
+    in_place = parameters.in_place_pairs(schedule, tensors)
+    updated = parameters.updated_pairs(schedule, tensors)
+    return Function(
+        name,
+        params=tuple(buffers[arg] if isinstance(arg, Tensor) else arg.symbol for arg in args),
+        outputs=tuple(buffers[tensor] for tensor in tensors if parameters.is_output(tensor)),
+        body=(),
+        in_place=tuple((buffers[a], buffers[b]) for a, b in in_place),
+        updated=tuple((buffers[a], buffers[b]) for a, b in updated),
+    )
+
+
 def with_variants(
     schedule: Schedule, args: Sequence[Any], name: str = "main", strict: bool = False
 ) -> Function:
-    """The same loops, behind a test for each variant of the schedule."""
+    """`to_loops`, with an `if` on the sizes for each variant that the schedule has."""
     function, _ = to_loops(schedule, args, name, strict)
     for condition, variant in reversed(schedule.variants):
         other, _ = to_loops(variant, args, name, strict)

@@ -1,4 +1,7 @@
-"""Rewrites statements from the outside in, each with the facts that hold where it stands."""
+"""The walk that most passes share: from the outside in, with the facts that hold at each statement.
+
+Inside `for i in range(n)`, for example, a rule is told that `0 <= i < n`.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace

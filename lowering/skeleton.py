@@ -1,4 +1,12 @@
-"""The loops of one stage over the region that it must compute, before any statement is built."""
+"""A stage's *skeleton*: its loops over the region that it must compute, with no statement yet.
+
+The schedule split and fused axes that ran over the whole tensor. Here the same splits and fuses
+are applied to the region, which gives the extent of each loop and the value of each axis:
+
+    region [10, 16),  split by 4:     i.outer < 2,  i.inner < 4,  i = 10 + 4 * i.outer + i.inner
+
+Since 4 does not divide 6, it also gives the guard `4 * i.outer + i.inner < 6`.
+"""
 
 from __future__ import annotations
 
@@ -34,15 +42,16 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A place in the nest of the whole function: the top, or the inside of a loop."""
+    """A place in the function: its top, or the inside of `loop`, which stands at `outer`.
+
+    `facts` are what is known there, such as the ranges of the loops around it.
+    """
 
     facts: Facts
     outer: Site | None = None
     loop: StageLoop | None = None
     depth: int = 0
-    bound: tuple[
-        StageLoop, ...
-    ] = ()  # the loops around that are bound to GPU axes, outermost first
+    bound: tuple[StageLoop, ...] = ()  # the loops around it that run on GPU axes, outermost first
 
     @property
     def launch(self) -> StageLoop | None:
@@ -80,7 +89,11 @@ class StageLoop:
 
 
 class Skeleton:
-    """`sites[n]` is inside the first `n` of `loops`; `values` gives each axis in terms of them."""
+    """The `loops` of the stage that produces the tensors of the operation `key`.
+
+    `sites[n]` is inside the first `n` loops, and `values` gives each axis in terms of the loops.
+    A stage `is_ragged` if the range of one axis depends on another, as in a running sum.
+    """
 
     def __init__(self, key: Operation, scheme: Scheme, site: Site, region: Sequence[Span]) -> None:
         self.key, self.scheme, self.region = key, scheme, tuple(region)
@@ -128,8 +141,8 @@ class Skeleton:
     ) -> tuple[dict[Var, Node], list[StageLoop]]:
         """The axes' values with the first `depth` loops fixed, and the loops that then still run.
 
-        An axis none of whose loops is fixed runs as one loop over its own extent. That is tighter
-        than its parts, which may overshoot, or wrap through `//` and `%`.
+        If none of an axis's loops is fixed, one loop over the axis itself stands in for them. That
+        gives tighter bounds: split loops may overshoot, and a fused one needs `//` and `%`.
         """
         if self.is_ragged:
             values, loops = dict(self.values), self.loops[depth:]

@@ -94,7 +94,7 @@ def cache_key(target: Target, *parts: str) -> str:
 
 @cache
 def _fingerprint() -> str:
-    """Of the libraries, and of all our own source that stands between a text and its entry."""
+    """A digest of what turns source into machine code: the libraries, and refcomp's own files."""
     numba, own = find_spec("numba"), Path(host.__file__).parents[1]
     paths = [Path(numba.origin).with_name("_version.py")] if numba and numba.origin else []
     paths += [*(here := Path(__file__).parent).glob("*.py"), *here.glob("c/*.py")]

@@ -1,5 +1,6 @@
-"""A prepared function as Python source, which Numba compiles and which also runs as it is.
+"""Loop IR as Python source, which Numba compiles and which also runs as it is.
 
+The function has been through `pipeline.prepare`, so its buffers are flat and its vectors explicit.
 Each function returns a status: 0, or the number of a failure. Its annotations give Numba its
 types: "float32*" is a flat buffer, "float32x16" a vector. A parallel loop becomes a serial
 function of a range.

@@ -1,7 +1,9 @@
 """What is known at a point of a program, and what follows from it.
 
-A claim `p >= 0` is first tried on intervals. Failing that, the atom of the highest rank is
-replaced by a bound on it, as in Fourier-Motzkin elimination, and the rest is tried again:
+Every claim is written as `p >= 0`, for a polynomial `p`. It is first tried by putting in the least
+and greatest number that each variable can be. If that fails, the variable of the innermost loop is
+replaced by its bound in terms of the outer ones, as in Fourier-Motzkin elimination, and what is
+left is tried again:
 
     4 * i + j < 4 * n   given   j < 4,  i < n
     4 * n - 4 * i - j - 1  >=  4 * n - 4 * i - 4  >=  4 * n - 4 * (n - 1) - 4  =  0

@@ -1,4 +1,8 @@
-"""The state of a schedule, as immutable records: a `Scheme` for each operation."""
+"""What a schedule has recorded. A `Scheme` holds all that was asked of one stage.
+
+Schemes are immutable. A primitive such as `split` puts a new one in place of the old, so every
+step of a schedule can be shown afterwards.
+"""
 
 from __future__ import annotations
 
@@ -65,18 +69,19 @@ class Tensorization:
 class Scheme:
     """How one stage is computed.
 
-    A scheme is kept under the operation whose tensors it produces, which never changes. `op` is
-    what computes them now: `cache_write` and the like replace it. It stems from `definition`,
-    the user's own operation, or from none if it is a mere copy.
+    The schedule files it under a *key*: the operation that the stage's tensors belong to, which
+    never changes. `op` is how they are computed now. It starts as the key, and `cache_write` and
+    the like replace it. `definition` is the user's operation that `op` derives from, or None if
+    the stage only copies.
     """
 
     op: Operation
     definition: Operation | None
     leaves: tuple[IterVar, ...]  # the loops, outermost first
-    relations: tuple[Relation, ...] = ()
-    marks: Mapping[IterVar, Mark] = field(default_factory=dict)
-    attachment: Attachment | None = None
-    inlined: Origin | None = None
+    relations: tuple[Relation, ...] = ()  # the splits and fuses that lead from axes to loops
+    marks: Mapping[IterVar, Mark] = field(default_factory=dict)  # the loops that are not serial
+    attachment: Attachment | None = None  # from `compute_at`
+    inlined: Origin | None = None  # the line that called `compute_inline`
     scope: str = "global"
     reordered: Origin | None = None  # the line that changed the order of the reduction's terms
     time: int | None = None  # in a step of a scan, the dimension of which it computes one row

@@ -185,7 +185,7 @@ class Stage:
         if not self._schedule.feeds(self.origin_op, parent.origin_op):
             problem = f"{name} does not read {self.origin_op.name}"
         elif parent.scheme.position(scope) is None:
-            problem = f"{getattr(scope, 'name', scope)} is not a loop of {name}"
+            problem = parent.why_no_loop(scope)
         else:
             attachment = Attachment(parent.origin_op, scope, caller())
             self.change(f"compute_at({name}, {scope.name})", attachment=attachment, inlined=None)
@@ -245,12 +245,25 @@ class Stage:
             self.computation(primitive)  # a scan, too, may have outer loops
         if (position := self.scheme.position(axis)) is not None:
             return position
-        spent = any(axis is source for r in self.scheme.relations for source in r.sources)
-        why = "was split or fused already" if spent else "is not one of its loops"
-        if not spent and self.scheme.op is not self.origin_op:
-            why += f" (the operation was replaced: see s[{self.origin_op.name}].op)"
-        name = axis.name if isinstance(axis, IterVar) else repr(axis)
-        self.refuse(primitive, f"{name} {why}. The loops are {self._loop_names()}")
+        self.refuse(primitive, f"{self.why_no_loop(axis)}. The loops are {self._loop_names()}")
+
+    def why_no_loop(self, axis: Any) -> str:
+        """Why `axis` is not among the loops. It may well have the name of one that is."""
+        if not isinstance(axis, IterVar):
+            return f"{axis!r} is not an axis"
+        own = self.origin_op.name
+        if any(axis is source for r in self.scheme.relations for source in r.sources):
+            return f"{axis.name} was split or fused already"
+        schemes = self._schedule.schemes.items()
+        owner = next((key.name for key, other in schemes if other.position(axis) is not None), None)
+        why = f"{axis.name} is " + (f"a loop of {owner}, not" if owner else "not a loop")
+        why += f" of {own}"
+        if self.scheme.op is not self.origin_op:
+            why += f", whose operation was replaced: see s[{own}].op"
+        for position, leaf in enumerate(self.scheme.leaves):
+            if leaf.name == axis.name:
+                return f"{why}. Its own {leaf.name} is s[{own}].leaf_iter_vars[{position}]"
+        return why
 
     @contextmanager
     def _rearranging(self, primitive: str) -> Iterator[None]:

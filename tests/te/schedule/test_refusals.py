@@ -75,10 +75,20 @@ def test_a_ragged_loop_stays_inside_its_axis_even_if_its_extent_can_be_proved():
         s[B].fuse(*s[B].leaf_iter_vars)
 
 
+def test_another_stages_loop_of_the_same_name_is_told_from_its_own():
+    P = te.compute((8,), lambda i: i * 2, "P")
+    s = te.create_schedule(Q := te.compute((8,), lambda i: P[i] + 1, "Q"))
+    _, inner = s[Q].split(Q.op.axis[0], 4)
+    s[P].split(P.op.axis[0], 4)
+    told = "i.inner is a loop of Q, not of P. Its own i.inner is s[P].leaf_iter_vars[1]"
+    with pytest.raises(rc.ScheduleError, match=re.escape(told)):
+        s[P].vectorize(inner)
+
+
 def test_compute_at_a_stage_that_does_not_read_lists_the_legal_sites():
     s, _, P, Q = pipeline((4, 4))
     sites = "compute_root(), compute_at(s[Q], i), compute_at(s[Q], j)"
-    with pytest.raises(rc.ScheduleError, match=f"is not a loop of Q.*: {re.escape(sites)}$"):
+    with pytest.raises(rc.ScheduleError, match=f"is a loop of P, not of Q.*: {re.escape(sites)}$"):
         s[P].compute_at(s[Q], P.op.axis[0])
     with pytest.raises(rc.ScheduleError, match=r"P does not read Q.*: compute_root\(\)$"):
         s[Q].compute_at(s[P], P.op.axis[0])
