@@ -7,10 +7,12 @@
                                                     B[0] = T[0]
 
 What stands around the launches runs on the host. What stands between them, bound to nothing,
-becomes a kernel of one thread. `refcomp.runtime.devices.programs` has the form of the steps.
+becomes a kernel of one thread. The host does only arithmetic on sizes: any other value that it
+needs is worked out by such a kernel, and read back.
+`refcomp.runtime.devices.programs` has the form of the steps.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +21,7 @@ from refcomp.ir import statements as ir
 from refcomp.ir import traversal
 from refcomp.ir.constants import EXACT
 from refcomp.ir.dtypes import INDEX, is_float, itemsize
-from refcomp.ir.nodes import ZERO, Call, Cast, Const, Load, Node, Select, Var
+from refcomp.ir.nodes import ONE, ZERO, Call, Cast, Const, Load, Node, Select, Var
 from refcomp.lowering.codegen.outlining import uses
 from refcomp.lowering.codegen.source import annotation
 from refcomp.lowering.gpu import launches
@@ -31,6 +33,8 @@ from refcomp.te.schedule.threads import BLOCK_TAGS, THREAD_TAGS
 # What a thread, and all those of a block, may have to themselves. A driver for a CPU puts the
 # latter on one stack. Each buffer past these is part of one in global memory.
 _THREAD_BYTES, _BLOCK_BYTES = 16 << 10, 1 << 20
+
+Step = list[Any]
 
 
 @dataclass(frozen=True)
@@ -74,53 +78,77 @@ class HostSteps:
     def _bind(self, thing: ir.Buffer | Var) -> str:
         return self._names.setdefault(thing, f"v{len(self._names)}")
 
-    def _steps(self, body: ir.Body) -> Iterator[list[Any]]:
+    def _steps(self, body: ir.Body) -> Iterator[Step]:
         unbound: list[ir.Statement] = []
-        for statement in body:
+        launching = [any(map(launches.is_launch, ir.walk_statements([s]))) for s in body]
+        last_launch = max((at for at, found in enumerate(launching) if found), default=-1)
+        for position, statement in enumerate(body):
             is_known = all(map(self._is_known, ir.expressions(statement)))
+            is_definition = isinstance(statement, ir.Allocate | ir.Let)
             match statement:
-                case ir.Allocate(buffer) if is_known:
-                    yield self._allocation(buffer)
-                case ir.Let(var, value) if is_known:
-                    yield ["let", self._bind(var), self._expression(value)]
+                case _ if is_definition and is_known:
+                    yield from self._on_host(statement)
                 case ir.Assert(condition, message) if is_known and not unbound:
                     number = self._messages.setdefault(message, len(self._messages) + 1)
                     yield ["require", self._expression(condition), number]
                 case ir.Barrier():  # a launch waits for the one before it
                     pass
-                case _ if any(map(launches.is_launch, ir.walk_statements([statement]))):
+                case _ if launching[position] or (is_definition and position < last_launch):
                     yield from self._launch(tuple(unbound))
-                    yield from self._around_launches(statement)
+                    yield from self._on_host(statement)
                     unbound = []
                 case _:
                     unbound.append(statement)
         yield from self._launch(tuple(unbound))
 
-    def _around_launches(self, statement: ir.Statement) -> Iterator[list[Any]]:
-        own = map(self._expression, ir.expressions(statement))
+    def _on_host(self, statement: ir.Statement) -> Iterator[Step]:
         match statement:
-            case ir.For(var, body=body) if not launches.is_launch(statement):
+            case ir.Allocate(buffer):
+                yield from self._allocation(buffer)
+            case ir.Let(var, value):
+                own = yield from self._values(value)
+                yield ["let", self._bind(var), *own]
+            case ir.For(var, start, stop, body) if not launches.is_launch(statement):
+                own = yield from self._values(start, stop)
                 yield ["for", self._bind(var), *own, list(self._steps(body))]
-            case ir.If(_, body, orelse):
+            case ir.If(condition, body, orelse):
+                own = yield from self._values(condition)
                 yield ["if", *own, list(self._steps(body)), list(self._steps(orelse))]
             case ir.For():
                 yield from self._launch((statement,))
             case _:
                 raise _unknown_to_the_host("a while loop")
 
-    def _allocation(self, buffer: ir.Buffer, *copies: Node) -> list[Any]:
+    def _allocation(self, buffer: ir.Buffer, *copies: Node) -> Iterator[Step]:
         factors = Const(itemsize(buffer.dtype)), launches.element_count(buffer), *copies
-        return ["allocate", self._bind(buffer), self._expression(launches.product(*factors))]
+        size = yield from self._values(launches.product(*factors))
+        yield ["allocate", self._bind(buffer), *size]
 
-    def _launch(self, body: ir.Body) -> Iterator[list[Any]]:
+    def _values(self, *nodes: Node) -> Generator[Step, None, list[Any]]:
+        """The host's expression for each node, after the steps that ask the device for some."""
+        values = []
+        for node in nodes:
+            if self._is_known(node):
+                values.append(self._expression(node))
+                continue
+            stored = Cast(node, "int64") if node.dtype == INDEX else node
+            yield from self._allocation(cell := ir.Buffer("answer", (ONE,), stored.dtype))
+            yield from self._launch((ir.Store(cell, (ZERO,), stored),))
+            values.append(self._bind(Var("answer")))
+            yield ["read", values[-1], self._names[cell], stored.dtype]
+        return values
+
+    def _launch(self, body: ir.Body) -> Iterator[Step]:
         if not body:
             return
         extents = launches.launch_extents(body)
+        counts = yield from self._values(*extents.values())
         indices = {tag: Var(tag.replace("Idx", "")) for tag in TAGS}
         starts: dict[ir.Buffer, Node] = {}
         for buffer in _spilled(body, extents):
             owners = BLOCK_TAGS if buffer.scope == "shared" else TAGS
-            yield self._allocation(buffer, *(Call("max", extents[tag], ZERO) for tag in owners))
+            copies = (Call("max", extents[tag], ZERO) for tag in owners)
+            yield from self._allocation(buffer, *copies)
             number: Node = ZERO
             for tag in (tag for tag in owners if extents[tag] is not Const(1)):
                 number = Call("add", Call("mul", number, extents[tag]), indices[tag])
@@ -141,7 +169,7 @@ class HostSteps:
         )
         self.kernels.append(kernel)
         names = [STATUS] * kernel.may_fail + [self._names[each] for each in kernel.parameters]
-        yield ["launch", kernel.name, [*map(self._expression, extents.values())], names]
+        yield ["launch", kernel.name, counts, names]
 
     def _is_known(self, root: Node) -> bool:
         """Whether it is arithmetic on sizes, which never wraps, so that Python's integers do it."""
@@ -157,8 +185,6 @@ class HostSteps:
         return all(is_plain(node) and not is_float(node.dtype) for node in traversal.walk(root))
 
     def _expression(self, node: Node) -> Any:
-        if not self._is_known(node):
-            raise _unknown_to_the_host(f"{node!s:.60}")
         match node:
             case Const(value):
                 return value

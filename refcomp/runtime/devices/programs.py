@@ -5,6 +5,7 @@ So a file of source is all that another machine needs. The comment is JSON, and 
     ["allocate", name, bytes]                  ["launch", kernel, six extents, names]
     ["let", name, value]                       ["for", name, start, stop, steps]
     ["require", condition, failure]            ["if", condition, steps, steps]
+    ["read", name, buffer, dtype]
 
 An expression is a number, a name, or a list of an operation and its operands. The arguments have
 the names "v0", "v1" and so on, in the order of `refcomp.runtime.kernel.slot_order`.
@@ -121,6 +122,8 @@ class DeviceFunction:
                     values[name] = self.device.allocate(_value(size, values))
                 case "let", name, value:
                     values[name] = _value(value, values)
+                case "read", name, buffer, dtype:
+                    values[name] = self.device.fetch(values[buffer], (), to_numpy(dtype)).item()
                 case "require", condition, number:
                     failure = 0 if _value(condition, values) else number
                 case "if", condition, body, orelse:

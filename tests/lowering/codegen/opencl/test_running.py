@@ -49,6 +49,32 @@ def test_math_functions_and_scalars_agree_with_the_oracle(dtype, strict):
     rc.check(rc.auto_schedule(y, "opencl"), [x, scale, y], **options)
 
 
+COUNTS = {
+    "a cast constant": lambda data, scale: te.const(7.5).astype("int32") % 4 + 2,
+    "a float argument": lambda data, scale: (scale * 2).astype("int32"),
+    "data": lambda data, scale: data[0],
+}
+
+
+@pytest.mark.parametrize("count", COUNTS.values(), ids=COUNTS)
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_the_device_works_out_a_loop_around_launches(count, is_staged):
+    x, data, scale = te.placeholder((8, 4)), te.placeholder((1,), "int32"), te.var("s", "float32")
+    k = te.reduce_axis((0, te.min(count(data, scale), 8)))
+    twice = te.compute(x.shape, lambda i, j: 2 * x[i, j])
+    y = te.compute((4,), lambda j: te.sum(twice[k, j], axis=k))
+    s = te.create_schedule(y.op)
+    outer, inner = s[y].split(k, 3)
+    s[y].reorder(outer, inner, y.op.axis[0])
+    schedules.bind(s[y], thread_x=y.op.axis[0])
+    s[twice].compute_at(s[y], outer) if is_staged else s[twice].compute_inline()
+    values, out = np.arange(32, dtype="float32").reshape(8, 4), np.empty(4, "float32")
+    module = rc.build(s, [x, data, scale, y], "opencl")
+    module(values, np.array([5], "int32"), 2.5, out)
+    assert '"read"' in module.get_source()
+    np.testing.assert_array_equal(out, 2 * values[:5].sum(0))
+
+
 def test_names_that_opencl_keeps_for_itself_stay_names():
     names = "global", "float4", "get_local_id", "status", "half", "a */\n#error"
     inputs = [te.placeholder((4,), name=name) for name in names]
