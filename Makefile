@@ -3,10 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-all test-lowest lint fuzz fuzz-models opencl mutations conformance bench
+.PHONY: run course test test-all test-lowest lint fuzz fuzz-models opencl mutations conformance bench
 
 run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
+
+course: $(patsubst %.py,%.ipynb,$(wildcard docs/course/[0-9]*.py)) $(VENV)/.notebooks  ## the lessons, in JupyterLab
+	$(BIN)/jupyter lab docs/course
+
+# A notebook that exists may hold a student's answers, so it is never made again.
+docs/course/%.ipynb: | $(VENV)/.notebooks
+	sed '/^Next: /s/\.py)/.ipynb)/' docs/course/$*.py | $(BIN)/jupytext --quiet --from py:percent -o $@ \
+		--update-metadata '{"kernelspec": {"name": "python3", "display_name": "Python 3"}}'
 
 test: lint  ## everything that needs only Python
 	$(BIN)/pytest -n auto
@@ -55,6 +63,10 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install --quiet -e ".[dev]"
+	touch $@
+
+$(VENV)/.notebooks: $(VENV)/.base
+	$(BIN)/pip install --quiet -e ".[notebooks]"
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev

@@ -1,9 +1,32 @@
-"""Lesson 2: how to know that a compiler is right, when floats may differ.
+# %% [markdown]
+"""
+# 2. The oracle
 
-The real thing: refcomp/oracle/evaluation.py, and enclosure_arithmetic.py for the error bounds.
+**How can you tell that a compiler got the right answer?**
+
+Compute the answer a second way, which is slow but too simple to get wrong, and compare. The second
+way is called an *oracle*. You have met refcomp's: it is `rc.evaluate`, which works the formula out
+with NumPy. It shares no loops and no arithmetic with the compiler, so the two are unlikely to make
+the same mistake.
+
+![A formula goes to the compiler and the oracle. Their results meet.](pictures/02_oracle.svg)
+
+The hard part is to compare them, as a sum will show.
+
+## A sum
+
+Combining many elements into one is a *reduction*. `te.reduce_axis((start, stop))` makes an axis for
+it to run over, called a *reduce axis*, and `te.sum(term, axis=k)` adds up the term for each `k`.
+
+A sum must be the whole formula of its `te.compute`. To go on with it, say to halve it, write a
+second `te.compute` that reads the first. The result here is one number, so its shape is `()`, and
+its lambda has no axes.
 """
 
+# %%
+import judges
 import numpy as np
+from display import show
 from grading import grade
 
 import refcomp as rc
@@ -13,34 +36,76 @@ A = te.placeholder((4096,), name="A")
 k = te.reduce_axis((0, 4096), name="k")
 total = te.compute((), lambda: te.sum(A[k], axis=k), name="total")
 
-# The oracle evaluates the definition with NumPy. It shares no loop, bound or simplification with
-# the compiler, so the two are unlikely to be wrong in the same way.
 a = np.random.default_rng(0).random(4096, "float32")
-print("the oracle:", rc.evaluate(total, {A: a}))
+show("The oracle's sum", rc.evaluate(total, {A: a}))
 
-# Each addition rounds, so the order matters. All of these are right:
-print("forwards:", a.cumsum()[-1], " backwards:", a[::-1].cumsum()[-1], " in pairs:", a.sum())
+# %% [markdown]
+"""
+## Right answers differ
 
-# A tolerance that admits them admits real faults too. This sum has lost a term:
-print("without the last term, within 0.1%:", np.isclose(a[:-1].sum(), a.sum(), rtol=1e-3))
+A float32 holds about 7 decimal digits, so most additions must round. Add the same numbers in
+another order, and the last digits change. A compiler may choose another order because it is faster,
+so a test must accept both of these. (`cumsum` adds strictly from left to right.)
+"""
 
-# So `check` first uses small whole numbers, whose sums never round and must be exact. Then it uses
-# real numbers, with a bound for each element that holds for any order of the additions.
-print(rc.check(te.create_schedule(total.op), [A, total]))
+# %%
+show("Forwards", a.cumsum()[-1])
+show("Backwards", a[::-1].cumsum()[-1])
+
+# %% [markdown]
+"""
+The usual way out is a *tolerance*: accept whatever is within, say, 0.1% of the oracle. But then
+real faults pass too. This sum has lost its last term:
+"""
+
+# %%
+show("Is the faulty sum within 0.1%?", np.isclose(a[:-1].sum(), a.sum(), rtol=1e-3))
+
+# %% [markdown]
+"""
+## Two tests in place of one
+
+`rc.check` compiles a formula, runs the kernel, and compares it with the oracle twice:
+
+1. On small whole numbers. A float32 holds every whole number up to 16,777,216 exactly, so these
+   sums never round, in any order. The results must be equal, and a lost term shows.
+2. On numbers with fractions. For each element it works out an *error bound*: the most that rounding
+   could add up to, in any order. The kernel must stay within that.
+
+It takes two things. The first is a *schedule*, which says in what order to do the work. Lesson 4 is
+about those, and until then `te.create_schedule(total.op)` gives the plain one. The second is the
+list of the kernel's arguments: its inputs, and then its results.
+"""
+
+# %%
+s = te.create_schedule(total.op)
+show("The check", rc.check(s, [A, total]))
+
+# %% [markdown]
+"""
+The report counts in *ULP*, "units in the last place". One ULP is the gap between a float and the
+next float, about a ten-millionth of its size. A long sum may be off by dozens, and still be right.
+Had the kernel been wrong, `rc.check` would have raised `rc.MismatchError`.
+
+## Exercise
+
+Make a good test input yourself. Return a NumPy array of 4096 float32 values such that:
+
+- their sum is exactly the same in any order, and
+- if any one of them is left out, the sum changes.
+"""
 
 
+# %%
 def revealing_input():
-    """Exercise: return 4096 float32 values on which a sum that drops any one term is wrong, and
-    a sum in any order is exact."""
     raise NotImplementedError
 
 
-def judge(answer):
-    values = answer()
-    right = rc.evaluate(total, {A: values})
-    orders = (np.random.default_rng(seed).permutation(values) for seed in range(20))
-    assert all(order.cumsum()[-1] == right for order in orders), "some order of the terms rounds"
-    assert (right - values != right).all(), "some term can be dropped unnoticed"
+grade(revealing_input, judges.revealing_input)
 
+# %% [markdown]
+"""
+In refcomp's source, [evaluation.py](../../refcomp/oracle/evaluation.py) is the oracle.
 
-grade(revealing_input, judge)
+Next: [3. Loops](03_loops.py)
+"""

@@ -1,9 +1,26 @@
-"""Lesson 3: lowering turns each stage into a nest of loops.
+# %% [markdown]
+"""
+# 3. Loops
 
-The real thing: lowering/nests.py builds the nests, from the statements of refcomp/ir/statements.py.
+**How does a formula become something that a processor can run?**
+
+In small steps. Each rewrites the program in a language that is nearer to the machine, and that is
+called *lowering* it. The first step turns the formulas into loops. The language of those loops is
+the *loop IR*. *IR* stands for "intermediate representation": a form of the program that the
+compiler uses on the way.
+
+![A formula becomes loop IR, then Python, then machine code.](pictures/03_loops.svg)
+
+## From formulas to loops
+
+Each `te.compute` in a program is a *stage*. This program has two: one squares a matrix's elements,
+and one sums each row of the squares. `rc.lower` takes what `rc.check` takes, and gives the loop IR.
 """
 
+# %%
+import judges
 import numpy as np
+from display import show
 from grading import grade
 
 import refcomp as rc
@@ -15,33 +32,92 @@ squares = te.compute((3, 4), lambda i, j: A[i, j] * A[i, j], name="squares")
 k = te.reduce_axis((0, 4), name="k")
 B = te.compute((3,), lambda i: te.sum(squares[i, k], axis=k), name="B")
 
-# The default schedule gives a loop to each axis, and finishes one stage before the next begins.
-# `squares` is no argument, so it gets memory of its own. A sum becomes a start and an update.
 s = te.create_schedule(B.op)
-print(rc.lower(s, [A, B]))
+show("The loop IR", rc.lower(s, [A, B]))
 
-# The code generator writes those loops as Python, with flat offsets, and Numba compiles that.
-print(rc.build(s, [A, B]).get_source())
+# %% [markdown]
+"""
+It is printed to look like Python. Find these four things in it:
+
+- Each axis became a loop. The number of times that a loop runs is its *extent*.
+- Each stage has loops of its own, and ends before the next begins. Both have an axis `i`, so the
+  second is printed as `i_1`.
+- The sum became two lines. One starts it at 0, and the other adds a term.
+- `squares` is not an argument, so `allocate` sets memory aside for it. Such a piece of memory is a
+  *buffer*. Reading an element of a buffer is a *load*, and writing one is a *store*.
+
+## From loops to machine code
+
+`rc.build` goes the rest of the way, and gives the kernel. It writes the loops as real Python, and
+hands that to a library called *Numba*. Numba and *LLVM*, a compiler that it uses, turn it into
+*machine code*: the instructions that the processor runs.
+
+A kernel returns nothing. You pass it an array for the result, and it fills that in.
+"""
+
+# %%
+kernel = rc.build(s, [A, B])
+a, b = np.arange(12, dtype="float32").reshape(3, 4), np.empty(3, "float32")
+kernel(a, b)
+show("The result", b)
+show("The Python that Numba was given", kernel.get_source())
+
+# %% [markdown]
+"""
+Memory is one long row of numbers, in which a matrix lies row after row. So the two indices `[i, j]`
+have become the one index `i * 4 + j`. The rest is housekeeping: `stack` is the `allocate` from
+before, `runtime` is not used here, and `return 0` means "no error".
+
+## Writing loop IR by hand
+
+The module `loops` lets you write a stage's loops yourself. `with loops.for_range(0, 3) as i:` adds
+a loop to the IR, and an assignment to an element adds a store. As with the lambda of a
+`te.compute`, your Python runs only once. It writes the loops down, and does not run them.
+
+`te.extern(shape, inputs, f)` makes a tensor from such a function. `f` gets a list of input buffers
+and a list of output buffers. The oracle has no formula to go by, so `reference` gives it a NumPy
+function that does the same.
+"""
 
 
-# The same statements can be written by hand. `reference` tells the oracle what they mean.
-def reverse(ins, outs):
-    with loops.for_range(0, 3) as i, loops.for_range(0, 4) as j:
-        outs[0][i, j] = ins[0][i, 3 - j]
+# %%
+def weighted_rows(ins, outs):
+    with loops.for_range(0, 3) as i:
+        weight = loops.allocate((), "float32", name="weight")  # a buffer of one number
+        weight[()] = 1
+        with loops.for_range(0, 4, name="j") as j:
+            outs[0][i, j] = ins[0][i, j] * weight[()]
+            weight[()] = weight[()] * 2
 
 
-R = te.extern((3, 4), [A], reverse, reference=np.fliplr)
-print(rc.check(te.create_schedule(R.op), [A, R]))
+W = te.extern((3, 4), [A], weighted_rows, name="W", reference=lambda a: a * [1, 2, 4, 8])
+s = te.create_schedule(W.op)
+show("The loops of W", rc.lower(s, [A, W]))
+show("The check", rc.check(s, [A, W]))
+
+# %% [markdown]
+"""
+`weight` changes while the kernel runs, so it has to be a buffer. It has no dimensions, and `[()]`
+is its one element. A plain Python variable would change only once, while the loops are written.
+
+## Exercise
+
+`ins[0]` and `outs[0]` both have 3 rows and 4 columns. Write loops that give the running totals of
+each row, so that the row 1, 2, 3, 4 becomes 1, 3, 6, 10.
+"""
 
 
+# %%
 def running_totals(ins, outs):
-    """Exercise: write loops that put in outs[0][i, j] the sum of ins[0][i, 0] to ins[0][i, j]."""
     raise NotImplementedError
 
 
-def judge(answer):
-    T = te.extern((3, 4), [A], answer, reference=lambda a: a.cumsum(axis=1))
-    rc.check(te.create_schedule(T.op), [A, T])
+grade(running_totals, judges.running_totals)
 
+# %% [markdown]
+"""
+In refcomp's source, [statements.py](../../refcomp/ir/statements.py) defines the loop IR, and
+[nests.py](../../lowering/nests.py) writes the loops of each stage.
 
-grade(running_totals, judge)
+Next: [4. Split and reorder](04_split_and_reorder.py)
+"""

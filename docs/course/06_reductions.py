@@ -1,57 +1,100 @@
-"""Lesson 6: the steps of a reduction depend on each other, until it is factored.
+# %% [markdown]
+"""
+# 6. Reductions
 
-The real thing: `rfactor` in refcomp/te/schedule/rewrites.py.
+**How can several workers share one sum?**
+
+A processor has several *cores*, each of which can run code by itself. A *thread* is one line of
+work that runs on a core. `s[T].parallel(loop)` shares the rounds of a loop among threads. That is
+safe if no round touches an element that another one writes.
+
+In a sum, every round updates the same element. Two threads could both load a total of 10, one store
+10 + 1, and the other store 10 + 2 over it. The 1 is lost. Such a fault, which depends on who comes
+first, is a *race*. The cure is to give each thread a total of its own, called a *partial sum*.
+
+![One long chain of additions, and four short chains that meet.](pictures/06_reductions.svg)
+
+## The compiler refuses a race
+
+This is a dot product: it multiplies two lists of numbers, pair by pair, and adds up the products.
 """
 
-from grading import grade, statements
+# %%
+import judges
+from display import show
+from grading import grade
 
 import refcomp as rc
-from refcomp import ir, te
+from refcomp import te
 
+A = te.placeholder((1000,), name="A")
+B = te.placeholder((1000,), name="B")
+k = te.reduce_axis((0, 1000), name="k")
+C = te.compute((), lambda: te.sum(A[k] * B[k], axis=k), name="C")
 
-def dot():
-    A, B = te.placeholder((1000,), name="A"), te.placeholder((1000,), name="B")
-    k = te.reduce_axis((0, 1000), name="k")
-    C = te.compute((), lambda: te.sum(A[k] * B[k], axis=k), name="C")
-    return te.create_schedule(C.op), [A, B, C], C, k
-
-
-# Every iteration of k updates one element. Two threads would lose each other's updates.
-s, args, C, k = dot()
+s = te.create_schedule(C.op)
 try:
     s[C].parallel(k)
 except rc.ScheduleError as error:
-    print(error)
+    show("Threads on k", error)
 
-# `rfactor` gives each value of a loop a partial sum of its own, in a new stage. There that loop
-# is an ordinary axis, and may run in parallel. C adds up the partial sums.
+# %% [markdown]
+"""
+## Partial sums
+
+First split `k`, as you would any loop. With `nparts` in place of `factor`, you give the extent of
+the outer loop: here 4 parts, of 250 terms each.
+
+`s.rfactor(C, loop)`, short for "factor the reduction", then makes a new stage, and returns its
+tensor. That has one partial sum for each value of `loop`. All that `C` still does is add them up.
+"""
+
+# %%
 part, within = s[C].split(k, nparts=4)
 partial = s.rfactor(C, part)
+show("With partial sums", rc.lower(s, [A, B, C]))
+
+# %% [markdown]
+"""
+The new stage is printed as `C_rf`. It has new axes too, so `part` and `within` are of no use for
+it. Ask the schedule for them: `s[partial].op.axis` lists the ordinary axes, and
+`s[partial].op.reduce_axis` lists the reduce axes.
+
+The loop over the parts is now an ordinary axis. Each round has its own element, so there is no
+race.
+"""
+
+# %%
+show("Its axes", s[partial].op.axis)
+show("Its reduce axes", s[partial].op.reduce_axis)
+
 s[partial].parallel(s[partial].op.axis[0])
-print(rc.lower(s, args))
-print(rc.check(s, args))
+show("On threads", rc.lower(s, [A, B, C]))
+show("The check", rc.check(s, [A, B, C]))
 
-# That changed the order of the additions, and so perhaps the last bits. `strict` refuses it.
-try:
-    rc.build(s, args, strict=True)
-except rc.ScheduleError as error:
-    print(error)
+# %% [markdown]
+"""
+The terms are now added in another order, so the last digits may change, as in lesson 2. If you
+cannot have that, pass `strict=True` to `rc.build`. It then refuses such a schedule.
+
+## Exercise
+
+The parts need not be runs of neighbours. Schedule the same dot product with 8 partial sums that
+take turns: the first gets the terms 0, 8, 16 and so on, and the second gets 1, 9, 17 and so on.
+Use no threads. The next lesson shows what this order is good for.
+"""
 
 
-def in_lanes(s, C, k):
-    """Exercise: keep 8 partial sums, of every eighth term, and update them as one vector."""
+# %%
+def every_eighth(s, C, k):
     raise NotImplementedError
 
 
-def judge(answer):
-    s, args, C, k = dot()
-    answer(s, C, k)
-    rc.check(s, args)
-    loops = statements(s, args, ir.For)
-    inside = [x for loop in loops for x in loop.body if isinstance(x, ir.For)]
-    assert any(x.kind == "vectorized" and x.stop.value == 8 for x in inside), (
-        "there is no vectorized loop of 8 inside the loop over the terms"
-    )
+grade(every_eighth, judges.every_eighth)
 
+# %% [markdown]
+"""
+In refcomp's source, [rewrites.py](../../refcomp/te/schedule/rewrites.py) has `rfactor`.
 
-grade(in_lanes, judge)
+Next: [7. Vectors and threads](07_vectors_and_threads.py)
+"""

@@ -1,54 +1,112 @@
-"""Lesson 7: two ways to run the iterations of a loop at once.
+# %% [markdown]
+"""
+# 7. Vectors and threads
 
-The real thing: lowering/passes/vectorize.py, and lowering/codegen/outlining.py for parallel loops.
+**How does one core do several additions at once?**
+
+A core computes on *registers*: a few dozen slots inside it, which are faster still than the cache.
+A register can hold 4, 8 or 16 floats side by side, depending on the processor. Such a group is a
+*vector*, and each place in it is a *lane*. One instruction adds two vectors, lane by lane, about as
+quickly as it adds two single numbers. Code that works on single numbers is called *scalar*.
+
+![Two threads, each working through its share in vectors.](pictures/07_vectors_and_threads.svg)
+
+## A plain kernel, timed
+
+For each point `X[i]` on a line, this program sums its distances to all the points `Y[k]`.
+`best_time` calls a function a few times, and gives the shortest time in seconds.
 """
 
+# %%
+import judges
 import numpy as np
-from grading import grade, statements
+from display import best_time, show
+from grading import grade
 
 import refcomp as rc
-from refcomp import ir, te
+from refcomp import te
+
+X = te.placeholder((4096,), name="X")
+Y = te.placeholder((512,), name="Y")
+k = te.reduce_axis((0, 512), name="k")
+D = te.compute((4096,), lambda i: te.sum(te.abs(X[i] - Y[k]), axis=k), name="D")
 
 
-def program(n):
-    A = te.placeholder((n,), name="A")
-    B = te.compute((n,), lambda i: te.tanh(A[i]) * A[i], name="B")
-    return te.create_schedule(B.op), A, B
+def milliseconds(s):
+    kernel = rc.build(s, [X, Y, D])
+    x, y, d = np.ones(4096, "float32"), np.ones(512, "float32"), np.empty(4096, "float32")
+    return f"{best_time(lambda: kernel(x, y, d)) * 1000:.2f} ms"
 
 
-def show_time(label):
-    a, b = np.ones(1 << 20, "float32"), np.empty(1 << 20, "float32")
-    print(f"{label}: {rc.build(s, [A, B]).time_evaluator(repeat=3)(a, b).min * 1e3:.2f} ms")
+s = te.create_schedule(D.op)
+show("Scalar", milliseconds(s))
+
+# %% [markdown]
+"""
+## Vectors
+
+`vectorize(loop)` runs all the rounds of a loop at once, one in each lane. The rounds must not
+depend on each other, so it cannot be `k`. But 16 different sums can advance together:
+
+1. Split `i` by 16, to get a short loop for the lanes.
+2. Move that loop innermost, inside `k`.
+3. Vectorize it. If your registers have fewer than 16 lanes, the compiler uses several.
+"""
+
+# %%
+outer, lanes = s[D].split(D.op.axis[0], factor=16)
+s[D].reorder(outer, k, lanes)
+s[D].vectorize(lanes)
+show("The loops", rc.lower(s, [X, Y, D]))
+show("Vectors", milliseconds(s))
+
+# %% [markdown]
+"""
+In the Python that Numba gets, that loop is gone. `X[span(t, 16)]` loads the 16 floats from index
+`t` on, as `X[t:t + 16]` would in NumPy. `Y[k]` is one number, which goes to every lane.
+"""
+
+# %%
+show("The Python", rc.build(s, [X, Y, D]).get_source())
+
+# %% [markdown]
+"""
+## Both at once
+
+Vectors go on the innermost loop, where neighbours in memory are. Threads go on the outermost. To
+hand work to a thread takes time, so each should get a large piece.
+
+Your times will differ from anyone else's. Threads gain at most a factor of the number of cores, and
+nothing if other programs keep those busy.
+"""
+
+# %%
+s[D].parallel(outer)
+show("Vectors and threads", milliseconds(s))
+show("The check", rc.check(s, [X, Y, D]))
+
+# %% [markdown]
+"""
+## Exercise
+
+The dot product of lesson 6 has only one sum, so there seems to be nothing to put in the lanes. But
+your 8 partial sums, of every eighth term, are 8 sums that read neighbours.
+
+Start from your answer to lesson 6. Then make the loop over the 8 partial sums the innermost of
+their stage, and vectorize it.
+"""
 
 
-s, A, B = program(1 << 20)
-show_time("plain")
-
-# A vectorized loop disappears: each operation in it works on 16 numbers. LLVM may have managed
-# that by itself for so simple a loop, but now it is certain.
-outer, lanes = s[B].split(B.op.axis[0], factor=16)
-s[B].vectorize(lanes)
-show_time("vectors")
-
-# A parallel loop becomes a function of a range, and a pool of threads shares out the ranges.
-s[B].parallel(outer)
-show_time("vectors and threads")
-print(rc.build(s, [A, B]).get_source())
-
-
-def for_any_size(s, B):
-    """Exercise: the size is now symbolic. Give threads blocks of 1024 elements, and work through
-    each block in vectors of 16."""
+# %%
+def in_lanes(s, C, k):
     raise NotImplementedError
 
 
-def judge(answer):
-    s, A, B = program(n := te.var("n"))
-    answer(s, B)
-    for size in (0, 15, 1024, 3001):
-        rc.check(s, [A, B], sizes={n: size})
-    kinds = [loop.kind for loop in statements(s, [A, B], ir.For)][:3]
-    assert kinds == ["parallel", "serial", "vectorized"], f"the loops are {kinds}"
+grade(in_lanes, judges.in_lanes)
 
+# %% [markdown]
+"""
+In refcomp's source, [vectorize.py](../../lowering/passes/vectorize.py) turns a loop into vectors.
 
-grade(for_any_size, judge)
+Next: [8. A fast matrix product](08_matmul.py)
+"""

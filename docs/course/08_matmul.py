@@ -1,101 +1,159 @@
-"""Lesson 8: from a naive matrix product to the speed of BLAS, a step at a time.
+# %% [markdown]
+"""
+# 8. A fast matrix product
 
-The arithmetic never changes. Each step keeps data nearer to the processor, or uses more of it.
-The real thing: kernels/scheduling/contractions.py takes the same steps for any product.
+**Why is NumPy's `a @ b` so much faster than three loops, when it does the same arithmetic?**
+
+NumPy calls *BLAS*, a library whose loops were arranged by hand for each processor. You now know
+most of its tricks. This lesson applies them one at a time, and the formula stays the same:
+`C[i, j]` is the sum over `k` of `A[i, k] * B[k, j]`.
+
+![A tile of C reads a few rows of A, and a few columns of B.](pictures/08_matmul.svg)
+
+## Three plain loops
+
+A *FLOP* is one operation on floats, such as an addition. This product of two N by N matrices takes
+N³ multiplications and N³ additions. `measure` checks a schedule, and then prints its speed in
+*GFLOP/s*: billions of FLOPs a second. Higher is better.
 """
 
-import timeit
-
+# %%
+import judges
 import numpy as np
+from display import best_time, show
+from grading import grade
 
 import refcomp as rc
-from refcomp import ir, te
+from refcomp import te
 
-STEPS = ("naive", "blocking", "vectorizing", "reordering", "packing", "a write cache", "threads")
-BLOCK = 32
+N = 256
+A = te.placeholder((N, N), name="A")
+B = te.placeholder((N, N), name="B")
+k = te.reduce_axis((0, N), name="k")
+C = te.compute((N, N), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
+a, b, c = np.ones((3, N, N), "float32")
 
 
-def ladder(last, n):
-    """The schedule and arguments of an n by n product, with every step up to `last` taken."""
-    taken = STEPS[: STEPS.index(last) + 1]
-    A, B = te.placeholder((n, n), name="A"), te.placeholder((n, n), name="B")
-    k = te.reduce_axis((0, n), name="k")
+def speed(call):
+    return f"{2 * N**3 / best_time(call) / 1e9:.1f} GFLOP/s"
 
-    # Packing: a block reads 32 numbers from each row of B, and rows lie far apart. A copy puts
-    # them in the order in which they will be read.
-    P = te.compute((n // BLOCK, n, BLOCK), lambda strip, r, c: B[r, strip * BLOCK + c], name="P")
 
-    def term(i, j):
-        return A[i, k] * (P[j // BLOCK, k, j % BLOCK] if "packing" in taken else B[k, j])
+def measure(label, s, result):
+    rc.check(s, [A, B, result])
+    kernel = rc.build(s, [A, B, result])
+    show(label, speed(lambda: kernel(a, b, c)))
 
-    C = te.compute((n, n), lambda i, j: te.sum(term(i, j), axis=k), name="C")
+
+measure("Plain", te.create_schedule(C.op), C)
+
+# %% [markdown]
+"""
+The innermost loop is `k`. It walks down a column of `B`, which wastes the cache, and each addition
+must wait for the one before.
+
+## Tiles and vectors
+
+Work on a tile of 32 by 32 results, with `k` outside the tile's own loops. One round of `k` reads 32
+numbers of `A` and 32 of `B`, and gets 1,024 products out of them. And `j`, now innermost, walks
+along a row, so it can be a vector.
+"""
+
+# %%
+s = te.create_schedule(C.op)
+i_outer, j_outer, i, j = s[C].tile(C.op.axis[0], C.op.axis[1], 32, 32)
+s[C].reorder(i_outer, j_outer, k, i, j)
+s[C].vectorize(j)
+measure("Tiles and vectors", s, C)
+
+# %% [markdown]
+"""
+## A small buffer for the sums
+
+The rows of a tile lie far apart in `C`, and each is updated 256 times. It is better to sum in a
+small buffer, and copy that to `C` at the end.
+
+`s.cache_write(C, "local")` makes a new stage that does the summing, and leaves `C` just the copy.
+("local" says that the buffer belongs to one thread. It is printed as `C_local`.) The new stage is a
+producer like any other, so `compute_at` gives it a buffer of one tile. As after `rfactor`, ask the
+schedule for its axes.
+"""
+
+
+# %%
+def with_a_buffer(C):
     s = te.create_schedule(C.op)
-    if "blocking" not in taken:
-        return s, [A, B, C]
+    sums = s.cache_write(C, "local")
+    i_outer, j_outer, _, j = s[C].tile(C.op.axis[0], C.op.axis[1], 32, 32)
+    s[C].vectorize(j)
 
-    # A write cache: sum a block in a small buffer of its own, and write it to C once.
-    sums = s.cache_write(C, "global") if "a write cache" in taken else C
-
-    # Blocking: finish a 32 by 32 block of C while its rows and columns are in the cache.
-    io, jo, i, j = s[C].tile(*C.op.axis, BLOCK, BLOCK)
-    if sums is not C:
-        s[sums].compute_at(s[C], jo)
-        s[C].vectorize(j)
-        i, j = s[sums].op.axis
-    ko, ki = s[sums].split(s[sums].op.reduce_axis[0], factor=4)
-
-    # Reordering: with ki inside i, a row of the block stays in registers for four terms.
-    s[sums].reorder(*((ko, i, ki, j) if "reordering" in taken else (ko, ki, i, j)))
-
-    # Vectorizing: one instruction updates many neighbours in a row.
-    if "vectorizing" in taken:
-        s[sums].vectorize(j)
-    if "packing" in taken:
-        s[P].vectorize(P.op.axis[2])
-    if sums is not C:
-        s[sums].unroll(ki)
-
-    # Threads: the blocks are independent.
-    if "threads" in taken:
-        s[C].parallel(io)
-        s[P].parallel(P.op.axis[0])
-    return s, [A, B, C]
+    s[sums].compute_at(s[C], j_outer)
+    row, column = s[sums].op.axis
+    s[sums].reorder(s[sums].op.reduce_axis[0], row, column)
+    s[sums].vectorize(column)
+    return s, i_outer
 
 
+s, i_outer = with_a_buffer(C)
+show("The loops", rc.lower(s, [A, B, C]))
+measure("A buffer for the sums", s, C)
+
+# %% [markdown]
+"""
+## Packing, and threads
+
+A tile still reads its 32 columns of `B` from 256 rows that lie far apart. *Packing* first copies
+`B` into the order in which it will be read: one strip of 32 columns after another. That is a change
+of formula, since it adds a stage. Last, the tiles do not depend on each other, so threads can share
+them.
+"""
+
+# %%
+P = te.compute((N // 32, N, 32), lambda strip, row, col: B[row, strip * 32 + col], name="P")
+D = te.compute((N, N), lambda i, j: te.sum(A[i, k] * P[j // 32, k, j % 32], axis=k), name="D")
+s, i_outer = with_a_buffer(D)
+measure("Packing", s, D)
+
+s[D].parallel(i_outer)
+measure("Threads", s, D)
+
+# %% [markdown]
+"""
+Not every step pays on every processor, or at so small a size. That is why one measures.
+
+You need not do all this by hand. `rc.auto_schedule(C)` looks at a formula, and takes such steps by
+itself.
+"""
+
+# %%
+measure("auto_schedule", rc.auto_schedule(C), C)
+show("NumPy", speed(lambda: a @ b))
+
+# %% [markdown]
+"""
+## Exercise
+
+One trick is left. A tile of 32 by 32 is too large for the registers, so its sums travel to the
+cache and back in each round of `k`. A tile of 4 by 32 is small enough for many processors.
+
+But a register cannot be chosen by a loop's index, so the loop over the 4 rows must go.
+`s[T].unroll(loop)` *unrolls* a loop: it writes the body out once for each round.
+
+Schedule `C` as `with_a_buffer` does, but on the `s` that you are given, with tiles of 4 rows and 32
+columns, and with the rows of the sums unrolled. The grader prints your speed.
+"""
+
+
+# %%
 def in_registers(s, C):
-    """Exercise: a block of 32 by 32 does not fit in the registers, so its sums still travel to the
-    cache and back. Sum tiles of 4 rows by 32 columns in a write cache, with the whole of k outside
-    the tile, its rows unrolled and its columns vectorized. Then time it against the ladder."""
     raise NotImplementedError
 
 
-def show_rate(label, call, n):
-    print(f"{label:16}{2e-9 * n**3 / min(timeit.repeat(call, number=1, repeat=3)):8.1f} GFLOP/s")
+grade(in_registers, judges.in_registers)
 
+# %% [markdown]
+"""
+In refcomp's source, [contractions.py](../../kernels/scheduling/contractions.py) takes these steps
+for `auto_schedule`.
 
-def show_schedule(label, s, args, n):
-    rc.check(s, args)
-    product, (a, c) = rc.build(s, args), np.ones((2, n, n), "float32")
-    show_rate(label, lambda: product(a, a, c), n)
-
-
-def judge(answer):
-    s, args = ladder("naive", 256)
-    answer(s, args[2])
-    show_schedule("your schedule", s, args, 256)
-    loops = [(x.kind, x.stop.value) for x in statements(s, args, ir.For)]
-    wanted = [("serial", 256), ("unrolled", 4), ("vectorized", 32)]
-    assert any(loops[n : n + 3] == wanted for n in range(len(loops))), f"the loops are {loops}"
-
-
-if __name__ == "__main__":
-    from grading import grade, statements
-
-    size = 256  # `python -m benchmarks.ladder` takes the same steps at 1024
-    for step in STEPS:
-        show_schedule(step, *ladder(step, size), size)
-    tensors = ladder("naive", size)[1]
-    show_schedule("auto_schedule", rc.auto_schedule(tensors[2]), tensors, size)
-    ones = np.ones((2, size, size), "float32")
-    show_rate("NumPy's BLAS", lambda: ones[0] @ ones[1], size)
-    grade(in_registers, judge)
+Next: [9. Passes](09_passes.py)
+"""

@@ -1,10 +1,36 @@
-"""Lesson 9: a pass is a function from loop IR to loop IR that keeps its meaning.
+# %% [markdown]
+"""
+# 9. Passes
 
-The real thing: lowering/pipeline.py lists the passes, and lowering/passes/ has a file for each.
+**How does a compiler improve a program, and how do you know that it broke nothing?**
+
+In lesson 4 a pass got rid of a guard. A pass is just a Python function. It takes the loop IR, and
+returns new loop IR that must give the same results. Most passes look for a pattern in the trees of
+expressions, and put something cheaper in its place.
+
+![The tree of x * 8 is replaced by the tree of x << 3.](pictures/09_passes.svg)
+
+## What a tree is made of
+
+Each box of a tree is a *node*. The module `ir` has a class for each kind:
+
+| node | stands for | its parts |
+|---|---|---|
+| `ir.Const` | a number | `value` |
+| `ir.Var` | a variable, such as a loop's index | `name` |
+| `ir.Load` | an element, such as `A[i]` | `source`, the buffer; `indices`, a tuple of nodes |
+| `ir.Call` | arithmetic | `op`, a name such as "add" or "mul"; `args`, a tuple of nodes |
+
+Every node also has a `dtype`. `ir.walk` lists the nodes of a tree, from the bottom up. The loop IR
+is a list of *statements*, such as loops and stores, and a store has the tree of its `value`. (The
+`True` below belongs to the load. It is a condition that says whether the load happens.)
 """
 
+# %%
 from dataclasses import replace
 
+import judges
+from display import show
 from grading import grade
 
 import refcomp as rc
@@ -12,59 +38,103 @@ from refcomp import ir, te
 from refcomp.lowering import DEFAULT_PASSES
 
 A = te.placeholder((8,), "int32", name="A")
-B = te.compute((8,), lambda i: A[i] * 8 + A[i] // 4 + A[i] % 4, name="B")
+B = te.compute((8,), lambda i: A[i] * 8 + A[i] // 4, name="B")
 s = te.create_schedule(B.op)
 
+function = rc.lower(s, [A, B])
+loop = function.body[0]
+store = loop.body[0]
+for node in ir.walk(store.value):
+    print(f"{type(node).__name__:8}{node.op if isinstance(node, ir.Call) else '':10}{node}")
 
-def on_every_node(function, rule):
-    """Nodes never change. `rewrite` builds a new tree from the leaves up, by `rule`."""
-    body = ir.map_expressions(function.body, lambda node: ir.rewrite(node, rule))
-    return replace(function, body=body)
+# %% [markdown]
+"""
+## A pass of your own
+
+To multiply a whole number by 8 is to shift its bits 3 places to the left, which Python writes as
+`x << 3` and the IR calls "shl". A shift is cheaper than a multiplication.
+
+Nodes never change, so a pass builds new ones. You write a *rule*: a function that takes one node,
+and returns either a better node or the same one. `everywhere` applies a rule to a whole function.
+In it, `ir.rewrite` rebuilds one tree by the rule, and `ir.map_expressions` does so for each tree.
+
+`DEFAULT_PASSES` holds the passes that refcomp runs anyway. Ours goes after them.
+"""
+
+
+# %%
+def everywhere(function, rule):
+    body = ir.map_expressions(function.body, lambda tree: ir.rewrite(tree, rule))
+    return replace(function, body=body)  # a copy of the function, with the new body
 
 
 def shift_for_multiply(function):
     def rule(node):
-        match node:
-            case ir.Call("mul", (x, ir.Const(8))) if node.dtype == "int32":
+        if isinstance(node, ir.Call) and node.op == "mul" and node.dtype == "int32":
+            x, y = node.args
+            if isinstance(y, ir.Const) and y.value == 8:
                 return ir.Call("shl", x, ir.Const(3, "int32"))
         return node
 
-    return on_every_node(function, rule)
+    return everywhere(function, rule)
 
 
 passes = [*DEFAULT_PASSES, shift_for_multiply]
-print(rc.lower(s, [A, B], passes=passes))
+show("With the new pass", rc.lower(s, [A, B], passes=passes))
+show("The check", rc.check(s, [A, B], passes=passes))
 
-# `verify` runs the IR after every pass against the oracle.
-print(rc.verify(s, [A, B], passes=passes))
+# %% [markdown]
+"""
+## Finding the pass that is wrong
+
+Processors divide by rounding toward zero, which the IR calls "truncdiv". Python's `//`, called
+"floordiv", rounds down. Swapping one for the other looks harmless, until a number is negative:
+-7 // 4 is -2, and rounding toward zero gives -1.
+
+`rc.check` would only say that the kernel is wrong. `rc.verify` compares with the oracle after every
+pass, and so names the one at fault. To run IR that is half lowered, it uses an *interpreter*: a
+slow program that carries out the statements one by one, and watches each load and store.
+"""
 
 
-# This one looks harmless, but the two divisions differ on negative numbers.
-def truncate_for_floor(function):
+# %%
+def careless_division(function):
     def rule(node):
-        is_floor = isinstance(node, ir.Call) and node.op == "floordiv"
-        return ir.Call("truncdiv", *node.args) if is_floor else node
+        if isinstance(node, ir.Call) and node.op == "floordiv":
+            return ir.Call("truncdiv", *node.args)
+        return node
 
-    return on_every_node(function, rule)
+    return everywhere(function, rule)
 
 
 try:
-    rc.verify(s, [A, B], passes=[*passes, truncate_for_floor])
+    rc.verify(s, [A, B], passes=[*passes, careless_division])
 except rc.MismatchError as error:
-    print(error)
+    show("With a faulty pass", error)
+
+# %% [markdown]
+"""
+## Exercise
+
+A remainder, `x % n`, is a call of "floormod", and is slow. If `n` is a power of two, the remainder
+is just the lowest bits of `x`: `x % 4` equals `x & 3`, and `x % 16` equals `x & 15`, even for a
+negative `x`. The IR calls `&` "and".
+
+Write a pass that makes this change for int32 nodes, wherever `n` is a constant power of two. It
+must leave `x % 6` alone.
+"""
 
 
+# %%
 def mask_for_remainder(function):
-    """Exercise: replace each int32 "floormod" by a power of two with an "and"."""
     raise NotImplementedError
 
 
-def judge(answer):
-    C = te.compute((8,), lambda i: A[i] % 4 + A[i] % 16 + A[i] % 6, name="C")
-    program = te.create_schedule(C.op), [A, C]
-    rc.verify(*program, passes=[*DEFAULT_PASSES, answer])
-    text = str(rc.lower(*program, passes=[*DEFAULT_PASSES, answer]))
-    assert text.count("%") == 1, f"only the remainder by 6 should be left:\n{text}"
+grade(mask_for_remainder, judges.mask_for_remainder)
 
+# %% [markdown]
+"""
+In refcomp's source, [pipeline.py](../../lowering/pipeline.py) lists the passes in their order.
 
-grade(mask_for_remainder, judge)
+Next: [10. Models](10_onnx.py)
+"""

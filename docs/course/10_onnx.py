@@ -1,54 +1,127 @@
-"""Lesson 10: a model is a graph of tensor expressions, cut into kernels.
+# %% [markdown]
+"""
+# 10. Models
 
-The real thing: refcomp/graph/tracing.py, and the passes in refcomp/compiler/pipeline.py.
+**How does a whole neural network get into the compiler?**
+
+To a compiler, a neural network is a long computation on arrays, and is called a *model*. It is made
+of standard steps such as "multiply two matrices", which are its *operators*. Some of their inputs
+are arrays that were learnt in training and no longer change: the *weights*.
+
+A model is drawn as a *graph*. Each node of the graph is one use of an operator, and each arrow is a
+tensor. *ONNX* is a file format for such graphs, which PyTorch and others can write.
+
+![A graph of four operators: Transpose, MatMul, Add and Relu.](pictures/10_onnx.svg)
+
+## A small model
+
+ONNX also has a text form, used here for the graph in the picture. The first line gives versions:
+`opset_import` says which edition of the list of operators is meant. Then come the model's name with
+its input and output, the weights in angle brackets, and a line for each node. MatMul is the matrix
+product, and Relu replaces each negative number by 0.
+
+`rc.load` takes such a model, or the path of a file. Its summary calls the weights "parameters".
 """
 
+# %%
+import judges
 import numpy as np
 import onnx.parser
+from display import show
 from grading import grade
 
 import refcomp as rc
 from refcomp import kernels, te
 
-model = rc.load(
-    onnx.parser.parse_model("""
+graph = onnx.parser.parse_model("""
     <ir_version: 10, opset_import: ["" : 21]>
-    layer (float[64, 2] x) => (float[64, 2] y)
+    layer (float[3, 2] x) => (float[3, 2] y)
     <float[2, 2] w = {1, 2, 3, 4}, float[2] b = {1, -1}> {
-        [turn] t = Transpose(w)
-        [product] p = MatMul(x, t)
-        [bias] q = Add(p, b)
-        [activation] y = Relu(q)
+        t = Transpose(w)
+        p = MatMul(x, t)
+        q = Add(p, b)
+        y = Relu(q)
     }""")
-)
-print(model.summary())
+model = rc.load(graph)
+show("The model", model.summary())
 
-# Each operator is an ordinary function from tensors to tensors. Importing a model calls them.
-X = te.placeholder((64, 2), name="X")
-print("Relu is", kernels.onnx_operator("Relu")(X).op.body[0])
+# %% [markdown]
+"""
+## An operator is a function from tensors to tensors
 
-# Then the graph is simplified. The Transpose depends on no input, so it is computed now. The Add
-# and the Relu join the loops of the MatMul, so that four nodes become one kernel.
-print(rc.explain(model, measure=False))
+There is nothing new to learn here. For each operator, refcomp has a Python function that calls
+`te.compute`. `kernels.onnx_operator` finds it by name.
+"""
 
-# An error bound says little after several layers, so each kernel is checked on its own inputs.
-print(model.check())
+# %%
+X = te.placeholder((3, 2), name="X")
+W = te.placeholder((2, 2), name="W")
+show("Relu", kernels.onnx_operator("Relu")(X).op.body[0])
+show("MatMul", kernels.onnx_operator("MatMul")(X, W).op.body[0])
+
+# %% [markdown]
+"""
+To read a model in, refcomp makes a placeholder for each input, and calls these functions node by
+node. That is *tracing*. What comes out is a program of stages, like those that you have written,
+and `auto_schedule` does the rest.
+
+`rc.backend.run_model` compiles a model and runs it. `model.check()` compares it with the oracle. It
+does so kernel by kernel, so that a fault is found where it arises.
+"""
+
+# %%
+x = np.float32([[1, 0], [0, 1], [-1, -1]])
+show("The output", rc.backend.run_model(graph, [x])[0])
+show("The check", model.check())
+
+# %% [markdown]
+"""
+Four nodes became one kernel. The Transpose reads only weights, so it was done once, while
+compiling: that is *constant folding*. Lesson 12 shows how the other three were joined.
+
+## An operator of your own
+
+`kernels.operator` adds a function to the known operators. A *domain* is a family name that keeps
+yours apart from ONNX's own. The function's ordinary parameters are the node's inputs. Those after
+the `*` are its *attributes*: settings that are written in the model, in angle brackets.
+
+An operator should take a tensor of any number of dimensions. `lambda *i` collects all the axes in a
+tuple, and `x[i]` uses them all. `te.min(a, b)` and `te.max(a, b)` give the smaller and the larger
+of two expressions.
+"""
 
 
+# %%
+@kernels.operator("Cap", domain="course")
+def cap(x, *, limit=1.0):
+    return te.compute(x.shape, lambda *i: te.min(x[i], limit))
+
+
+capped = onnx.parser.parse_model("""
+    <ir_version: 10, opset_import: ["course" : 1]>
+    capped (float[3, 2] x) => (float[3, 2] y) { y = course.Cap<limit = 0.5>(x) }""")
+show("Capped at 0.5", rc.backend.run_model(capped, [x])[0])
+
+# %% [markdown]
+"""
+## Exercise
+
+Define an operator that replaces each negative element by 0, squares the result, and multiplies it
+by `scale`. It must work for any number of dimensions. The grader adds it to the known operators,
+and runs it in a model.
+"""
+
+
+# %%
 def squared_relu(x, *, scale=1.0):
-    """Exercise: define this operator, for any rank: `scale` times the square of max(x, 0)."""
     raise NotImplementedError
 
 
-def judge(answer):
-    answer(X)
-    kernels.operator("SquaredRelu", domain="course")(answer)
-    custom = onnx.parser.parse_model("""
-        <ir_version: 10, opset_import: ["course" : 1]>
-        g (float[2, 1, 2] x) => (float[2, 1, 2] y) { y = course.SquaredRelu<scale = 0.5>(x) }""")
-    rc.load(custom).check()
-    (y,) = rc.backend.run_model(custom, [np.float32([[[-2, 0]], [[2, 4]]])])
-    assert y.tolist() == [[[0, 0]], [[2, 8]]], f"it gives {y.tolist()} for -2, 0, 2 and 4"
+grade(squared_relu, judges.squared_relu)
 
+# %% [markdown]
+"""
+In refcomp's source, [tracing.py](../../refcomp/graph/tracing.py) calls the function of each node.
 
-grade(squared_relu, judge)
+Next: [11. Testing a back end](11_testing_a_back_end.py)
+"""

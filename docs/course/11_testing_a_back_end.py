@@ -1,56 +1,97 @@
-"""Lesson 11: with an oracle and random cases, anyone's back end can be tested.
+# %% [markdown]
+"""
+# 11. Testing a back end
 
-The real thing: conformance/cases/ makes the cases, and conformance/shrinking.py makes them small.
+**How do you find a fault that nobody has thought of?**
+
+A *back end* is anything that can run a model: refcomp, another compiler, or the software of a new
+chip. Tests that are written by hand try only what their author imagined. But with an oracle you
+need not know the answers, so a program can make up the tests. Each is a small random model with
+inputs for it, and is called a *case*. Testing on random cases is *fuzzing*.
+
+A random case that fails is often large and confusing. So the tester tries smaller and simpler ones,
+and keeps each that still fails. That is *shrinking*.
+
+![Draw a case, run it both ways, and shrink it if they differ.](pictures/11_testing_a_back_end.svg)
+
+## A back end that seems to work
+
+`Device`, in [faulty_device.py](faulty_device.py), runs one operator: Neg, which changes the sign of
+each element. It has a fault, so don't read it yet. Like every back end for ONNX, it has a function
+`prepare` that takes a model, and gives something with a method `run`.
 """
 
+# %%
 import tempfile
-from types import SimpleNamespace
 
+import judges
 import numpy as np
+import onnx.parser
+from display import show
+from faulty_device import Device
+from grading import grade
 
 from refcomp import conformance
 
+negate = onnx.parser.parse_model("""
+    <ir_version: 10, opset_import: ["" : 21]>
+    negate (float[n] x) => (float[n] y) { y = Neg(x) }""")  # n: any length will do
+prepared = Device.prepare(negate, "CPU")
+show("A test by hand", prepared.run([np.float32([1, -2, 3, 0])])[0])
 
-class Device:
-    """A back end with one operator. It works in vectors of 8, and forgets what is left over."""
+# %% [markdown]
+"""
+## Thirty random cases
 
-    @staticmethod
-    def prepare(model, device):
-        def run(inputs):
-            if not inputs:
-                raise NotImplementedError("the operand is a constant")
-            x = inputs[0].ravel()
-            done = x.size if x.size < 8 else x.size // 8 * 8
-            return [np.concatenate([-x[:done], x[done:]]).reshape(inputs[0].shape)]
+*Conformance* means doing what a standard says, here ONNX's. `conformance.conform` draws cases,
+compares the back end with the oracle, shrinks what fails, and writes its report to a folder. The
+back end runs in a process of its own, so even a crash costs only one case.
 
-        return SimpleNamespace(run=run)
+The options below ask for 30 cases of Neg on float32, each a model of a single node, one at a time.
+"""
+
+# %%
+with tempfile.TemporaryDirectory() as folder:
+    report = conformance.conform(
+        Device, folder, cases=30, ops="Neg", dtypes="float32", sources="nodes", jobs=1
+    )
+show("The report", report)
+
+# %% [markdown]
+"""
+Many cases failed, but they seem to have one cause, so they are reported once, as a *finding*. Here
+is its case after shrinking. The values have become plain ones, which tells you that they do not
+matter. Only the number of elements does.
+"""
+
+# %%
+x = report.findings[0].case.inputs["x0"]
+show("The input", x)
+show("What the back end gives", prepared.run([x])[0])
+
+# %% [markdown]
+"""
+The first few elements are right, and the last ones were never negated. That is a lost tail, as in
+lesson 4: the device works in vectors, and forgets what is left over. Such faults are common, so the
+tester draws many sizes near those of vectors.
+
+## Exercise
+
+Shrinking makes a case small, but not always the smallest. Return the shortest float32 array of one
+dimension on which the device is wrong. You can experiment with `prepared.run`.
+"""
 
 
+# %%
 def smallest_failure():
-    """Exercise: return the shortest float32 vector that exposes the bug."""
     raise NotImplementedError
 
 
-def judge(answer):
-    x = answer()
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Neg(x) }'
-    )
-    outcome = conformance.verdict(Device, conformance.Case(model, {"x": x}, "float32"))
-    assert outcome.verdict == "mismatch", f"the verdict on it is {outcome.verdict}"
-    assert len(x) == 9, "a shorter one fails too"
+grade(smallest_failure, judges.smallest_failure)
 
+# %% [markdown]
+"""
+In refcomp's source, [shrinking.py](../../conformance/shrinking.py) makes a case small.
 
-# The back end runs in another process, which imports this file, so a crash costs only one case.
-if __name__ == "__main__":
-    import onnx.parser
-    from grading import grade
-
-    # Sizes are drawn around the widths of vectors, which is where such bugs live. A failure is
-    # shrunk, and failures of one cause are reported once.
-    with tempfile.TemporaryDirectory() as folder:
-        selection = {"ops": "Neg", "dtypes": "float32", "sources": "nodes"}
-        report = conformance.conform(Device, folder, cases=30, jobs=1, **selection)
-    print(report)
-    print(report.findings[0].case)
-    grade(smallest_failure, judge)
+Next: [12. Fusion and memory](12_fusion_and_memory.py)
+"""

@@ -29,7 +29,7 @@ def running_totals(ins, outs):
 
 
 def in_tiles(s, T):
-    s[T].tile(*T.op.axis, 8, 16)
+    s[T].tile(T.op.axis[0], T.op.axis[1], 8, 16)
 
 
 def in_strips(s, P, Q):
@@ -37,36 +37,37 @@ def in_strips(s, P, Q):
     s[P].compute_at(s[Q], strip)
 
 
+def every_eighth(s, C, k):
+    _, turn = s[C].split(k, factor=8)
+    s.rfactor(C, turn)
+
+
 def in_lanes(s, C, k):
-    partial = s.rfactor(C, s[C].split(k, factor=8)[1])
-    (lane,), (step,) = s[partial].op.axis, s[partial].op.reduce_axis
+    _, turn = s[C].split(k, factor=8)
+    partial = s.rfactor(C, turn)
+    lane, step = s[partial].op.axis[0], s[partial].op.reduce_axis[0]
     s[partial].reorder(step, lane)
     s[partial].vectorize(lane)
 
 
-def for_any_size(s, B):
-    block, within = s[B].split(B.op.axis[0], factor=1024)
-    s[B].parallel(block)
-    s[B].vectorize(s[B].split(within, factor=16)[1])
-
-
 def in_registers(s, C):
     sums = s.cache_write(C, "local")
-    io, jo, _, ji = s[C].tile(*C.op.axis, 4, 32)
-    s[C].parallel(io)
-    s[C].vectorize(ji)
-    s[sums].compute_at(s[C], jo)
+    i_outer, j_outer, _, j = s[C].tile(C.op.axis[0], C.op.axis[1], 4, 32)
+    s[C].parallel(i_outer)
+    s[C].vectorize(j)
+    s[sums].compute_at(s[C], j_outer)
     row, column = s[sums].op.axis
-    s[sums].reorder(*s[sums].op.reduce_axis, row, column)
+    s[sums].reorder(s[sums].op.reduce_axis[0], row, column)
     s[sums].unroll(row)
     s[sums].vectorize(column)
 
 
 def mask_for_remainder(function):
     def rule(node):
-        match node:
-            case ir.Call("floormod", (x, ir.Const(n))) if node.dtype == "int32" and n > 0:
-                return node if n & (n - 1) else ir.Call("and", x, ir.Const(n - 1, "int32"))
+        if isinstance(node, ir.Call) and node.op == "floormod" and node.dtype == "int32":
+            x, n = node.args
+            if isinstance(n, ir.Const) and n.value > 0 and n.value & (n.value - 1) == 0:
+                return ir.Call("and", x, ir.Const(n.value - 1, "int32"))
         return node
 
     body = ir.map_expressions(function.body, lambda node: ir.rewrite(node, rule))
@@ -79,3 +80,105 @@ def squared_relu(x, *, scale=1.0):
 
 def smallest_failure():
     return np.ones(9, "float32")
+
+
+def plan_memory(tensors):
+    placed = []  # (offset, size, first, last)
+    for size, first, last in tensors:
+        offset = 0
+        for start, length, begin, end in sorted(placed):
+            is_alive = begin <= last and first <= end
+            if is_alive and start < offset + size and offset < start + length:
+                offset = start + length
+        placed.append((offset, size, first, last))
+    return [entry[0] for entry in placed]
+
+
+def for_any_size(s, B):
+    piece, within = s[B].split(B.op.axis[0], factor=1024)
+    _, lanes = s[B].split(within, factor=16)
+    s[B].parallel(piece)
+    s[B].vectorize(lanes)
+
+
+def gradient_by_hand(W, x, dy):
+    i = te.reduce_axis((0, 3), name="i")
+    return te.compute((5,), lambda k: te.sum(dy[i] * W[i, k] * 2 * x[k], axis=i), name="dx")
+
+
+def on_a_gpu(s, T):
+    i_outer, j_outer, i, j = s[T].tile(T.op.axis[0], T.op.axis[1], 8, 16)
+    s[T].bind(i_outer, te.thread_axis("blockIdx.y"))
+    s[T].bind(j_outer, te.thread_axis("blockIdx.x"))
+    s[T].bind(i, te.thread_axis("threadIdx.y"))
+    s[T].bind(j, te.thread_axis("threadIdx.x"))
+
+
+# The project
+
+SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%"}
+SYMBOLS |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "and"}
+
+
+def expression(node):
+    if isinstance(node, ir.Const):
+        return repr(node.value)
+    if isinstance(node, ir.Var):
+        return node.name
+    if isinstance(node, ir.Cast):
+        return expression(node.value)
+    if isinstance(node, ir.Load):
+        return element(node.source, [expression(index) for index in node.indices])
+    if isinstance(node, ir.Select):
+        condition = expression(node.condition)
+        return f"({expression(node.if_true)} if {condition} else {expression(node.if_false)})"
+    x, y = (expression(arg) for arg in node.args)
+    return f"max({x}, {y})" if node.op == "max" else f"({x} {SYMBOLS[node.op]} {y})"
+
+
+def element(tensor, indices):
+    return f"{tensor.name}[{', '.join(indices) or '()'}]"
+
+
+def inside(heading, lines):
+    return [heading, *("    " + line for line in lines)]
+
+
+def loop(axis, lines, factor=None):
+    name, start, extent = axis.var.name, axis.dom.min, axis.dom.extent
+    if factor is None:
+        return inside(f"for {name} in range({start}, {start} + {extent}):", lines)
+    lines = [f"{name} = outer * {factor} + inner", *inside(f"if {name} < {extent}:", lines)]
+    lines = inside(f"for inner in range({factor}):", lines)
+    return inside(f"for outer in range(({extent} + {factor - 1}) // {factor}):", lines)
+
+
+def stage(tensor, factor):
+    place = element(tensor, [axis.var.name for axis in tensor.op.axis])
+    value = expression(tensor.op.values[0])
+    if tensor.op.reduce_axis:
+        lines = [f"{place} = {place} + {value}"]
+        for axis in reversed(tensor.op.reduce_axis):
+            lines = loop(axis, lines)
+        lines = [f"{place} = 0.0", *lines]
+    else:
+        lines = [f"{place} = {value}"]
+    for position, axis in reversed(list(enumerate(tensor.op.axis))):
+        lines = loop(axis, lines, factor if position == 0 else None)
+    return lines
+
+
+def my_lowering(inputs, output, factor=None):
+    done, lines = set(inputs), []
+
+    def compute_producers(consumer):
+        for tensor in consumer.op.input_tensors:
+            if tensor not in done:
+                done.add(tensor)
+                compute_producers(tensor)
+                lines.append(f"{tensor.name} = allocate({tensor.shape})")
+                lines.extend(stage(tensor, None))
+
+    compute_producers(output)
+    names = ", ".join(tensor.name for tensor in [*inputs, output])
+    return "\n".join(inside(f"def main({names}):", lines + stage(output, factor)))
