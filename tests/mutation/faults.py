@@ -60,10 +60,10 @@ GRAPH_FAULTS = (
     ),
     Fault(
         "choose layouts",
-        "the rows and columns of a square are swapped",
+        "the axis that goes last is read backwards",
         "[places[axis] for axis in axes]",
-        "[places[axes[n]] for n in ((0, 2, 1, 3) if len(axes) == 4 and"
-        " axes[1].extent is axes[2].extent else range(len(axes)))]",
+        "[*map(places.get, axes[:-1]),"
+        " Call('sub', axes[-1].extent, Call('add', places[axes[-1]], Const(1)))]",
     ),
     Fault("use Winograd", "the filter is flipped", _KRONECKER, f"{_KRONECKER}[:, ::-1]"),
     Fault(
