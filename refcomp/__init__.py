@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from refcomp.tuning.knobs import knob, tuned
     from refcomp.tuning.tuner import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _SUBMODULES = ("backend", "ir", "kernels", "lowering", "te")
 _HOMES = {
