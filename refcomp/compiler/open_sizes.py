@@ -8,9 +8,11 @@ from refcomp.te.sizes import OpenSizes
 
 
 def likely_size(size: int, axis: int, rank: int, has_batch: bool = True) -> int:
-    """A batch, a length or an image's side, unless the first call is far larger than is usual.
+    """The value to shape loops for, on an open axis that has `size` in the first call.
 
-    It hardly depends on that call, so the next process finds its kernels and its tuning records.
+    It is a usual value for such an axis: 1 for a batch, 224 for an image's side, 128 for a length.
+    Only a far larger `size` raises it. So it hardly depends on which call came first, and the next
+    process finds its kernels and its tuning records.
     """
     likely = 1 if has_batch and axis == 0 else 224 if rank > 3 and axis > 1 else 128
     while size >= 8 * likely:

@@ -1,7 +1,9 @@
 """The one rewrite over a graph of tensor expressions, which every graph pass uses.
 
-A pass gives, for an operation, another with results of the same shapes. To store a result in a
-new form, it gives a `dissolving` view of that form: the view is expanded into its readers.
+A pass is a rule that replaces an operation by another, whose results have the same shapes. To store
+a result in another form, transposed for example, the rule gives a *view*: a stage that only reads
+the new form back in the old shape. Marked as `dissolving`, the view is inlined into its readers, so
+they read the new form and the view costs nothing.
 """
 
 from collections import defaultdict

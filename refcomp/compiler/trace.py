@@ -1,8 +1,11 @@
 """A trace: a model or a function as tensor expressions, with the events that order them.
 
-Tensors are computed when an event needs them, and the results at the end. What control flow hands
-on is a placeholder, which a `Store` fills. So all the tensors form one graph without cycles, and
-the graph passes need not know of control flow. A loop that doubles `x` three times is:
+An *event* is whatever must happen at a certain moment: a guard, a branch, a loop, or reading a size
+from data. A tensor is computed when an event needs it, and the results at the end.
+
+A value that leaves a branch, or goes round a loop, is a placeholder that a `Store` event fills. So
+all the tensors form one graph without cycles, and the graph passes need not know of control flow.
+A loop that doubles `x` three times is:
 
     Store(x, state)   Assign(i = 0)
     Loop(i < 3):      Store(state * 2, state)   Assign(i = i + 1)
@@ -43,8 +46,9 @@ class Store:
 class Trace:
     """`names` are those of `results`, and `nesting` is as in a Plan.
 
-    One that `is_probe` ends early, at a guard that always fails: it is run only to read the values
-    that tracing needs in order to go on. One with a `schedule` is a single kernel, as it stands.
+    If `is_probe`, tracing stopped for want of a value that only a run can give. Such a trace ends
+    at a guard that always fails, and is run just to read that value. With a `schedule`, the trace
+    becomes a single kernel, and no graph pass touches it.
     """
 
     inputs: Sequence[Tensor]

@@ -64,7 +64,7 @@ class Workload:
 
 
 class ScheduledWorkload(Workload):
-    """One that brings its own schedule. Its key says nothing of that, so no cache may go by it."""
+    """A workload with a user's schedule. Its key leaves the schedule out, so it is no cache key."""
 
     def __init__(
         self,

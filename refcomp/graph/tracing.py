@@ -74,7 +74,8 @@ def blaming(label: str) -> Iterator[None]:
 class Tracer:
     """One trace. `known` has the example's value of each input that has one.
 
-    Control flow that leads to one of the labels `doubted` is followed for the example alone.
+    `doubted` has the labels of nodes whose guards have failed in a run. A branch or a loop that
+    holds such a node is followed only the way that the example takes.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ _LIKELY_COUNT = 128  # of a size that data decides
 
 @dataclass(frozen=True)
 class Read:
-    """From this point on, `var` is element `position` of the int64 `tensor`, as it lies."""
+    """From this point on, `var` is element `position` of the flattened int64 `tensor`."""
 
     var: Var
     tensor: Tensor
@@ -164,7 +164,7 @@ class OpenSizes:
         return simplify(substitute(node, self.equal), self.facts)
 
     def example(self, node: Node, insist: bool = False) -> int | None:
-        """The value in the example. That of data is worked out only if one does `insist`."""
+        """The value in the example, if known. `insist` also works out sizes that data decides."""
         for var in node.vars - self.examples.keys() if insist else ():
             if not (read := self._reads.get(var)):
                 raise NoExample
@@ -172,7 +172,7 @@ class OpenSizes:
         return value_at(node, self.examples) if node.vars <= self.examples.keys() else None
 
     def peek(self, node: Node) -> None:
-        """Work out the example of what is cheap to, so that `presume` need not guess."""
+        """Find the example's value of `node` if that needs no run, so `presume` need not guess."""
         with suppress(NoExample):
             self.example(node, insist=True)
 

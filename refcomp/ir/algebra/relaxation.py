@@ -1,4 +1,6 @@
-"""Bounds of an index in terms of outer loops, as the inner loops run.
+"""The least and greatest value of an index while the inner loops run, in terms of the outer ones.
+
+To *relax* a loop is to let its variable take all of its values:
 
     4 * i + j + k   with j in [0, 3] and k in [0, 2] relaxed, lies in   [4 * i, 4 * i + 5]
 
