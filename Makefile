@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run course test test-all test-lowest lint fuzz fuzz-models opencl mutations conformance bench
+.PHONY: run course site test test-all test-lowest lint fuzz fuzz-models opencl mutations conformance bench
 
 run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
@@ -15,6 +15,9 @@ course: $(patsubst %.py,%.ipynb,$(wildcard docs/course/[0-9]*.py)) $(VENV)/.note
 docs/course/%.ipynb: | $(VENV)/.notebooks
 	sed '/^Next: /s/\.py)/.ipynb)/' docs/course/$*.py | $(BIN)/jupytext --quiet --from py:percent -o $@ \
 		--update-metadata '{"kernelspec": {"name": "python3", "display_name": "Python 3"}}'
+
+site: $(VENV)/.docs  ## the manual and the course as a site, in build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --nitpicky --conf-dir docs/site . build/site
 
 test: lint  ## everything that needs only Python
 	$(BIN)/pytest -n auto
@@ -65,10 +68,14 @@ $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install --quiet -e ".[dev]"
 	touch $@
 
+$(VENV)/.docs: $(VENV)/.base
+	$(BIN)/pip install --quiet -e ".[docs]"
+	touch $@
+
 $(VENV)/.notebooks: $(VENV)/.base
 	$(BIN)/pip install --quiet -e ".[notebooks]"
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,hub,opencl,peers]" -r tests/requirements-peers.txt
+	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,docs,hub,opencl,peers]" -r tests/requirements-peers.txt
 	touch $@

@@ -16,7 +16,7 @@ def blocks(page, opening="python"):
 
 
 def name(page):
-    return str(page.relative_to(ROOT))
+    return page.relative_to(ROOT).as_posix()
 
 
 RUNS = [pytest.param(page, "python", id=name(page)) for page in PAGES if any(blocks(page))]
@@ -40,3 +40,9 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    """Its table is also the site's navigation."""
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("\n## Documentation\n")[2]
+    assert [name(page) for page in PAGES[1:] if f"({name(page)})" not in table] == []
