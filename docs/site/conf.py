@@ -1,7 +1,7 @@
 """Sphinx's settings for `make site`. The site is made from the repository's pages as they are.
 
 The README is the home page, and its table of pages is the navigation. Each lesson is run as a
-notebook, and becomes a page with its output.
+notebook, and becomes a page with its output. A Python file that a page links to gets a page too.
 """
 
 import re
@@ -14,12 +14,19 @@ import jupytext
 import nbformat
 from nbclient import NotebookClient
 
-COURSE = Path(__file__).resolve().parents[1] / "course"
+ROOT = Path(__file__).resolve().parents[2]
+COURSE = ROOT / "docs" / "course"
 LESSONS = sorted(COURSE.glob("[0-9]*.py"))
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *LESSONS]
+LINKED_CODE = {
+    (page.parent / link).resolve()
+    for page in PAGES
+    for link in re.findall(r"\]\(([\w./]+\.py)\)", page.read_text("utf-8"))
+}
 
 project = html_title = "refcomp"
 root_doc = "README"
-include_patterns = ["README.md", "docs/**.md", "docs/course/[0-9]*.py"]
+include_patterns = sorted(path.relative_to(ROOT).as_posix() for path in {*PAGES, *LINKED_CODE})
 exclude_patterns = [".*", "build"]
 source_suffix = {".md": "markdown", ".py": "markdown"}
 extensions = ["myst_parser"]
@@ -44,8 +51,10 @@ def adapt(app, name, source):
         text = with_headings(text)
     elif name == "docs/course/README":
         text += toctree("", [lesson.stem for lesson in LESSONS])
-    elif name.startswith("docs/course/"):
+    elif ROOT / f"{name}.py" in LESSONS:
         text = "\n\n".join(map(markdown_of, run_lessons()[Path(name).name]))
+    elif ROOT / f"{name}.py" in LINKED_CODE:
+        text = f"---\norphan: true\nnosearch: true\n---\n# {name}.py\n\n````python\n{text}````\n"
     source[0] = text
 
 
