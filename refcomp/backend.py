@@ -19,6 +19,8 @@ from refcomp.graph.onnx_import import ModelSource
 from refcomp.graph.operator_lookup import check_support
 from refcomp.graph.schemas import newest_opset
 from refcomp.graph.session import Session
+from refcomp.graph.state import StatePairs
+from refcomp.graph.stateful_session import StatefulSession
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.runtime.garbage_collector import collecting_seldom
 
@@ -49,20 +51,30 @@ def _named_outputs(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
 
 
 class BackendRep(base.BackendRep):
-    """A prepared model. Several threads may run it at once."""
+    """A prepared model. Several threads may run it at once, but with state they take turns."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session | StatefulSession) -> None:
         self._session = session
         self._outputs = _outputs_class(tuple(port.name for port in session.graph.outputs))
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name, for a list or a dict of inputs.
 
-        A sequence is a list of arrays, and an empty optional is None.
+        A sequence is a list of arrays, and an empty optional is None. With state, the first call
+        feeds it too, and a later one may replace it. The outputs that go to it are left out.
         """
         if kwargs:
             raise ArgumentError(f"run takes only the inputs, not {', '.join(kwargs)}")
         return self._outputs(*self._session.run(inputs))
+
+    def get_state(self) -> dict[str, Any]:
+        """A copy of the state, by the names of its inputs. Feed it to `run` to come back to it."""
+        return self._session.arrays() if isinstance(self._session, StatefulSession) else {}
+
+    def fork(self) -> "BackendRep":
+        """Another with a copy of the state, which shares this one's code and weights."""
+        session = self._session
+        return BackendRep(session.fork() if isinstance(session, StatefulSession) else session)
 
 
 class Backend(base.Backend):
@@ -92,6 +104,8 @@ class Backend(base.Backend):
         strict: bool = False,
         shape_dict: ShapeDict | None = None,
         tuning_records: RecordFiles | None = None,
+        *,
+        state: StatePairs | None = None,
         **kwargs: Any,
     ) -> BackendRep:
         """Make a ModelProto, the path of one, or a Model ready to run.
@@ -100,20 +114,25 @@ class Backend(base.Backend):
         once for all shapes, on first use. `strict` forbids approximations and reordered float sums.
         `tuning_records` is what `refcomp.tune` returned, or a list of such paths. Large external
         data is mapped from its file; if that may be rewritten, pass `load(path, copy=True)`.
+        `state` is as for `refcomp.load`.
         """
         if unknown := sorted(kwargs.keys() - _RUNNER_OPTIONS):
             raise ArgumentError(
                 f"there is no option {unknown[0]}; "
-                "the options are target, strict, shape_dict and tuning_records"
+                "the options are target, strict, shape_dict, tuning_records and state"
             )
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device {device!r} is not supported; use 'CPU'")
-        model = load(model, shape_dict)
+        model = load(model, shape_dict, state=state)
         records = model.tuning_records if tuning_records is None else Records(tuning_records)
         session = Session(
-            model.network, target, strict, records=records, backends=model.backends, remember=True
+            *(model.network, target, strict),
+            records=records,
+            backends=model.backends,
+            remember=True,
+            state=model.state,
         )
-        return BackendRep(session)
+        return BackendRep(StatefulSession(session) if model.state else session)
 
     @classmethod
     def run_model(

@@ -9,10 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from refcomp import oracle
 from refcomp.checking.graph_passes import check_passes, same
 from refcomp.checking.observation import ObservedCall, ObservedPlan, Sizes, Values, place_of
+from refcomp.compiler.trace import Append, Carried
 from refcomp.errors import MismatchError
+from refcomp.ir.constants import value_at
 from refcomp.oracle.evaluation import inputs_of
 from refcomp.oracle.scalars import Array
 from refcomp.runtime.executor import Run
@@ -63,6 +67,28 @@ class RunCheck:
                     f"each kernel is right, but a whole run does not return what they wrote "
                     f"for {place_of(tensor.op)}"
                 )
+        for carried in self.plan.trace.state:
+            if carried.axis is not None:
+                self._check_growth(carried, outputs[carried.result], sizes)
+
+    def _check_growth(self, carried: Carried, found: Array, sizes: Sizes) -> None:
+        """A state that grows is its earlier rows and the new ones, wherever it is read."""
+        trace, (before, after), axis = self.plan.trace, carried.views, carried.axis
+        (event,) = (e for e in trace.events if isinstance(e, Append) and e.target is carried.given)
+        rows = self.plan.results[trace.outputs.index(event.source)]
+        start = value_at(event.start, {var: sizes[var.handle] for var in event.start.vars})  # type: ignore[attr-defined]
+        given = self._values[carried.given]
+        new = oracle.evaluate(rows, self._feeds(rows, sizes))
+        wanted = np.concatenate([given.take(range(start), axis), new], axis)
+        pairs = [
+            (self._values[x], y) for x, y in ((before, given), (after, wanted)) if x in self._values
+        ]
+        are_read_right = all(same(x[(*map(slice, y.shape),)], y) for x, y in pairs)
+        if not (are_read_right and same(found, wanted)):
+            raise MismatchError(
+                f"each kernel is right, but the state {carried.given.name!r} does not hold its "
+                f"earlier rows and then those of {place_of(rows.op)}"
+            )
 
     def _is_handed_on(self, tensor: Tensor) -> bool:
         return type(tensor.op) is PlaceholderOp and tensor not in set(self.plan.trace.inputs)

@@ -26,6 +26,7 @@ from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import OffloadBackend
 from refcomp.graph.offloading.partitioned_run import RegionProgram
 from refcomp.graph.session import Session
+from refcomp.graph.state import StatePairs
 from refcomp.graph.values import Value
 from refcomp.oracle.scalars import Array
 from refcomp.runtime.executor import Executor, Watch
@@ -113,11 +114,18 @@ class ModelChecker:
     """Checks a model on one input after another. They share its plans, as a user's calls would."""
 
     def __init__(
-        self, network: Network, target: str, strict: bool, backends: Sequence[OffloadBackend] = ()
+        self,
+        network: Network,
+        target: str,
+        strict: bool,
+        backends: Sequence[OffloadBackend] = (),
+        state: StatePairs | None = None,
     ) -> None:
         self._network, self._found = network, _Findings()
         checked = partial(_CheckedExecutor, target=target, strict=strict, found=self._found)
-        session = Session(network, target, ahead=False, backends=backends, compile_with=checked)
+        session = Session(
+            network, target, ahead=False, backends=backends, compile_with=checked, state=state
+        )
         self._runner = session.runner
         self._runner.launch = self._found.launch_region
 

@@ -41,6 +41,14 @@ Offload = Annotated[
         "or a file.py that registers one. It may be repeated.",
     ),
 ]
+State = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="INPUT=OUTPUT",
+        help='An input that is an output of the call before, as "past.*=present.*". '
+        "It may be repeated.",
+    ),
+]
 Target = Annotated[str, typer.Option(help="What to compile for.")]
 
 # A name may hold colons itself, as TensorFlow's "input:0" does.
@@ -89,6 +97,23 @@ def load_model(file: str | Path, input_shapes: str | None = None) -> "Model":
     from refcomp.driver.model import load
 
     return load(file, shape_dict)
+
+
+def with_state(subject: Any, state: list[str] | None) -> Any:
+    """What `load_file` gave, with --state applied."""
+    from refcomp.driver.model import Model, load
+
+    if not state:
+        return subject
+    if not isinstance(subject, Model):
+        raise ArgumentError("--state is for a model, not for a script")
+    pairs = [[name.strip() for name in text.split("=")] for text in state]
+    for text, pair in zip(state, pairs, strict=True):
+        if len(pair) != 2:
+            raise ArgumentError(f'--state looks like "past.*=present.*"; cannot read {text!r}')
+    if len(patterns := {name: output for name, output in pairs}) < len(pairs):  # noqa: C416
+        raise ArgumentError("--state names an input twice")
+    return load(subject, state=patterns)
 
 
 def offloaded(subject: Any, offload: list[str] | None) -> Any:

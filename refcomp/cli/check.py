@@ -9,10 +9,12 @@ from refcomp.cli.arguments import (
     Inputs,
     InputShapes,
     Offload,
+    State,
     Target,
     load_file,
     load_inputs,
     offloaded,
+    with_state,
 )
 from refcomp.errors import ArgumentError
 
@@ -30,13 +32,14 @@ def check(
         bool, typer.Option("--verify", help="Check a script's loop IR after every pass too.")
     ] = False,
     offload: Offload = None,
+    state: State = None,
 ) -> None:
     """Compile, run, compare with the oracle, and print the error and the time."""
     from refcomp.checking import loop_passes
     from refcomp.driver.scripts import Scheduled, check_and_time
 
     arrays = load_inputs(inputs)
-    subject = offloaded(load_file(file, input_shapes), offload)
+    subject = with_state(offloaded(load_file(file, input_shapes), offload), state)
     if isinstance(subject, Scheduled):
         if verify:
             print(loop_passes.verify(*subject, target, inputs=arrays, seed=seed, strict=strict))

@@ -9,10 +9,12 @@ import typer
 from refcomp.cli.arguments import (
     Inputs,
     InputShapes,
+    State,
     Target,
     load_inputs,
     load_model,
     protect_files,
+    with_state,
 )
 from refcomp.errors import ArgumentError
 
@@ -51,6 +53,7 @@ def compile(
         typer.Option(help='For a C project: the most of each open size, as "n:8 m:512".'),
     ] = None,
     inputs: Inputs = None,
+    state: State = None,
 ) -> None:
     """Compile a model to a package, a shared library, a C project or Core ML.
 
@@ -61,7 +64,7 @@ def compile(
     protect_files(output, model, tuning_records, inputs)
     chosen = output_formats.FORMATS.get(output_format or "tar")
     output_formats.compile(
-        load_model(model, input_shapes),
+        with_state(load_model(model, input_shapes), state),
         target,
         tuning_records,
         output or f"module{chosen.suffix if chosen else ''}",

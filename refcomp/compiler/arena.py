@@ -16,6 +16,7 @@ from refcomp.ir.nodes import ZERO, Call, Const, Node, Var
 from refcomp.kernels.scheduling.accesses import likely
 from refcomp.runtime.aligned_arrays import ALIGNMENT
 from refcomp.runtime.plans import (
+    Append,
     Branch,
     Copy,
     Entry,
@@ -76,7 +77,7 @@ class _Placer:
                 return replace(step, inputs=moved(*inputs), outputs=moved(*outputs))
             case Read(_, entry):
                 return replace(step, entry=moved(entry)[0])
-            case Copy(source):
+            case Copy(source) | Append(source):
                 return replace(step, source=moved(source)[0])
             case Branch(condition, body, orelse):
                 return Branch(condition, self.block(body), self.block(orelse))
@@ -104,7 +105,7 @@ def _read_by(outer: Step) -> list[Entry]:
         match step:
             case KernelCall(_, _, inputs):
                 found += inputs
-            case Read(_, entry) | Copy(entry):
+            case Read(_, entry) | Copy(entry) | Append(entry):
                 found.append(entry)
     return found
 

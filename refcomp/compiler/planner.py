@@ -1,6 +1,7 @@
 """Writes the steps of a Plan: each event of a trace, after the kernels that it needs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from refcomp.compiler import trace as events
@@ -13,6 +14,7 @@ from refcomp.ir.nodes import Call
 from refcomp.kernels.scheduling.scheduler import machine_for
 from refcomp.lowering.target import Target
 from refcomp.runtime.plans import (
+    Append,
     Branch,
     Copy,
     Entry,
@@ -22,6 +24,7 @@ from refcomp.runtime.plans import (
     Plan,
     Read,
     Reserve,
+    StateSlot,
     Step,
     Steps,
     as_node,
@@ -56,8 +59,10 @@ def plan_trace(
         outputs = graph_pass(outputs)
         if watch:
             watch(name, outputs)
-    # An output that only reshapes another tensor is that tensor's memory.
-    sources = [reshaped_source(tensor.op) or tensor for tensor in outputs]
+    # An output that only reshapes another tensor is that tensor's memory, unless that is state.
+    changing = {tensor for carried in trace.state for tensor in (carried.given, *carried.views)}
+    found = ((tensor, reshaped_source(tensor.op)) for tensor in outputs)
+    sources = [source if source and source not in changing else own for own, source in found]
     is_result = set(trace.results).difference(events.needed_by(trace.events)).__contains__
     triples = zip(trace.outputs, outputs, sources, strict=True)
     new = {old: source if is_result(old) else tensor for old, tensor, source in triples}
@@ -76,19 +81,32 @@ class _Planner:
         self._held = {tensor: _entry(tensor.name, tensor) for tensor in trace.inputs}
         self._params: dict[Tensor, Entry] = {}
         self._computed: dict[Tensor, Entry] = {}  # by the steps that are sure to have run
-        self._calls = 0
+        self._calls, self._slots = 0, dict[Tensor, StateSlot]()
+        for carried in trace.state:
+            entry = self._held[carried.given]
+            self._slots[carried.given] = StateSlot(
+                entry, carried.result, carried.axis, carried.capacity
+            )
+            for view in carried.views:
+                self._held[view] = replace(_entry(entry.name, view), offset=0, arena=entry)
 
     def plan(self) -> Plan:
         trace, results = self._trace, [self._new[tensor] for tensor in self._trace.results]
         steps = self._block([*trace.events, events.Compute(tuple(trace.results))], is_sure=True)
         names = trace.names or [f"output{number}" for number in range(len(results))]
-        outputs = tuple(
+        outputs = [
             Output(_entry(name, tensor), self._entry_of(source))
             for name, tensor, source in zip(names, trace.results, results, strict=True)
-        )
+        ]
+        state = tuple(self._slots.values())
+        steps += _replacing({s.entry: outputs[s.output].source for s in state if s.axis is None})
+        for carried, slot in zip(trace.state, state, strict=True):
+            entry = replace(outputs[slot.output].entry, shape=(*map(as_size, carried.extents),))
+            outputs[slot.output] = Output(entry, slot.entry)
         weights = {entry.name: t.op.value for t, entry in self._params.items()}  # type: ignore[attr-defined]
         inputs, params = tuple(map(self._entry_of, trace.inputs)), tuple(self._params.values())
-        return place_tensors(Plan(inputs, params, steps, outputs, weights, trace.nesting))
+        plan = Plan(inputs, params, steps, tuple(outputs), weights, trace.nesting, state)
+        return place_tensors(plan)
 
     def _block(self, block: Sequence[Any], is_sure: bool = False) -> Steps:
         before, steps = self._computed, list[Step]()
@@ -114,6 +132,9 @@ class _Planner:
                 start = 0 if row is None else Call("mul", row, as_node(source.size))
                 end = Call("add", as_node(start), as_node(source.size)) if start else source.size
                 return [*calls, Reserve(((entry, end),), bool(start)), Copy(source, entry, start)]
+            case events.Append(tensor, target, start):
+                calls, source = self._calls_for([tensor]), self._entry_of(self._new[tensor])
+                return [*calls, Append(source, self._slots[target], as_size(start))]
             case Branch(condition, body, orelse):
                 return [Branch(condition, self._block(body), self._block(orelse))]
             case Loop(condition, body):
@@ -153,6 +174,12 @@ class _Planner:
 
 def _entry(name: str, tensor: Tensor) -> Entry:
     return Entry(name, tensor.dtype, tuple(map(as_size, tensor.extents)))
+
+
+def _replacing(sources: Mapping[Entry, Entry]) -> Steps:
+    """Each of these parts of the state gets its source's value. Only the first step can fail."""
+    room = Reserve(tuple((entry, source.size) for entry, source in sources.items()), grows=True)
+    return (room, *(Copy(source, entry) for entry, source in sources.items())) if sources else ()
 
 
 def _insert_early(guard: Guard, steps: list[Step]) -> None:

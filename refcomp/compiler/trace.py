@@ -13,17 +13,17 @@ A loop that doubles `x` three times is:
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from refcomp.ir.guards import Guard
-from refcomp.ir.nodes import Node
+from refcomp.ir.nodes import Node, Var
 from refcomp.runtime.plans import Assign, Branch, Loop
 from refcomp.te import Schedule, Tensor
 from refcomp.te.sizes import Read
 
-__all__ = ["Assign", "Branch", "Compute", "Guard", "Loop", "Read", "Store", "Trace"]
+__all__ = ["Append", "Assign", "Branch", "Compute", "Guard", "Loop", "Read", "Store", "Trace"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,31 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Append:
+    """The input `target`, which is state, gets `source` as its rows from the row `start` on."""
+
+    source: Tensor
+    target: Tensor
+    start: Node
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The input `given` is state: the result of this number replaces it, and has `extents`.
+
+    If it grows along an `axis`, its memory has room for `capacity` rows. `views` are then
+    placeholders for that memory, before and after its `Append`. The latter stands as the result.
+    """
+
+    given: Tensor
+    result: int
+    extents: Sequence[Node]
+    axis: int | None = None
+    capacity: Var | None = None
+    views: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
 class Trace:
     """`names` are those of `results`, and `nesting` is as in a Plan.
 
@@ -58,6 +83,7 @@ class Trace:
     nesting: list[Any] | None = None
     is_probe: bool = False
     schedule: Schedule | None = None
+    state: Sequence[Carried] = ()
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -70,9 +96,29 @@ def needed_by(events: Sequence[Any]) -> Iterator[Tensor]:
         match event:
             case Compute(tensors):
                 yield from tensors
-            case Read(_, tensor) | Store(tensor):
+            case Read(_, tensor) | Store(tensor) | Append(tensor):
                 yield tensor
             case Branch(_, body, orelse):
                 yield from needed_by((*body, *orelse))
             case Loop(_, body):
                 yield from needed_by(body)
+
+
+def with_tensors(events: Sequence[Any], new: Mapping[Tensor, Tensor]) -> tuple[Any, ...]:
+    """The same events, each needing the tensors that stand for its own."""
+
+    def changed(event: Any) -> Any:
+        match event:
+            case Compute(tensors):
+                return Compute(tuple(new[tensor] for tensor in tensors))
+            case Read(_, tensor):
+                return replace(event, tensor=new[tensor])
+            case Store(source) | Append(source):
+                return replace(event, source=new[source])
+            case Branch(condition, body, orelse):
+                return Branch(condition, with_tensors(body, new), with_tensors(orelse, new))
+            case Loop(condition, body):
+                return Loop(condition, with_tensors(body, new))
+        return event
+
+    return tuple(map(changed, events))

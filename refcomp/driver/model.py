@@ -15,6 +15,7 @@ from refcomp.graph.input_checks import ShapeDict, checked_feeds, with_shapes
 from refcomp.graph.ir import Network
 from refcomp.graph.offloading.backends import OffloadBackend, find_backend
 from refcomp.graph.onnx_import import ModelSource, import_file, import_model
+from refcomp.graph.state import StatePairs, state_pairs
 from refcomp.graph.summary import summarize
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.runtime.formats.archives import FilePath, is_archive
@@ -25,12 +26,16 @@ from refcomp.runtime.overwrites import protect_inputs
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """An imported ONNX model. It need not be one that refcomp can run."""
+    """An imported ONNX model. It need not be one that refcomp can run.
+
+    `state` has each input that is kept between calls, with the output that replaces it.
+    """
 
     network: Network
     tuning_records: Records | None = None
     backends: tuple[OffloadBackend, ...] = ()
     files: tuple[Path, ...] = field(default=(), repr=False)  # that it was read from
+    state: StatePairs = field(default_factory=dict)
 
     def offload(self, *backends: str) -> "Model":
         """The same model, with all that these back ends match given to them, in their order.
@@ -53,7 +58,7 @@ class Model:
         sources = [file for file in self.files if not is_archive(file)]
         protect_inputs(path, [*sources, *(records.files if records else ())])
         warn_if_misnamed(path, "a saved model", ".tar")
-        saved_models.save(path, self.network, records)
+        saved_models.save(path, self.network, records, self.state)
 
     def summary(self) -> str:
         """Its inputs, outputs, operators, parameters and FLOPs, and anything that cannot run."""
@@ -71,7 +76,8 @@ class Model:
         Inputs that are not given are drawn from `seed`. `MismatchError` names the pass or the
         kernel that goes wrong first, and its node.
         """
-        return ModelChecker(self.network, target, strict, self.backends).check(inputs or {}, seed)
+        checker = ModelChecker(self.network, target, strict, self.backends, self.state)
+        return checker.check(inputs or {}, seed)
 
     def validate(self, result: Result) -> dict[str, float]:
         """Compare a package's result with the oracle's for this model, on the same inputs.
@@ -88,21 +94,29 @@ class Model:
 
 
 def load(
-    model: ModelSource | Model, shape_dict: ShapeDict | None = None, *, copy: bool = False
+    model: ModelSource | Model,
+    shape_dict: ShapeDict | None = None,
+    *,
+    copy: bool = False,
+    state: StatePairs | None = None,
 ) -> Model:
     """Import an ONNX model, from its path or its ModelProto, or open a saved Model.
 
     `shape_dict` fixes the shapes of inputs, by name, where the model leaves sizes open. A large
     file of external data is mapped, and must not be written into while the model is in use; `copy`
-    reads it into memory instead.
+    reads it into memory instead. `state` names each input that is an output of the call before, as
+    in `{"past.*": "present.*"}`, where `*` stands for the same text on both sides.
     """
     if isinstance(model, str | os.PathLike) and is_archive(model):
-        model = Model(*saved_models.load(model), files=(Path(model).absolute(),))
+        network, records, pairs = saved_models.load(model)
+        model = Model(network, records, files=(Path(model).absolute(),), state=pairs)
     elif isinstance(model, str | os.PathLike):
         network, files = import_file(Path(model), copy)
         model = Model(network, files=files)
     elif not isinstance(model, Model):
         model = Model(import_model(model))
+    if state is not None:
+        model = replace(model, state=state_pairs(model.network.graph, state))
     if shape_dict is None:
         return model
     network = replace(model.network, graph=with_shapes(model.network.graph, shape_dict))

@@ -85,6 +85,11 @@ def compile(
     target, model = Target.parse(target), load(model)
     if target.traits.is_gpu and chosen is not FORMATS["tar"]:
         raise UnsupportedError(f"this format holds only code for a CPU, not for {target.kind}")
+    if model.state and chosen is not FORMATS["tar"]:
+        raise UnsupportedError(
+            "only a package keeps state; for this format, load the model with state={} "
+            "and pass those outputs back yourself"
+        )
     if model.backends and chosen is not FORMATS["coreml"]:
         refuse_regions(model.network, model.backends)
     records = model.tuning_records if tuning_records is None else Records(tuning_records)
@@ -102,6 +107,7 @@ def compile(
         forms,
         upper_bounds or {},
         check_inputs or {},
+        model.state,
     )
     with workspace() as scratch:
         chosen.write(

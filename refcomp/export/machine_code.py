@@ -1,13 +1,14 @@
 """Writing a model's machine code: as a package, as a shared library, and as listings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from refcomp.compiler.kernel_builder import compile_plan, lower_plan
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.export.standalone_plan import calling_python, plan_model
 from refcomp.graph.ir import Network
+from refcomp.graph.state import StatePairs
 from refcomp.ir.statements import Function
 from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.codegen.c import library
@@ -52,6 +53,7 @@ class ExportRequest:
     dump_code: tuple[str, ...]
     upper_bounds: Mapping[str, int]
     check_inputs: Mapping[str, Array]
+    state: StatePairs = field(default_factory=dict)
 
     def planned(self) -> Plan:
         """The model as planned. This also writes the listings that were asked for."""
@@ -59,7 +61,8 @@ class ExportRequest:
             raise UnsupportedError(
                 f"the target {self.target.kind} runs only in process; use numba, c or opencl"
             )
-        plan = plan_model(self.network, self.target, self.strict, self.params == "omitted")
+        omits_weights = self.params == "omitted"
+        plan = plan_model(self.network, self.target, self.strict, omits_weights, self.state)
         for form in self.dump_code:
             _dump(plan, self, form, Path(f"{self.path}.{form}"))
         return plan

@@ -22,6 +22,7 @@ from refcomp.graph.network_trace import NeedsExample, request_for, trace_network
 from refcomp.graph.offloading.backends import OffloadBackend
 from refcomp.graph.offloading.partitioning import partition
 from refcomp.graph.operator_lookup import check_support
+from refcomp.graph.state import StatePairs, with_state
 from refcomp.ir.dtypes import MAX_SIZE
 from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Call, Const, Var
@@ -37,7 +38,13 @@ _LIKELY_SIZE = 64
 Arrays = dict[str, NDArray[Any]]
 
 
-def plan_model(network: Network, target: Target, strict: bool, omit_weights: bool = False) -> Plan:
+def plan_model(
+    network: Network,
+    target: Target,
+    strict: bool,
+    omit_weights: bool = False,
+    state: StatePairs | None = None,
+) -> Plan:
     """Trace and plan `network`, or raise UnsupportedError naming what stands in the way."""
     check_support(network)
     graph = network.graph
@@ -56,7 +63,7 @@ def plan_model(network: Network, target: Target, strict: bool, omit_weights: boo
             raise UnsupportedError(
                 f"the output {port.name!r}{next(makers, '')} is not a tensor; {_STILL_RUNS}"
             )
-    plan = plan_trace(trace, target, strict)
+    plan = plan_trace(with_state(trace, graph, state or {}), target, strict)
     given, omitted = plan.inputs[: len(blanks)], plan.inputs[len(blanks) :]
     plan = replace(plan, inputs=given, params=(*omitted, *plan.params))
     if plan.has_fixed_shapes:

@@ -22,7 +22,7 @@ ShapeDict = Mapping[str, Sequence[int]]
 
 def checked_feeds(graph: Graph, inputs: Any) -> dict[str, Value]:
     """The inputs by name, as contiguous arrays. They come as a dict, a list, or one alone."""
-    named = inputs if isinstance(inputs, Mapping) else _by_name(graph, inputs)
+    named = named_inputs(inputs, graph)
     feeds: dict[str, Value] = {}
     sizes: _Sizes = {}
     missing = []
@@ -100,9 +100,14 @@ def _check_names(graph: Graph, names: Collection[str]) -> None:
         )
 
 
-def _by_name(graph: Graph, inputs: Any) -> dict[str, Any]:
+def named_inputs(inputs: Any, graph: Graph, *others: Graph) -> Mapping[str, Any]:
+    """A dict of inputs as it is, and a list under the names of the first graph that it fits."""
+    if isinstance(inputs, Mapping):
+        return inputs
     values = inputs if isinstance(inputs, list | tuple) else [inputs]
-    for ports in (graph.required_inputs, graph.inputs):
+    for ports in (
+        ports for each in (graph, *others) for ports in (each.required_inputs, each.inputs)
+    ):
         if len(ports) == len(values):
             return {port.name: value for port, value in zip(ports, values, strict=True)}
     raise ArgumentError(

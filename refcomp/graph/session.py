@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from refcomp.compiler.dispatch import Dispatcher
+from refcomp.compiler.dispatch import Dispatcher, Request
 from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.plan_cache import PlanCache, names_of
 from refcomp.compiler.trace import Trace
@@ -16,11 +16,13 @@ from refcomp.graph.network_trace import evaluate_network, nested, request_for, t
 from refcomp.graph.offloading.backends import OffloadBackend
 from refcomp.graph.offloading.partitioned_run import MixedRunner
 from refcomp.graph.operator_lookup import are_built_in, check_support, reachable_graphs
+from refcomp.graph.state import StatePairs, with_state
 from refcomp.graph.values import Value
 from refcomp.kernels.scheduling.keys import digest
 from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.target import Target
 from refcomp.runtime.executor import Executor, Watch
+from refcomp.runtime.state import State
 
 FEWEST_CACHED_NODES = 24  # a smaller graph is planned about as soon as it is read back
 
@@ -35,14 +37,18 @@ class Runner:
         network: Network,
         compile_trace: Callable[..., Executor],
         cache: PlanCache | None = None,
+        state: StatePairs | None = None,
     ) -> None:
+        def traced(request: Request) -> Trace:
+            return with_state(trace_network(network, request), network.graph, state or {})
+
         def compiled(trace: Trace, signature: Hashable) -> Executor:
             if cache is None or trace.is_probe:
                 return compile_trace(trace)
             return compile_trace(trace, keep=partial(cache.save, signature))
 
         stored = cache.load if cache else lambda signature: ()
-        self._dispatch = Dispatcher(partial(trace_network, network), compiled, stored)
+        self._dispatch = Dispatcher(traced, compiled, stored)
 
     def prepare(self, blanks: Mapping[str, Value]) -> None:
         self._dispatch.prepare(request_for(blanks))
@@ -50,6 +56,14 @@ class Runner:
     def run(self, feeds: Mapping[str, Value], watch: Watch | None = None) -> list[Value]:
         executor, outputs = self._dispatch(request_for(feeds), watch)
         return nested(executor.plan.nesting, outputs)
+
+    def start(self, feeds: Mapping[str, Value]) -> tuple[Executor, State, list[Value]]:
+        """The same, but the outputs that are state stay with the executor that served."""
+        request = request_for(feeds)
+        executor, state, outputs = self._dispatch.serve(
+            request, lambda executor: (executor, *executor.start(request.arrays))
+        )
+        return executor, state, nested(executor.plan.nesting, outputs)
 
 
 class _OracleRunner:
@@ -68,7 +82,8 @@ class Session:
     """Runs a network. It compiles on first use, or `ahead` if the inputs' shapes are fixed.
 
     One that only ever runs its plans may `remember` them in the cache. One that wants to see
-    inside them gives its own `compile_with`.
+    inside them gives its own `compile_with`. With `state` its plans are those that a
+    `StatefulSession` needs, though `run` still takes every input and gives every output.
     """
 
     def __init__(
@@ -81,6 +96,7 @@ class Session:
         backends: Sequence[OffloadBackend] = (),
         remember: bool = False,
         compile_with: Compile | None = None,
+        state: StatePairs | None = None,
     ) -> None:
         parsed = Target.parse(target)  # a wrong one should not wait for the first run
         check_support(network)
@@ -89,13 +105,14 @@ class Session:
         )
         is_kept = remember and parsed.traits.uses_llvm and not any(records or ())
 
-        def runner(part: Network) -> Any:
+        def runner(part: Network, pairs: StatePairs | None = None) -> Any:
             if parsed.traits.runs_definitions:
                 return _OracleRunner(part)
-            return Runner(part, compiler, _cache_for(part, parsed, strict) if is_kept else None)
+            cache = _cache_for(part, parsed, strict, pairs) if is_kept else None
+            return Runner(part, compiler, cache, pairs)
 
-        self.graph, self._warned = network.graph, set[str]()
-        self.runner = MixedRunner(network, backends, runner) if backends else runner(network)
+        self.graph, self.state, self._warned = network.graph, state or {}, set[str]()
+        self.runner = MixedRunner(network, backends, runner) if backends else runner(network, state)
         if ahead and (blanks := blank_inputs(self.graph)) is not None:
             self.runner.prepare(blanks)
 
@@ -107,7 +124,9 @@ class Session:
         return outputs
 
 
-def _cache_for(network: Network, target: Target, strict: bool) -> PlanCache | None:
+def _cache_for(
+    network: Network, target: Target, strict: bool, state: StatePairs | None
+) -> PlanCache | None:
     """No key can describe a user's own definition of an operator."""
     nodes = [node for graph in reachable_graphs(network) for node in graph.nodes]
     if len(nodes) < FEWEST_CACHED_NODES or not are_built_in(nodes):
@@ -115,4 +134,4 @@ def _cache_for(network: Network, target: Target, strict: bool) -> PlanCache | No
     text, arrays = network_json.encode(network)
     names = names_of([*arrays.values()])
     own = dict(zip(names, arrays.values(), strict=True))
-    return PlanCache(digest([text, names]), own, target.for_host(), strict)
+    return PlanCache(digest([text, names, state or {}]), own, target.for_host(), strict)

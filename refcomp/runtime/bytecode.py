@@ -8,10 +8,11 @@ An instruction is an operation and three registers, and register 0 is the number
     call   r9, r12             the kernel in r9, on the slots from r12 on
 
 It never allocates. It stops where it needs memory, where a guard fails, and at a kernel whose
-address is 0. It also stops to read or copy what lies on a device. Whoever runs it finds the step in
-`stops`, and may go on.
+address is 0. It also stops to read or copy what lies on a device, and before it writes over rows of
+a state. Whoever runs it finds the step in `stops`, and may go on.
 """
 
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Select, Var
 from refcomp.ir.traversal import walk
 from refcomp.runtime.plans import (
+    Append,
     Assign,
     Branch,
     Copy,
@@ -31,6 +33,7 @@ from refcomp.runtime.plans import (
     Read,
     Reserve,
     Size,
+    StateSlot,
     Step,
     Steps,
     as_node,
@@ -55,7 +58,8 @@ class Block(NamedTuple):
 
 class Bytecode:
     """`registers` has the first values. Before a run, fill in `kernels`, the address in `blocks`
-    of each input and param, and `dimensions`. Afterwards `shapes` has those of the outputs.
+    of each input and param, `dimensions`, and the state's `capacities`. Afterwards `shapes` has
+    those of the outputs.
     """
 
     def __init__(self, plan: Plan, is_on_device: bool = False) -> None:
@@ -72,6 +76,10 @@ class Bytecode:
         self.dimensions = [[self._register() for _ in entry.shape] for entry in plan.inputs]
         for entry in (*plan.inputs, *plan.params):
             self._block(entry)
+        self.capacities: dict[StateSlot, int] = {
+            slot: self._variable(slot.capacity) if slot.capacity else self._register()
+            for slot in plan.state
+        }
         self._bind(plan)
         self._steps(plan.steps)
         self.shapes = [[*map(self._value, entry.shape)] for entry, _ in plan.outputs]
@@ -138,7 +146,7 @@ class Bytecode:
     def _access(self, op: str, step: Read | Copy, *operands: int) -> None:
         self._emit("stop" if self._is_on_device else op, *operands, stop=step)
 
-    def _stop_if(self, condition: int, step: Reserve | Guard | Dimension) -> None:
+    def _stop_if(self, condition: int, step: Reserve | Append | Guard | Dimension) -> None:
         jump = self._emit("unless", condition)
         self._emit("stop", stop=step)
         self._land(jump)
@@ -194,6 +202,8 @@ class Bytecode:
                 self._access(
                     "copy", step, self._address(target, start), self._address(source), size
                 )
+            case Append():
+                self._append(step)
             case Branch(condition, body, orelse):
                 to_orelse = self._emit("unless", self._value(condition))
                 self._optional(body)
@@ -208,6 +218,28 @@ class Bytecode:
                 self._optional(body)
                 self._emit("unless", self._value(0), start)
                 self._land(to_end)
+
+    def _append(self, step: Append) -> None:
+        """A copy for each point of the axes before the one that grows, such as for each head."""
+        source, (target, _, axis, capacity), start = step.source, step.slot, as_node(step.start)
+        assert axis is not None and capacity is not None
+        is_short = Call("lt", capacity, step.end)
+        is_early = Call("lt", start, as_node(target.shape[axis]))
+        self._stop_if(self._value(Call("or", is_short, is_early)), step)
+        self._variable(capacity)
+        turn, piece = Var("turn"), replace(source, shape=source.shape[axis:], arena=source.home)
+        piece = replace(piece, offset=_sum_of(turn, piece.size, source.offset or 0))
+        row = replace(source, shape=source.shape[axis + 1 :]).size
+        count = replace(source, dtype="uint8", shape=source.shape[:axis]).size
+        copy = Copy(piece, target, _sum_of(_sum_of(turn, capacity, start), row, 0))
+        again = Assign(((turn, Call("add", turn, ONE)),))
+        self._step(Assign(((turn, ZERO),)))
+        self._step(Loop(Call("lt", turn, as_node(count)), (copy, again)))
+        del self.variables[turn]
+
+
+def _sum_of(count: Node, size: Size, offset: Size) -> Node:
+    return Call("add", Call("mul", count, as_node(size)), as_node(offset))
 
 
 def _primitive(root: Node, known: dict[Node, int]) -> Node:

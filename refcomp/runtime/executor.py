@@ -4,7 +4,7 @@ import ctypes
 import math
 import sys
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -20,14 +20,15 @@ from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node
 from refcomp.runtime import pool
 from refcomp.runtime.aligned_arrays import address_of, array_at
+from refcomp.runtime.blocks import Blocks, register_numbers
 from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.devices.programs import DeviceFunction
 from refcomp.runtime.kernel import raise_failure
 from refcomp.runtime.plans import (
+    Append,
     Copy,
     Dimension,
     Entry,
-    Home,
     KernelCall,
     Plan,
     Read,
@@ -36,6 +37,7 @@ from refcomp.runtime.plans import (
     as_node,
 )
 from refcomp.runtime.refusals import by_age, refusal
+from refcomp.runtime.state import State
 from refcomp.runtime.storage import HostStorage, Pointer, Storage
 
 Array = NDArray[Any]
@@ -45,8 +47,6 @@ Code = Callable[[str], int | Callable[..., object]]
 # Stands around each kernel call of a run, and must make it by calling its last argument.
 Watch = Callable[[KernelCall, "Run", Callable[[], None]], object]
 
-_ALWAYS_KEPT = 16 << 20  # bytes of a block
-_RECENT_RUNS = 16
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -99,9 +99,40 @@ class Executor:
 
     def __call__(self, arrays: Sequence[Array], watch: Watch | None = None) -> list[Array]:
         """The outputs, which share memory with nothing. Inputs must be contiguous."""
+        if self.plan.state:
+            state, outputs = self.start(arrays, watch)
+            for slot in self.plan.state:
+                outputs[slot.output] = state.array(slot)
+            return outputs
         run = self._idle_run()
         try:
             return run.outputs_for(arrays, watch)
+        finally:
+            self._idle.append(run)
+
+    def start(self, arrays: Sequence[Array], watch: Watch | None = None) -> tuple[State, list[Any]]:
+        """A run on all the inputs. It gives the next state, and the outputs of `advance`."""
+        given = dict(zip(self.plan.inputs, arrays, strict=True))
+        state = self.state_of([given.pop(slot.entry) for slot in self.plan.state])
+        return state, self.advance(state, [*given.values()], watch)
+
+    def state_of(self, arrays: Sequence[Array]) -> State:
+        return State(self.plan, self.bytecode, self.storage, arrays)
+
+    def advance(
+        self,
+        state: State,
+        arrays: Sequence[Array],
+        watch: Watch | None = None,
+        is_trial: bool = False,
+    ) -> list[Any]:
+        """A run on a state and the other inputs. Each output that goes to the state is None.
+
+        If it fails, the state stays as it was. After a run that `is_trial`, its shapes do.
+        """
+        run = self._idle_run()
+        try:
+            return run.advance(state, arrays, watch, is_trial)
         finally:
             self._idle.append(run)
 
@@ -138,22 +169,43 @@ class Executor:
             return Run(self)
 
 
+class _Ports:
+    """The inputs and outputs that pass between a run and its caller, with their registers.
+
+    A decoder has dozens of each, so a run takes all their registers in one step.
+    """
+
+    def __init__(self, plan: Plan, bytecode: Bytecode) -> None:
+        kept = {slot.entry for slot in plan.state}
+        given = zip(plan.inputs, bytecode.dimensions, strict=True)
+        dimensions = {entry: registers for entry, registers in given if entry not in kept}
+        self.inputs, self.dimensions = [*dimensions], register_numbers(chain(*dimensions.values()))
+        self.addresses = register_numbers(bytecode.blocks[entry].address for entry in self.inputs)
+        # For each output: its number, source and dtype, its span of `shapes`, and whether to copy.
+        self.outputs: list[tuple[int, Entry, Any, slice, bool]] = []
+        taken, shapes = {*plan.inputs, *plan.params}, list[int]()
+        for number, (entry, source) in enumerate(plan.outputs):
+            if source not in kept:
+                span = slice(len(shapes), len(shapes) + len(entry.shape))
+                self.outputs.append((number, source, to_numpy(entry.dtype), span, source in taken))
+                shapes += bytecode.shapes[number]
+                taken.add(source)
+        self.shapes = register_numbers(shapes)
+
+
 class Run:
     """The registers and the memory of one thread. They serve one call after another."""
 
     def __init__(self, executor: Executor) -> None:
         self._plan, self._bytecode, self._code = executor.plan, executor.bytecode, executor.code
-        self._registers = np.array(self._bytecode.registers, np.int64)
-        self._cells = self._registers.data  # a view that takes single numbers faster
+        self._memory = Blocks(self._plan, self._bytecode, executor.storage)
+        self._registers, self._cells = self._memory.registers, self._memory.cells
         self._places = executor.instructions.ctypes.data, self._registers.ctypes.data
-        self._execute = pool.machine()
-        self._storage, self._memory = executor.storage, dict[Home, Pointer]()
-        self._demands: dict[Home, deque[int]] = {}  # of the latest runs, on each large block
-        self._passing = [*{*self._plan.inputs, *(s for _, s in self._plan.outputs)}]
-        self._passing = [home for home in self._passing if home not in executor.params]
-        self._handed_out: dict[Home, list[Any]] = {s: [] for _, s in self._plan.outputs}
+        self._execute, self._storage = pool.machine(), executor.storage
+        self._ports = _Ports(self._plan, self._bytecode)
+        self._state: State | None = None  # that the run in progress advances
         for entry, pointer in executor.held.items():
-            self._give(entry, pointer)
+            self._memory.give(entry, pointer)
         self._link(native=True)
         self._layout: Layout | None = None  # whose settings are in the registers
         self._shapes: list[Shape] | None = None  # of the last call's inputs
@@ -197,7 +249,7 @@ class Run:
         self._follow()
         for number, source, size in layout.copies:
             ctypes.memmove(addresses[number], cells[source], size)
-        if self._demands:
+        if self._memory.has_large_blocks:
             self.release()
 
     def outputs_for(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
@@ -212,22 +264,37 @@ class Run:
         finally:
             self.release()
 
+    def advance(
+        self, state: State, arrays: Sequence[Array], watch: Watch | None, is_trial: bool
+    ) -> list[Any]:
+        self._forget_layout()
+        self._state, is_advanced = state, False
+        state.enter(self._memory)
+        try:
+            outputs, is_advanced = self._follow_on(arrays, watch), not is_trial
+            return outputs
+        finally:
+            self._state = None
+            state.leave(self._memory, is_advanced)
+            self.release()
+
     def _repeat(self, layout: Layout, arrays: Sequence[Array]) -> list[Array]:
-        addresses, outputs = [*map(address_of, arrays)], []
-        for (entry, source), shape in zip(self._plan.outputs, layout.outputs, strict=True):
-            dtype, earlier = to_numpy(entry.dtype), self._handed_out[source]
-            buffer, start = self._storage.for_caller(math.prod(shape) * dtype.itemsize, earlier)
-            outputs.append(np.ndarray(shape, dtype, buffer, start))
+        addresses, outputs = [*map(address_of, arrays)], list[Array]()
+        for (_, source, dtype, _, _), shape in zip(
+            self._ports.outputs, layout.outputs, strict=True
+        ):
+            size = math.prod(shape) * dtype.itemsize
+            outputs.append(np.ndarray(shape, dtype, *self._memory.for_caller(source, size)))
         self.run_at(layout, [*addresses, *map(address_of, outputs)])
         return outputs
 
-    def _follow_on(self, arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
-        bytecode, cells = self._bytecode, self._cells
-        given = zip(self._plan.inputs, arrays, bytecode.dimensions, strict=True)
-        for entry, array, dimensions in given:
-            self._give(entry, self._storage.holding(array))
-            for register, size in zip(dimensions, array.shape, strict=True):
-                cells[register] = size
+    def _follow_on(self, arrays: Sequence[Array], watch: Watch | None) -> list[Any]:
+        ports, memory, fetch = self._ports, self._memory, self._storage.fetch
+        memory.lend(ports.inputs, ports.addresses, arrays)
+        sizes = [size for array in arrays for size in array.shape]
+        if len(sizes) != len(ports.dimensions):
+            raise ArgumentError("the inputs do not have the ranks that the plan was made for")
+        self._registers[ports.dimensions] = sizes
         if watch:
             self._link(native=False)
         try:
@@ -235,11 +302,11 @@ class Run:
         finally:
             if watch:
                 self._link(native=True)
-        taken, outputs = {*self._plan.inputs, *self._plan.params}, []
-        for (entry, source), shape in zip(self._plan.outputs, bytecode.shapes, strict=True):
-            array = self._view(source, [cells[register] for register in shape], entry.dtype)
-            outputs.append(array.copy() if source in taken else array)
-            taken.add(source)
+        outputs: list[Any] = [None] * len(self._plan.outputs)
+        sizes = self._registers[ports.shapes].tolist()
+        for number, source, dtype, span, is_shared in ports.outputs:
+            array = fetch(memory.pointers[source], sizes[span], dtype)
+            outputs[number] = array.copy() if is_shared else array
         return outputs
 
     def value(self, size: Size) -> int:
@@ -249,20 +316,15 @@ class Run:
 
     def array(self, entry: Entry) -> Array:
         """A tensor at this point of the run: where it lies, or a copy if that is on a device."""
-        return self._view(entry, [max(self.value(size), 0) for size in entry.shape], entry.dtype)
+        for slot in self._plan.state if self._state and entry.offset is None else ():
+            if self._state and slot.entry is entry and slot.capacity:
+                return self._state.array(slot)
+        place = self._memory.pointers[entry.home].after(self.value(entry.offset or 0))
+        shape = [max(self.value(size), 0) for size in entry.shape]
+        return self._storage.fetch(place, shape, to_numpy(entry.dtype))
 
     def release(self) -> None:
-        """Let go of inputs and outputs, and of a large block unless such runs are usual."""
-        dropped: list[Home] = [*self._passing]
-        for home, demands in self._demands.items():
-            block = self._bytecode.blocks[home]
-            demands.append(self._cells[block.needed])
-            self._cells[block.needed] = 0
-            if self._cells[block.capacity] > max(_ALWAYS_KEPT, 3 * sorted([0, *demands])[-2]):
-                dropped.append(home)
-        for home in dropped:
-            self._memory.pop(home, None)
-            self._cells[self._bytecode.blocks[home].capacity] = -1
+        self._memory.release()
         self._layout = None
 
     def _forget_layout(self) -> None:
@@ -274,18 +336,9 @@ class Run:
             code = self._code[symbol]
             self._cells[register] = code if native and isinstance(code, int) else 0
 
-    def _give(self, home: Home, pointer: Pointer) -> None:
-        self._memory[home] = pointer
-        self._cells[self._bytecode.blocks[home].address] = self._storage.address(pointer)
-
-    def _view(self, entry: Entry, shape: Sequence[int], dtype: str) -> Array:
-        block = self._memory[entry.home]
-        place = block.after(self.value(entry.offset)) if entry.offset else block
-        return self._storage.fetch(place, shape, to_numpy(dtype))
-
     def _on_device(self, entry: Entry, register: int) -> Pointer:
         """The place in a tensor's block whose offset the machine has worked out."""
-        return self._memory[entry.home].after(self._cells[register])
+        return self._memory.pointers[entry.home].after(self._cells[register])
 
     def _follow(self, watch: Watch | None = None, is_dry: bool = False) -> None:
         cells, runtime = self._cells, pool.runtime()
@@ -298,7 +351,9 @@ class Run:
                 case Reserve() | KernelCall() if is_dry:
                     pass
                 case Reserve():
-                    self._reserve(step)
+                    self._memory.reserve(step)
+                case Append(_, slot, start) if self._state:
+                    self._state.make_room(self._memory, slot, *map(self.value, (start, step.end)))
                 case KernelCall() if status:
                     raise_failure(status, step.failures, step.named)
                 case KernelCall() if watch:
@@ -333,30 +388,6 @@ class Run:
             code(*map(self.array, entries), *map(self.value, call.sizes))
         if status:
             raise_failure(status, call.failures, call.named)
-
-    def _reserve(self, step: Reserve) -> None:
-        cells = self._cells
-        for home, _ in step.blocks:
-            _, capacity, needed = self._bytecode.blocks[home]
-            held, size = cells[capacity], cells[needed]
-            if held >= size:
-                continue
-            old = self._memory.get(home) if step.grows else None
-            self._memory.pop(home, None)  # so that the two are not held at once
-            cells[capacity], size = -1, max(size, 2 * held) if step.grows else size
-            try:
-                if home in self._handed_out:
-                    block = self._storage.for_caller(size, self._handed_out[home])
-                else:
-                    block = self._storage.allocate(size)
-            except (MemoryError, OverflowError, ValueError):
-                raise MemoryError(f"these sizes need {size:,} bytes for the tensors") from None
-            if old:
-                self._storage.copy(block, old, held)
-            self._give(home, block)
-            cells[capacity] = size
-            if size > _ALWAYS_KEPT:
-                self._demands.setdefault(home, deque(maxlen=_RECENT_RUNS))
 
     def _refusal(self, step: Guard | Dimension) -> BrokenGuard:
         asked = refusal(self._plan, step)

@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from refcomp.runtime.formats.archives import FilePath, opening
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.params_identity import ParamsIdentity, is_stamp
 from refcomp.runtime.plans import Entry, KernelCall, Plan
+from refcomp.runtime.state import State
 from refcomp.runtime.timing import Timing, measure
 
 Array = NDArray[Any]
@@ -37,7 +39,8 @@ class GraphExecutor:
     """Runs a compiled model. Get one from `Package.executor`, and give each thread its own.
 
     It owns its inputs, outputs and intermediate tensors. Params are never written to, so any
-    number of executors hold one copy of them.
+    number of executors hold one copy of them. If the model has state, set those inputs before the
+    first run. Each run then replaces them, and setting one again starts it anew.
     """
 
     def __init__(
@@ -54,6 +57,9 @@ class GraphExecutor:
         self._arrays: dict[Entry, Array] = {}
         self._outputs: list[Array] | None = None
         self._executor: Executor | None = None
+        self._slots = {slot.entry: slot for slot in plan.state}
+        self._passing = [entry for entry in plan.inputs if entry not in self._slots]
+        self._state: State | None = None  # while there is one, `_arrays` has no part of it
         self._hold({entry: params[entry.name] for entry in plan.params if entry.name in params})
 
     def set_input(self, key: Any = None, value: Any = None, /, **named: Any) -> None:
@@ -70,10 +76,8 @@ class GraphExecutor:
             self._hold({entry: private_copy(_checked(entry, array, "input"))})
 
     def get_input(self, key: str | int) -> Array:
-        """A copy of an input that has been set."""
-        entry = self.plan.inputs[_position(key, self.plan.inputs, "input")]
-        self._require([entry], "input")
-        return self._arrays[entry].copy()
+        """A copy of an input that has been set. One that is state is as the last run left it."""
+        return self._input(self.plan.inputs[_position(key, self.plan.inputs, "input")])
 
     def load_params(self, params: Any) -> None:
         """Take params from a dict, from the bytes of a params file, or from its path.
@@ -130,10 +134,11 @@ class GraphExecutor:
         position = _position(key, entries, "output")
         if self._outputs is None:
             raise ArgumentError("there is no output until a run has succeeded")
-        array = self._outputs[position]
+        source = self.plan.outputs[position].source
+        array = self._input(source) if source in self._slots else self._outputs[position]
         entry = replace(entries[position], shape=array.shape)
         if out is None:
-            return array.copy()
+            return array if source in self._slots else array.copy()
         _checked(entry, as_array(out, "out", written=True), "output")[...] = array
         return out
 
@@ -152,22 +157,24 @@ class GraphExecutor:
     ) -> Timing:
         """Time runs on the inputs that are set. `dev` is accepted for classic scripts.
 
-        `end_to_end` includes copying the inputs in and the outputs out.
+        `end_to_end` includes copying the inputs in and the outputs out. Any state stays as it is.
         """
-        self.run()
-        inputs = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
+        (trial := self._trial())(None)
+        inputs = {entry.name: self._input(entry) for entry in self._passing}
 
         def whole() -> None:
-            self.run(**inputs)
-            self.get_outputs()
+            self.set_input(inputs)
+            for output in trial(None):
+                np.copy(output)
 
-        return measure(whole if end_to_end else self.run, number, repeat, min_repeat_ms or 0)
+        timed = whole if end_to_end else partial(trial, None)
+        return measure(timed, number, repeat, min_repeat_ms or 0)
 
     def profile(self, repeat: int = 5) -> list[KernelTime]:
         """The median time of each call that is made, over all its turns, in running order."""
-        watches = [Stopwatch() for _ in range(max(repeat, 1))]
+        watches, trial = [Stopwatch() for _ in range(max(repeat, 1))], self._trial()
         for watch in watches:
-            self._run(watch)
+            trial(watch)
         medians = {c: float(np.median([w.seconds[c] for w in watches])) for c in watches[0].seconds}
         return [KernelTime(call.name, call.label, seconds) for call, seconds in medians.items()]
 
@@ -181,7 +188,7 @@ class GraphExecutor:
 
         protect_inputs(path, self.files)
         self._ready()
-        tensors = {entry.name: self._arrays[entry].copy() for entry in self.plan.inputs}
+        tensors = {entry.name: self._input(entry) for entry in self.plan.inputs}
 
         def watch(call: KernelCall, run: Run, launch: Callable[[], None]) -> None:
             launch()
@@ -196,9 +203,18 @@ class GraphExecutor:
         return tensors
 
     def _hold(self, arrays: Mapping[Entry, Array]) -> None:
+        if self._state and not arrays.keys() <= {*self._passing}:
+            self._arrays |= {e: self._input(e) for e in self._slots if e not in arrays}
+            self._state = None
         self._arrays |= arrays
         if not arrays.keys() <= {*self.plan.inputs}:
             self._executor = None
+
+    def _input(self, entry: Entry) -> Array:
+        if self._state and entry in self._slots:
+            return self._state.array(self._slots[entry])
+        self._require([entry], "input")
+        return self._arrays[entry].copy()
 
     def _require(self, entries: Sequence[Entry], role: str) -> None:
         if missing := [entry for entry in entries if entry not in self._arrays]:
@@ -206,18 +222,39 @@ class GraphExecutor:
             raise ArgumentError(f"the model also needs the {role} {_listed(missing)}{remedy}")
 
     def _ready(self) -> Executor:
-        self._outputs = None
         if self._executor is None:
             self._require(self.plan.params, "param")
             weights = {entry.name: self._arrays[entry] for entry in self.plan.params}
             self._executor = Executor(self.plan, self._code, weights)
-        self._require(self.plan.inputs, "input")
+        self._require(self._passing if self._state else self.plan.inputs, "input")
         return self._executor
 
-    def _run(self, watch: Watch | None = None) -> None:
+    def _run(self, watch: Watch | None = None) -> list[Any]:
+        self._outputs = None
         executor = self._ready()
+        if self._slots and not self._state:
+            self._state = executor.state_of([self._arrays[entry] for entry in self._slots])
+            self._arrays = {e: array for e, array in self._arrays.items() if e not in self._slots}
+        self._outputs = self._outputs_of(self._state, watch)
+        return self._outputs
+
+    def _trial(self) -> Callable[[Watch | None], list[Any]]:
+        """What makes a run to be timed. With state, each starts from a copy's same rows."""
+        if not self._slots:
+            return self._run
+        state = self._ready().state_of([*map(self._input, self._slots)])
+        return partial(self._outputs_of, state, is_trial=True)
+
+    def _outputs_of(
+        self, state: State | None, watch: Watch | None, is_trial: bool = False
+    ) -> list[Any]:
+        executor, arrays = self._ready(), [self._arrays[entry] for entry in self._passing]
         try:
-            self._outputs = executor([self._arrays[entry] for entry in self.plan.inputs], watch)
+            return (
+                executor.advance(state, arrays, watch, is_trial)
+                if state
+                else executor(arrays, watch)
+            )
         except BrokenGuard as error:  # here no other plan can serve
             raise ArgumentError(str(error)) from None
 

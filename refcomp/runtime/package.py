@@ -26,7 +26,7 @@ from refcomp.runtime.object_loader import Library
 from refcomp.runtime.params_identity import ParamsIdentity
 from refcomp.runtime.plans import Plan
 
-_PLANS = {1: "mod.json", 2: "plan.json"}  # by the version
+_PLANS = {1: "mod.json", 2: "plan.json", 3: "plan.json"}  # by the version
 _PARAMS, _RUNTIME = "mod.params", "runtime.o"
 _FILLER = "padding before "
 _SMALLEST_MAPPED_PARAMS, _SMALLEST_MAPPED_TENSOR = 16 << 20, 64 << 10  # in bytes
@@ -65,7 +65,8 @@ class Package:
 
     Opening verifies the checksums, on any machine. The code is loaded by the first `executor`.
     `inputs` and `outputs` give each name's `dtype` and `shape`, in which an open size is no int,
-    and prints as its name or its formula. `params` has the stored weights.
+    and prints as its name or its formula. `params` has the stored weights. `state` has each
+    input that an executor keeps between runs, with the output that replaces it.
     Large weights are mapped from the file, so replace it by renaming, and never write into it.
     With `copy` they are read into memory instead, and the file may then change.
     """
@@ -90,6 +91,7 @@ class Package:
             self.params = _fitting(view_params(archive[_PARAMS], _PARAMS), self.plan, copy)
         self.inputs = {entry.name: entry for entry in self.plan.inputs}
         self.outputs = {entry.name: entry for entry, _ in self.plan.outputs}
+        self.state = {s.entry.name: self.plan.outputs[s.output].entry.name for s in self.plan.state}
         self._code: Code | None = None
 
     def executor(self, params: Any = None) -> GraphExecutor:

@@ -37,13 +37,13 @@ def as_size(node: Node) -> Size:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A tensor. With an `offset` it lies in an arena; otherwise it has memory of its own."""
+    """A tensor. With an `offset` it lies in `arena`; otherwise it has memory of its own."""
 
     name: str
     dtype: str
     shape: tuple[Any, ...]  # of `Size`s
     offset: Size | None = None
-    arena: int = 0
+    arena: Home = 0
 
     @property
     def home(self) -> Home:
@@ -127,6 +127,31 @@ class Copy:
     start: Size = 0
 
 
+class StateSlot(NamedTuple):
+    """An input that the run replaces, in its own memory, with the output of this number.
+
+    If it grows along an `axis`, its memory has room for `capacity` rows along that.
+    """
+
+    entry: Entry
+    output: int
+    axis: int | None = None
+    capacity: Var | None = None
+
+
+@dataclass(frozen=True)
+class Append:
+    """Make `source` the rows of a state from the row `start` on. That may raise its capacity."""
+
+    source: Entry
+    slot: StateSlot
+    start: Size
+
+    @property
+    def end(self) -> Node:
+        return Call("add", as_node(self.start), as_node(self.source.shape[self.slot.axis or 0]))
+
+
 @dataclass(frozen=True)
 class Branch:
     condition: Node
@@ -142,7 +167,7 @@ class Loop:
     body: Steps
 
 
-Step = KernelCall | Reserve | Guard | Read | Assign | Copy | Branch | Loop
+Step = KernelCall | Reserve | Guard | Read | Assign | Copy | Append | Branch | Loop
 Steps = tuple[Step, ...]
 
 
@@ -170,6 +195,7 @@ class Plan:
 
     `nesting` has, for each result of the model, its number among `outputs`, a list of those for a
     sequence, or None for no value. Without it the results are the outputs.
+    `state` has the inputs that stay between runs. Each is the source of its output.
     """
 
     inputs: tuple[Entry, ...]
@@ -178,6 +204,7 @@ class Plan:
     outputs: tuple[Output, ...]
     weights: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     nesting: list[Any] | None = None
+    state: tuple[StateSlot, ...] = ()
 
     @property
     def calls(self) -> list[KernelCall]:
@@ -256,4 +283,6 @@ def assigned_in(steps: Steps) -> set[Var]:
                 found.add(var)
             case Assign(values):
                 found.update(var for var, _ in values)
+            case Append(_, StateSlot(capacity=Var() as capacity)):
+                found.add(capacity)
     return found

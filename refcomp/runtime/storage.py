@@ -22,6 +22,7 @@ class Pointer(NamedTuple):
 
 
 _RECYCLED = range(64 << 10, 8 << 20)  # bytes; a smaller block is recycled by the C library
+_BYTE = np.dtype(np.uint8)
 _UNSHARED = (lambda old: sys.getrefcount(old.buffer))(Pointer(np.empty(0)))
 
 
@@ -80,7 +81,7 @@ class HostStorage(Storage):
         array, start = source
         if array.dtype == dtype and not start and array.shape == tuple(shape):
             return array
-        return np.ndarray(shape, dtype, bytes_in(array), start)
+        return np.ndarray(shape, dtype, array if array.dtype == _BYTE else bytes_in(array), start)
 
     def copy(self, target: Pointer, source: Pointer, size: int) -> None:
         self.fetch(target, (size,), np.uint8)[:] = self.fetch(source, (size,), np.uint8)

@@ -180,7 +180,7 @@ def without(members, name):
         (lambda m: [m | {"mod.params": m["mod.params"][:-1] + b"!"}], "mod.params .* checksum"),
         (lambda m: [without(m, "mod.json")], "mod.json is missing"),
         (lambda m: [without(m, "manifest.json")], "manifest.json is missing"),
-        (lambda m: [with_manifest(m, version=3)], "version 3.*upgrade"),
+        (lambda m: [with_manifest(m, version=99)], "version 99.*upgrade"),
         (lambda m: [with_manifest(m, format="refcomp model")], "open it with refcomp.load"),
         (lambda m: [m | {"extra.o": b""}], "'extra.o' has no checksum"),
         (lambda m: [m | {"../x": b""}], "'../x' has a path that leads outside"),

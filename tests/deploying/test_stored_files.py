@@ -32,6 +32,7 @@ OPENERS = {
     "model.tar": rc.load,
     "package.tar": rc.Package,
     "package_v2.tar": rc.Package,
+    "package_v3.tar": rc.Package,
     "library.tar": open_library,
 }
 
@@ -121,7 +122,7 @@ def test_damage_to_the_bytes(name, scratch, data):
         *((name, "manifest.json") for name in OPENERS),
         *(("model.tar", f"model.{suffix}") for suffix in ("json", "params")),
         *(("package.tar", f"mod.{suffix}") for suffix in ("json", "params")),
-        ("package_v2.tar", "plan.json"),
+        *((f"package_v{version}.tar", "plan.json") for version in (2, 3)),
     ],
 )
 @settings(max_examples=settings().max_examples * 2)

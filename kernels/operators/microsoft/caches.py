@@ -60,7 +60,8 @@ class CacheStep:
             token, value = self.position(b, row) - self.first[b], te.const(0, new.dtype)
             if not is_certain(count == 0):
                 value = te.if_then_else(token < count, new[b, h, token, d], value)
-            return value if past is None else te.if_then_else(token < 0, past[b, h, row, d], value)
+            held = self.first[b] - self._dropped(self.first[b]) if self.window else self.first[b]
+            return value if past is None else te.if_then_else(row < held, past[b, h, row, d], value)
 
         room = self.capacity + count if self.window else larger(self.longest, self.capacity)
         return te.compute((batch, heads, as_size(room), width), element, "cache")

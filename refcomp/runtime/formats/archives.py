@@ -23,7 +23,7 @@ from refcomp.runtime.formats.git_lfs import refuse_pointer
 
 MANIFEST = "manifest.json"
 # The newest of each kind.
-VERSIONS = {"model": 1, "package": 2, "library": 1}
+VERSIONS = {"model": 2, "package": 3, "library": 1}
 _OPENERS = {"model": "refcomp.load", "package": "refcomp.run", "library": "refcomp.load_module"}
 _MAGIC_AT = 257  # where a tar header has "ustar"
 

@@ -16,6 +16,7 @@ from refcomp.ir.nodes import Call, Const, Node, Select, Var
 from refcomp.ir.traversal import walk
 from refcomp.runtime.formats.documents import listed, reading, typed
 from refcomp.runtime.plans import (
+    Append,
     Assign,
     Branch,
     Copy,
@@ -28,6 +29,7 @@ from refcomp.runtime.plans import (
     Read,
     Reserve,
     Size,
+    StateSlot,
     Step,
     Steps,
     as_node,
@@ -44,6 +46,7 @@ def to_document(plan: Plan) -> dict[str, Any]:
         "steps": [*map(writer.step, plan.steps)],
         "outputs": [[*map(writer.tensor, output)] for output in plan.outputs],
         "nesting": plan.nesting,
+        **({"state": [*map(writer.slot, plan.state)]} if plan.state else {}),
         "sizes": writer.sizes,
         "tensors": writer.tensors,
     }
@@ -52,13 +55,14 @@ def to_document(plan: Plan) -> dict[str, Any]:
 def from_document(document: Any) -> Plan:
     """The inverse of `to_document`."""
     with reading("the plan"):
-        reader = _Reader(document["sizes"], document["tensors"])
+        reader = _Reader(document["sizes"], document["tensors"], document.get("state", ()))
         return Plan(
             reader.tensors(document["inputs"]),
             reader.tensors(document["params"]),
             reader.steps(document["steps"]),
             tuple(Output(*reader.tensors(pair)) for pair in document["outputs"]),
             nesting=document["nesting"],
+            state=tuple(reader.slots.values()),
         )
 
 
@@ -83,11 +87,16 @@ class _Writer:
 
     def tensor(self, entry: Entry) -> int:
         if entry not in self._numbers:
+            arena = entry.arena if isinstance(entry.arena, int) else [self.tensor(entry.arena)]
             self._numbers[entry] = len(self.tensors)
             shape = [*map(self.size, entry.shape)]
             offset = None if entry.offset is None else self.size(entry.offset)
-            self.tensors.append([entry.name, entry.dtype, shape, offset, entry.arena])
+            self.tensors.append([entry.name, entry.dtype, shape, offset, arena])
         return self._numbers[entry]
+
+    def slot(self, slot: StateSlot) -> list[Any]:
+        capacity = None if slot.capacity is None else self.size(slot.capacity)
+        return [self.tensor(slot.entry), slot.output, slot.axis, capacity]
 
     def block(self, home: Home, size: Size) -> list[Any]:
         place = ["arena", home] if isinstance(home, int) else ["tensor", self.tensor(home)]
@@ -109,6 +118,8 @@ class _Writer:
                 return ["assign", [[size(var), size(value)] for var, value in values]]
             case Copy(source, target, start):
                 return ["copy", tensor(source), tensor(target), size(start)]
+            case Append(source, slot, start):
+                return ["append", tensor(source), tensor(slot.entry), size(start)]
             case Branch(condition, body, orelse):
                 return [
                     "branch",
@@ -120,7 +131,7 @@ class _Writer:
 
 
 class _Reader:
-    def __init__(self, sizes: Any, tensors: Any) -> None:
+    def __init__(self, sizes: Any, tensors: Any, state: Any) -> None:
         self._nodes: dict[int, Node] = {}
         self._entries: dict[int, Entry] = {}
         for number, row in enumerate(sizes):
@@ -128,10 +139,15 @@ class _Reader:
         for number, (name, dtype, shape, offset, arena) in enumerate(tensors):
             if dtype not in dtypes.ALL:
                 raise ValueError(f"{name!r} has the unknown dtype {dtype!r:.40}")
-            place = None if offset is None else self.size(offset), typed(arena, int)
+            home = self._entries[arena[0]] if isinstance(arena, list) else typed(arena, int)
+            place = None if offset is None else self.size(offset), home
             self._entries[number] = Entry(
                 typed(name, str), dtype, (*map(self.size, shape),), *place
             )
+        self.slots: dict[int, StateSlot] = {}  # by the number of the tensor
+        for number, output, axis, capacity in state:
+            growth = () if axis is None else (typed(axis, int), self.var(capacity))
+            self.slots[number] = StateSlot(self._entries[number], typed(output, int), *growth)
 
     def _node(self, row: Any) -> Node:
         match row:
@@ -178,6 +194,8 @@ class _Reader:
                 return Assign(tuple((self.var(var), nodes[value]) for var, value in values))
             case "copy", source, target, start:
                 return Copy(entries[source], entries[target], self.size(start))
+            case "append", source, target, start:
+                return Append(entries[source], self.slots[target], self.size(start))
             case "branch", condition, body, orelse:
                 return Branch(nodes[condition], self.steps(body), self.steps(orelse))
             case "loop", condition, body:

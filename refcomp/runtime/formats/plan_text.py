@@ -1,6 +1,7 @@
 """The plan of a package or a library as text, in the oldest version that can hold it.
 
-Version 1 is `graph_json`, which TVM's tools also read. Version 2 is `plan_json`.
+Version 1 is `graph_json`, which TVM's tools also read. Version 2 is `plan_json`, and
+version 3 the same with state.
 """
 
 import json
@@ -13,6 +14,7 @@ from refcomp.runtime.formats.documents import reading
 from refcomp.runtime.formats.graph_json import from_graph_json, to_graph_json
 from refcomp.runtime.formats.plan_json import from_document, to_document
 from refcomp.runtime.plans import (
+    Append,
     Assign,
     Branch,
     Copy,
@@ -34,7 +36,7 @@ def to_text(plan: Plan) -> tuple[int, str]:
     """The version, and the text."""
     if plan.is_fixed:
         return 1, to_graph_json(plan)
-    return 2, json.dumps(to_document(plan), separators=(",", ":")) + "\n"
+    return 3 if plan.state else 2, json.dumps(to_document(plan), separators=(",", ":")) + "\n"
 
 
 def from_text(version: int, text: str | bytes) -> Plan:
@@ -64,8 +66,10 @@ def _faults(plan: Plan) -> Iterator[str]:
     for entry, source in plan.outputs:
         if entry.dtype != source.dtype:
             yield f"the output {entry.name!r} does not fit {source.name!r}"
+    yield from _state_faults(plan)
 
     variables, homes = set(plan.bindings), {entry.home for entry in given}
+    variables.update(slot.capacity for slot in plan.state if slot.capacity)
 
     def unknown(*uses: Entry | Size) -> Iterator[str]:
         for use in uses:
@@ -93,6 +97,21 @@ def _faults(plan: Plan) -> Iterator[str]:
     yield from unknown(*sources, *(size for entry, _ in plan.outputs for size in entry.shape))
 
 
+def _state_faults(plan: Plan) -> Iterator[str]:
+    outputs = dict(enumerate(plan.outputs))
+    for entry, number, axis, _ in plan.state:
+        result, source = outputs.get(number, (entry, None))
+        is_paired = entry in plan.inputs and source is entry
+        rank = len(entry.shape)
+        if not is_paired or len(result.shape) != rank or axis not in (None, *range(rank)):
+            yield f"the state {entry.name!r} does not fit its output"
+    for step in walk_steps(plan.steps):
+        if isinstance(step, Append) and (
+            step.slot.axis is None or len(step.source.shape) != len(step.slot.entry.shape)
+        ):
+            yield f"{step.source.name!r} cannot be appended to {step.slot.entry.name!r}"
+
+
 def _uses(step: Step) -> list[Entry | Size]:
     match step:
         case KernelCall(_, _, inputs, outputs):
@@ -105,5 +124,7 @@ def _uses(step: Step) -> list[Entry | Size]:
             return [value for _, value in values]
         case Copy(source, target, start):
             return [source, target, start, source.size]
+        case Append(source, _, start):
+            return [source, start, source.size]
         case Guard(condition) | Branch(condition) | Loop(condition):
             return [condition]
