@@ -8,7 +8,6 @@ tested, and a Dask worker needs nothing from this process but text.
 import ast
 import inspect
 import os
-import shlex
 import shutil
 from dataclasses import dataclass
 from importlib import metadata, resources
@@ -19,6 +18,7 @@ from typing import Any
 from refcomp.errors import ArgumentError
 from refcomp.lowering.target import Target
 from refcomp.lowering.target_kinds import KINDS
+from refcomp.runtime.system import split_command
 
 ENTRY_POINTS = "refcomp.backends"
 _ADAPTERS = "refcomp.conformance.adapters"
@@ -55,7 +55,7 @@ class Adapter:
         def embed(module: str) -> None:
             if module in bodies:
                 return
-            text = resources.files(_ADAPTERS).joinpath(f"{module}.py").read_text()
+            text = resources.files(_ADAPTERS).joinpath(f"{module}.py").read_text("utf-8")
             head = list(takewhile(_is_import, ast.parse(text).body))
             for statement in head:
                 package, _, sibling = getattr(statement, "module", "").rpartition(".")
@@ -128,7 +128,7 @@ def _standard(address: str, folder: str | None, name: str = "") -> Adapter:
 
 def _program(name: str) -> Adapter:
     try:
-        words = shlex.split(name.removeprefix(_PROGRAM))
+        words = split_command(name.removeprefix(_PROGRAM))
     except ValueError as error:
         raise ArgumentError(f"the command in {name!r} is malformed: {error}") from error
     if not words or not shutil.which(words[0]):

@@ -16,6 +16,7 @@ from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.lowering.target_kinds import KINDS, Traits, resolved
 from refcomp.lowering.target_probe import fault_of
 from refcomp.runtime import host
+from refcomp.runtime.cpus import CPUS
 from refcomp.runtime.devices.device import Device, Limits
 from refcomp.runtime.formats.cpu_requirements import Requirements
 
@@ -23,7 +24,7 @@ _OPTIONS = ("mcpu", "mattr", "mtriple")
 # Options of classic TVM that choose libraries or GPU models, and never change a result.
 _IGNORED_OPTIONS = ("keys", "libs", "model", "device", "arch", "num-cores", "opt-level")
 
-# The x86 features that schedules ask about, each with those that it brings along.
+# The features that schedules ask about, each with those that it brings along.
 _IMPLIED = {
     "sse4.2": ("sse2",),
     "avx": ("sse4.2",),
@@ -34,6 +35,7 @@ _IMPLIED = {
     "avx512f": ("avx2", "fma", "f16c"),
     **dict.fromkeys(("avx512bw", "avx512dq", "avx512vl", "avx512vnni"), ("avx512f",)),
     **dict.fromkeys(("avx512vbmi", "avx512bf16", "avx512fp16"), ("avx512bw",)),
+    "sve2": ("sve",),
 }
 # Instructions for the system, cryptography and matrix tiles, which LLVM emits only on request.
 _NEVER_USED = re.compile(
@@ -41,33 +43,7 @@ _NEVER_USED = re.compile(
     r"|mwaitx|wbnoinvd|pku|shstk|sgx|rtm|waitpkg|serialize|tsxldtrk|uintr|enqcmd|movdir.*|ptwrite"
     r"|pconfig|hreset|(wide)?kl|prefetchi|avx512vp2intersect"
 )
-_AVX2 = "avx2 fma f16c bmi bmi2"
-_AVX512 = f"{_AVX2} avx512bw avx512dq avx512vl avx512cd"
-_ICE_LAKE = f"{_AVX512} avx512vnni avx512vbmi"
-# llvmlite cannot list the features of a CPU by name, so the well-known ones are listed here.
-_CPUS = {
-    cpu: tuple(features.split())
-    for cpus, features in {
-        "generic x86-64 core2 penryn": "",
-        "x86-64-v2 nehalem corei7 westmere": "sse4.2",
-        "sandybridge ivybridge corei7-avx core-avx-i": "avx",
-        "x86-64-v3 haswell core-avx2 broadwell skylake": _AVX2,
-        "znver1 znver2 znver3": f"{_AVX2} sse4a",
-        "alderlake raptorlake meteorlake": f"{_AVX2} avxvnni",
-        "x86-64-v4 skylake-avx512 skx": _AVX512,
-        "cascadelake": f"{_AVX512} avx512vnni",
-        "cooperlake": f"{_AVX512} avx512vnni avx512bf16",
-        "icelake-client icelake-server tigerlake rocketlake": _ICE_LAKE,
-        "sapphirerapids emeraldrapids graniterapids": f"{_ICE_LAKE} avx512bf16 avx512fp16 avxvnni",
-        "znver4": f"{_ICE_LAKE} avx512bf16 sse4a",
-        "znver5": f"{_ICE_LAKE} avx512bf16 sse4a avxvnni",
-        "cortex-a53 cortex-a57 cortex-a72 cortex-a73": "neon",
-        "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 apple-m1 apple-m2": "neon dotprod",
-        "neoverse-n2 neoverse-v1 neoverse-v2": "neon dotprod i8mm sve",
-    }.items()
-    for cpu in cpus.split()
-}
-_FEATURES = frozenset(_IMPLIED).union(*_CPUS.values())
+_FEATURES = frozenset(_IMPLIED).union(*CPUS.values())
 
 
 @dataclass(frozen=True)
@@ -129,7 +105,7 @@ class Target:
     def requirements(self) -> Requirements:
         """What a machine must have in order to run this target's code."""
         needed = sorted(name for name in self.enabled if not _NEVER_USED.fullmatch(name))
-        if self.cpu not in _CPUS and not set(self.features) >= set(host.features()):
+        if self.cpu not in CPUS and not set(self.features) >= set(host.features()):
             needed.append(f"what is known of {self.cpu}")  # which only that CPU will satisfy
         return Requirements(self.triple, self.cpu, tuple(needed))
 
@@ -165,7 +141,7 @@ class Target:
     def runs_here(self) -> bool:
         """Whether this machine is known to have all that code for this target may use."""
         native = _parse("numba")
-        known = self.cpu in _CPUS or self.cpu == native.cpu
+        known = self.cpu in CPUS or self.cpu == native.cpu
         return known and self.architecture == native.architecture and self.enabled <= native.enabled
 
     def check(self) -> None:
@@ -215,7 +191,7 @@ def _parse(text: str) -> Target:
                 "the options are -mcpu=NAME, -mattr=+FEATURE,-FEATURE and -mtriple=TRIPLE"
             )
         options[option[1]] = option[2]
-    triple = options.get("mtriple", host.triple())
+    triple = _as_llvm_spells(options.get("mtriple", host.triple()))
     named = [name for name in options.get("mattr", "").split(",") if name]
     features = tuple(name if name[0] in "+-" else f"+{name}" for name in named)
     if {"-sse", "-sse2", "-64bit"}.intersection(features):  # LLVM would end the process
@@ -228,12 +204,24 @@ def _parse(text: str) -> Target:
         kind, host.cpu() if is_native else cpu, host.features() * is_native + features, triple
     )
     # A name that is only of the wrong architecture still builds for this machine, with a warning.
-    is_spelt = all(feature[1:] in _FEATURES for feature in features) and (is_native or cpu in _CPUS)
+    is_spelt = all(feature[1:] in _FEATURES for feature in features) and (is_native or cpu in CPUS)
     if traits.uses_llvm and not (is_spelt and triple in _usual_triples()):
         target.check()
     elif traits.is_native and not is_spelt and (fault := fault_of(triple, target.cpu, features)):
         warnings.warn(f"{fault}. The C compiler may still take this target", stacklevel=1)
     return target
+
+
+def _as_llvm_spells(triple: str) -> str:
+    """LLVM seeks the system in the third part, and takes "x86_64-windows-gnu" for a Unix."""
+    architecture, *rest = triple.split("-")
+    match host.system_of(triple):
+        case "windows" if not "".join(rest[1:]).startswith("windows"):
+            is_mingw = "gnu" in triple or "mingw" in triple
+            return f"{architecture}-pc-windows-{'gnu' if is_mingw else 'msvc'}"
+        case "macos" if rest[0] != "apple":
+            return f"{architecture}-apple-{next(p for p in rest if host.system_of(p) == 'macos')}"
+    return triple
 
 
 def _usual_triples() -> tuple[str, ...]:
@@ -244,7 +232,7 @@ def _usual_triples() -> tuple[str, ...]:
 def _enabled(target: Target) -> frozenset[str]:
     """As in LLVM: a feature brings those beneath it, and its removal takes those above it."""
     baseline = {"x86_64": {"sse2"}, "aarch64": {"neon"}}.get(target.architecture, set())
-    enabled = baseline.union(*map(_beneath, _CPUS.get(target.cpu, ())))
+    enabled = baseline.union(*map(_beneath, CPUS.get(target.cpu, ())))
     for feature in target.features:
         if feature[0] == "+":
             enabled |= _beneath(feature[1:])

@@ -3,6 +3,7 @@
 Each name is imported on first use, so that `import refcomp` loads neither Numba nor onnx.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,10 @@ if TYPE_CHECKING:
     from refcomp.tuning.tuner import tune
 
 __version__ = "0.2.0"
+
+# Three subpackages are links to folders beside this one. On Windows, Git writes links as files.
+if os.path.isfile(os.path.join(__path__[0], "kernels")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 _SUBMODULES = ("backend", "ir", "kernels", "lowering", "te")
 _HOMES = {

@@ -170,7 +170,8 @@ def append_lines(path: str | os.PathLike[str], documents: Iterable[Mapping[str, 
     text = "".join(json.dumps(document) + "\n" for document in documents).encode()
     with Path(path).open("a+b", buffering=0) as file:
         size = file.tell()
-        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+        file.seek(max(size - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
             last = Path(path).read_bytes().rpartition(b"\n")[2]
             if _is_cut(last.decode(errors="replace")):
                 file.truncate(size - len(last))

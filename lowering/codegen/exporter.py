@@ -43,6 +43,7 @@ def c_exportable(
         from refcomp.lowering.codegen.exports.llvm_module import assemble_function
 
         check_exportable(function, kernel)
+        check_standalone(target.triple)
         routine = Routine(function, kernel.symbol, kernel.messages)
         return [assemble_function(routine, target), kernel.code]
 

@@ -11,6 +11,7 @@ from refcomp.lowering.codegen.dead_lanes import hide_dead_lanes
 from refcomp.lowering.codegen.numba_to_llvm import to_llvm
 from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.target import Target
+from refcomp.runtime import host
 from refcomp.runtime.object_loader import target_machine, undisturbed
 
 _MATH = (*LIBRARY_MATH, "floor", "ceil", "trunc", "rint")
@@ -30,6 +31,8 @@ def emit(
     # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
     width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
     text = text.replace("noinline nounwind", f"noinline nounwind {width}")
+    if host.system_of(target.triple) == "windows":  # whose headers, not its library, have hypotf
+        text = text.replace('@"hypotf"', '@"_hypotf"')
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.name, module.triple = "kernel", target.triple
         module.data_layout = str(machine.target_data)

@@ -1,5 +1,6 @@
 """The `refcomp` command: its subcommands, and how a failure becomes an exit status."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -65,6 +66,8 @@ app.add_typer(params, name="params")
 def main() -> None:
     """Exit with 0 if all is well, 1 if a mismatch was found, and 2 for bad input."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a character of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="refcomp")
     except (RefcompError, OSError, MemoryError) as error:

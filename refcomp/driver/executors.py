@@ -1,6 +1,5 @@
 """Where independent tasks run: in processes on this machine, or on a Dask cluster."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -13,7 +12,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from refcomp.errors import ArgumentError, UnsupportedError
-from refcomp.runtime import host
+from refcomp.runtime import host, system
 from refcomp.runtime.workers import Worker
 
 Task = TypeVar("Task")
@@ -97,7 +96,7 @@ def open_cluster(
     if jobs is not None and jobs < 1:
         raise ArgumentError(f"the number of jobs must be at least 1, not {jobs}")
     if scheduler is None:
-        jobs = jobs or len(os.sched_getaffinity(0))
+        jobs = jobs or system.usable_cpus()
         with _LocalExecutor(jobs, environment) as executor:
             yield Cluster(executor, jobs)
         return

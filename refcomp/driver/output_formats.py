@@ -17,7 +17,7 @@ from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.lowering.codegen.exports.routines import check_name
 from refcomp.lowering.target import Target
 from refcomp.runtime.formats.archives import FilePath
-from refcomp.runtime.formats.suffixes import suffix_of, warn_if_misnamed
+from refcomp.runtime.formats.suffixes import LIBRARY_SUFFIXES, suffix_of, warn_if_misnamed
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.runtime.package import Package
 from refcomp.runtime.toolchain import Options, workspace
@@ -131,6 +131,8 @@ def _check_destination(path: Path, is_folder: bool) -> None:
 
 def _format(name: str | None, path: FilePath | None) -> OutputFormat:
     suffix = suffix_of(path or "")
+    if suffix in LIBRARY_SUFFIXES and name in (None, "so"):
+        return FORMATS["so"]
     if name is None or (name, suffix) == ("so", ".tar"):  # tvmc says "so" for a package
         for chosen in FORMATS.values():
             if chosen.suffix == (suffix or ".tar"):

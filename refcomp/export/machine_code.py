@@ -102,7 +102,9 @@ def write_library(request: ExportRequest) -> None:
     from refcomp.lowering.codegen.exports.llvm_module import assemble_model
 
     target, name = request.target, request.module_name
-    if not request.cross and target.architecture != host.architecture(host.triple()):
+    system = host.system_of(target.triple)
+    here = host.architecture(host.triple()), host.system_of(host.triple())
+    if not request.cross and (target.architecture, system) != here:
         raise ArgumentError(
             f"a library for {target.triple} needs its linker: give cross or --cross-compiler"
         )
@@ -119,17 +121,19 @@ def write_library(request: ExportRequest) -> None:
     files |= {f"{symbol}.o": code for symbol, code in kernels.items()}
     with workspace() as folder:
         (folder / "weights").write_bytes(joined(params.values()))
-        files["weights.s"] = _including(f"{name}_weights", folder / "weights")
+        files["weights.s"] = _including(f"{name}_weights", folder / "weights", system)
         options = {"cc": request.cross, "options": request.cross_options}
         module_files.link_library(
             request.path, files, model_header(plan, name).encode(), None, options
         )
 
 
-def _including(symbol: str, path: Path) -> bytes:
+def _including(symbol: str, path: Path, system: str) -> bytes:
     """Assembly that gives a file's bytes a name. No other way in is as quick."""
     spelt = "".join(f"\\{byte:03o}" for byte in bytes(path))
-    lines = ".section .rodata", f".balign {ALIGNMENT}", f".globl {symbol}", f"{symbol}:"
+    section = {"macos": ".const", "windows": '.section .rdata,"dr"'}.get(system, ".section .rodata")
+    symbol = "_" * (system == "macos") + symbol
+    lines = section, f".balign {ALIGNMENT}", f".globl {symbol}", f"{symbol}:"
     return "\n".join([*lines, f'.incbin "{spelt}"', ".byte 0", ""]).encode()
 
 

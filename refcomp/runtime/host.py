@@ -7,8 +7,10 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from refcomp.errors import ArgumentError
+from refcomp.runtime import system
 
 MAX_THREADS = 256  # pool.ll has room for this many
+_SYSTEMS = {"linux": ("linux",), "macos": ("darwin", "macos"), "windows": ("windows", "mingw")}
 
 
 @cache
@@ -23,6 +25,11 @@ def architecture(triple: str) -> str:
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 
+def system_of(triple: str) -> str:
+    """The operating system of a triple: "linux", "macos", "windows", or "" for any other."""
+    return next((name for name, words in _SYSTEMS.items() if any(w in triple for w in words)), "")
+
+
 @cache
 def cpu() -> str:
     """LLVM's name for this CPU."""
@@ -32,7 +39,9 @@ def cpu() -> str:
 @cache
 def features() -> tuple[str, ...]:
     """What this CPU has and lacks, as "+avx2" and "-avx512f"."""
-    found = llvm.get_host_cpu_features()
+    found = dict(llvm.get_host_cpu_features())
+    if architecture(triple()) == "aarch64":  # of which LLVM detects only some
+        found |= system.arm_features()
     return tuple(("+" if found[name] else "-") + name for name in sorted(found))
 
 
@@ -40,9 +49,9 @@ def features() -> tuple[str, ...]:
 def cache_bytes() -> dict[int, int]:
     """The size of the data cache at each level, where the system tells."""
     return {
-        int((index / "level").read_text()): int(size.read_text().strip().rstrip("K")) << 10
+        int((index / "level").read_bytes()): int(size.read_bytes().strip().rstrip(b"K")) << 10
         for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-        if ((index := size.parent) / "type").read_text().strip() != "Instruction"
+        if ((index := size.parent) / "type").read_bytes().strip() != b"Instruction"
     }
 
 
@@ -50,18 +59,9 @@ def thread_count() -> int:
     """REFCOMP_NUM_THREADS, or else the number of CPUs that this process may use."""
     setting = os.environ.get("REFCOMP_NUM_THREADS", "").strip()
     if not setting:
-        return min(_usable_cpus(), MAX_THREADS)
+        return min(system.usable_cpus(), MAX_THREADS)
     if not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
         raise ArgumentError(
             f"REFCOMP_NUM_THREADS is {setting!r}; it must be a whole number from 1 to {MAX_THREADS}"
         )
     return int(setting)
-
-
-def _usable_cpus() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:  # A container may see every CPU and still be given the time of only a few.
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return count or 1
-    return min(count or 1, -(-quota // period))

@@ -2,11 +2,8 @@
 
 import ctypes
 import math
-import mmap
-import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +12,11 @@ import llvmlite.binding as llvm
 
 from refcomp.errors import ArgumentError, FormatError
 from refcomp.ir.nodes import Var
-from refcomp.runtime import toolchain
+from refcomp.runtime import system, toolchain
 from refcomp.runtime.aligned_arrays import pack
 from refcomp.runtime.arguments import Bound
 from refcomp.runtime.callbacks import array_at
-from refcomp.runtime.formats import elf
+from refcomp.runtime.formats import object_files
 from refcomp.runtime.formats.archives import FilePath, is_archive, opening, read_archive
 from refcomp.runtime.formats.checksums import verify_seal
 from refcomp.runtime.formats.descriptions import Description, descriptions_in, entry_parameters
@@ -100,9 +97,11 @@ def load_module(path: FilePath, fmt: str = "", *, copy: bool = False) -> LoadedM
         elif form in ("s", "asm"):
             objects = [_assembled(file)]
         else:
-            verify_seal(image := _mapped(file))
+            with open(file, "rb") as opened:
+                verify_seal(image := system.mapped(opened))
             descriptions = _runnable([image], file)
-            if elf.is_shared_library(image):
+            if object_files.is_shared_library(image):
+                copy = copy or not system.LOADS_REPLACED_LIBRARIES
                 library = _open_copy(file) if copy else _open_shared(file)
                 return LoadedModule(descriptions, _addresses(library), file)
             objects = [bytes(image)]
@@ -114,7 +113,7 @@ class SystemLibrary:
 
     def __getitem__(self, name: str) -> Module:
         symbol = f"{name}_description"
-        for library in _shared_libraries():
+        for library in system.loaded_libraries():
             if hasattr(library, symbol):
                 address = _addresses(library)
                 description = Description.from_bytes(ctypes.string_at(address(symbol)))
@@ -126,7 +125,9 @@ class SystemLibrary:
 
     def __contains__(self, name: str) -> bool:
         symbol = f"{name}_description"
-        return name in _linked_here or any(hasattr(found, symbol) for found in _shared_libraries())
+        return name in _linked_here or any(
+            hasattr(found, symbol) for found in system.loaded_libraries()
+        )
 
 
 def system_lib() -> SystemLibrary:
@@ -135,28 +136,6 @@ def system_lib() -> SystemLibrary:
     Those are the ones from `load_module`, from `ctypes.CDLL`, and in the program itself.
     """
     return SystemLibrary()
-
-
-def _shared_libraries() -> Iterator[ctypes.CDLL]:
-    """The libraries that the system's loader holds, the latest first."""
-    names: list[bytes] = []
-
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_char_p), ctypes.c_size_t, ctypes.c_int)
-    def note(record: Any, size: int, unused: int) -> int:
-        names.append(record[1])  # a `dl_phdr_info` starts with an address and a name
-        return 0
-
-    # With the GIL held, the callback cannot wait on a thread that waits on the loader's lock.
-    ctypes.pythonapi.dl_iterate_phdr(note, None)
-    for name in reversed(names):
-        with suppress(OSError):
-            yield ctypes.CDLL(os.fsdecode(name) or None, os.RTLD_NOLOAD)
-
-
-def _mapped(file: Path) -> Any:
-    with open(file, "rb") as opened:
-        empty = not os.fstat(opened.fileno()).st_size
-        return b"" if empty else mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _runnable(images: Sequence[bytes], file: Path) -> list[Description]:

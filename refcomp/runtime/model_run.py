@@ -12,7 +12,7 @@ from refcomp.errors import ArgumentError
 from refcomp.runtime import coreml
 from refcomp.runtime.fill_modes import FILL_MODES, sample_shapes
 from refcomp.runtime.formats.archives import FilePath, opening
-from refcomp.runtime.formats.elf import is_elf
+from refcomp.runtime.formats.object_files import system_of
 from refcomp.runtime.formats.suffixes import suffix_of
 from refcomp.runtime.graph_executor import Array, GraphExecutor, KernelTime
 from refcomp.runtime.overwrites import protect_inputs
@@ -176,7 +176,7 @@ def _executor_of(package: Package | FilePath, params: Any) -> GraphExecutor:
     if isinstance(package, Package):
         return package.executor(params)
     with opening(package), open(package, "rb") as file:
-        is_library = is_elf(file.read(16))
+        is_library = bool(system_of(file.read(16)))
     if is_library:
         from refcomp.runtime.loaded_modules import load_module
 

@@ -11,7 +11,7 @@ from refcomp.runtime import toolchain
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath, write_archive
 from refcomp.runtime.formats.checksums import seal_for
-from refcomp.runtime.formats.suffixes import suffix_of, warn_if_misnamed
+from refcomp.runtime.formats.suffixes import LIBRARY_SUFFIXES, suffix_of, warn_if_misnamed
 from refcomp.runtime.overwrites import MARK, is_marked
 
 HEADER_MARK = f"/* {MARK} */"
@@ -55,7 +55,7 @@ def export_library(
         write_archive(path, "library", {**objects, "lib.h": header})
     else:
         if link is None:
-            warn_if_misnamed(path, "a shared library", ".so")
+            warn_if_misnamed(path, "a shared library", *LIBRARY_SUFFIXES)
         link_library(path, objects, header, link, options)
 
 

@@ -1,7 +1,6 @@
-"""Object code into this process, through LLVM's own loader: no linker and no file."""
+"""Object code into this process, with no linker and no file: by LLVM's loader, or `coff_loader`."""
 
 import ctypes
-import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -11,12 +10,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from refcomp.errors import ArgumentError, FormatError
-from refcomp.runtime import host
+from refcomp.errors import ArgumentError, FormatError, UnsupportedError
+from refcomp.runtime import coff_loader, host, system
+from refcomp.runtime.formats import coff
+from refcomp.runtime.formats.documents import reading
 
 # Every call into LLVM holds this lock. A fork waits for it, or the child could inherit it held.
 _llvm_lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(
+system.at_fork(
     before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
 )
 
@@ -65,17 +66,13 @@ class Library:
 
     @undisturbed()
     def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
-        # JITLink, unlike LLVM's older loader, places code and data within reach of each other.
-        self._linker = llvm.create_lljit_compiler(target_machine(host.triple()), use_jit_link=True)
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-        for symbol in symbols:
-            builder.export_symbol(symbol)
-        try:
-            self._loaded = builder.link(self._linker, "library")
-        except RuntimeError as error:
-            raise FormatError(f"the object code cannot be linked: {error}") from error
+        codes = list(objects)
+        if any(map(coff.recognises, codes)):
+            with reading("the object code"):
+                self._owner, found = coff_loader.link(codes)
+                self._loaded = {symbol: found[symbol] for symbol in symbols}
+        else:
+            self._owner, self._loaded = _link(codes, list(symbols))
 
     def address(self, symbol: str) -> int:
         """Where a function starts."""
@@ -84,6 +81,25 @@ class Library:
     def function(self, symbol: str, result: Any, *parameters: Any) -> Any:
         """A function that Python can call while this library lives. It releases the GIL."""
         return ctypes.CFUNCTYPE(result, *parameters)(self.address(symbol))
+
+
+def _link(objects: list[bytes], symbols: list[str]) -> tuple[Any, Any]:
+    """JITLink, unlike LLVM's older loader, places code and data within reach of each other."""
+    if not objects and not symbols:
+        return None, {}
+    try:
+        linker = llvm.create_lljit_compiler(target_machine(host.triple()), use_jit_link=True)
+    except RuntimeError as error:  # it needs a function that came with macOS 14
+        raise UnsupportedError(f"this system is too old for LLVM's loader: {error}") from error
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        builder.add_object_img(code)
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    try:
+        return linker, builder.link(linker, "library")
+    except RuntimeError as error:
+        raise FormatError(f"the object code cannot be linked: {error}") from error
 
 
 @cache

@@ -1,7 +1,8 @@
 ; The thread pool, and the loop that runs a model's kernels one after another.
 ;
-; It needs only libc and pthreads, so the same text serves in process and in exported code.
-; pool.py adds the one part that depends on the CPU: @relax, the hint that a loop is spinning.
+; It needs only the operating system, so the same text serves in process and in exported code.
+; pool.py adds that system's threads and clock, from the folder `systems`, and the one part that
+; depends on the CPU: @relax, the hint that a loop is spinning.
 ;
 ; A launch gives each thread a contiguous share of the range, so that a thread meets the same
 ; data in one kernel after another. A thread that finishes its share takes from the others'.
@@ -34,19 +35,6 @@
 @epoch = internal global i64 0, align 128   ; counts up, and is odd while workers may join
 @inside = internal global i64 0, align 128  ; workers that have joined
 @sleepers = internal global i64 0, align 128
-@mutex = internal global [128 x i8] zeroinitializer, align 16
-@wakeup = internal global [128 x i8] zeroinitializer, align 16
-
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_detach(i64)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
-declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
 
 ; Sets the number of threads, from 1 to 256, and returns the table of services.
 define ptr @refcomp_runtime(i64 %threads, ptr %python) nounwind {
@@ -201,9 +189,9 @@ done:
 }
 
 ; Starts workers until there are team - 1. If the system refuses one, the rest share its work.
+; Each has 8 MiB of stack: a kernel keeps buffers there, and musl's default is only 128 KiB.
 define internal void @start_workers(i64 %team) nounwind {
 entry:
-  %handle = alloca i64
   br label %count
 count:
   %started = load i64, ptr @started
@@ -214,17 +202,13 @@ prepare:
   %first = icmp eq i64 %started, 0
   br i1 %first, label %initialise, label %create
 initialise:
-  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
-  call i32 @pthread_cond_init(ptr @wakeup, ptr null)
+  call void @prepare_for_threads()
   br label %create
 create:
   %argument = inttoptr i64 %thread to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %argument)
-  %created = icmp eq i32 %error, 0
+  %created = call i1 @start_thread(ptr @worker, ptr %argument, i64 8388608)
   br i1 %created, label %record, label %done
 record:
-  %identity = load i64, ptr %handle
-  call i32 @pthread_detach(i64 %identity)
   store i64 %thread, ptr @started
   br label %count
 done:
@@ -279,7 +263,7 @@ pause:
   %polite = icmp eq i64 %phase, 0
   br i1 %polite, label %yield, label %look
 yield:
-  call i32 @sched_yield()
+  call void @offer_cpu()
   br label %look
 done:
   ret i1 %changed
@@ -288,17 +272,17 @@ done:
 ; Sleeps until woken, unless the epoch has already moved on.
 define internal void @sleep_through(i64 %epoch) nounwind {
 entry:
-  call i32 @pthread_mutex_lock(ptr @mutex)
+  call void @lock()
   atomicrmw add ptr @sleepers, i64 1 seq_cst
   %now = load atomic i64, ptr @epoch seq_cst, align 8
   %same = icmp eq i64 %now, %epoch
   br i1 %same, label %wait, label %done
 wait:
-  call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
+  call void @wait_for_wakeup()
   br label %done
 done:
   atomicrmw sub ptr @sleepers, i64 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call void @unlock()
   ret void
 }
 
@@ -309,9 +293,9 @@ entry:
   br i1 %none, label %done, label %wake
 wake:
   ; Once the mutex has been free, whoever was counted is really waiting.
-  call i32 @pthread_mutex_lock(ptr @mutex)
-  call i32 @pthread_mutex_unlock(ptr @mutex)
-  call i32 @pthread_cond_broadcast(ptr @wakeup)
+  call void @lock()
+  call void @unlock()
+  call void @wake_all()
   br label %done
 done:
   ret void
@@ -329,7 +313,7 @@ next:
   br i1 %timed, label %time, label %test
 time:
   %reading = getelementptr { i64, i64 }, ptr %times, i64 %step
-  call i32 @clock_gettime(i32 %clock, ptr %reading)
+  call void @read_clock(i32 %clock, ptr %reading)
   br label %test
 test:
   %more = icmp slt i64 %step, %count

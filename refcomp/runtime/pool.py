@@ -10,7 +10,7 @@ from importlib.resources import files
 import llvmlite.binding as llvm
 
 from refcomp.errors import UnsupportedError
-from refcomp.runtime import callbacks, host
+from refcomp.runtime import callbacks, host, system
 from refcomp.runtime.object_loader import Library, resident, target_machine
 
 STANDALONE_ENTRY = "refcomp_run_v1"
@@ -22,22 +22,31 @@ _RELAX = {
 
 
 def check_standalone(triple: str) -> None:
-    """Refuse a system whose C library the standalone pool was not written for."""
-    if host.architecture(triple) not in _RELAX or "linux" not in triple:
+    """Refuse a system that the standalone pool was not written for."""
+    if host.architecture(triple) not in _RELAX or not host.system_of(triple):
         raise UnsupportedError(
-            f"machine code is exported for Linux on {' and '.join(_RELAX)}, not for {triple}; "
-            "C source serves any system"
+            f"machine code is exported for Linux, macOS and Windows on {' and '.join(_RELAX)}, "
+            f"not for {triple}; C source serves any system"
         )
 
 
 def assembly(triple: str, standalone: bool = False) -> str:
     """The pool as LLVM IR. A standalone one shows only `STANDALONE_ENTRY`, and needs no Python."""
-    relax = _RELAX.get(host.architecture(triple), "")
-    text = _read("pool.ll")
+    relax, name = _RELAX.get(host.architecture(triple), ""), host.system_of(triple)
+    text = _read("pool.ll") + _read("systems", "windows.ll" if name == "windows" else "posix.ll")
     text += f"define internal void @relax() nounwind {{\n  {relax}\n  ret void\n}}\n"
     if not standalone:
         return text + _read("executor.ll")
-    return _as("internal", text) + _read("standalone.ll")
+    additions = _read("standalone.ll") + _read("systems", f"standalone_{name}.ll")
+    return _as("internal", text) + with_mergeable_weak_functions(additions, triple)
+
+
+def with_mergeable_weak_functions(text: str, triple: str) -> str:
+    """LLVM IR whose weak functions several objects may define. On Windows that takes a comdat."""
+    if host.system_of(triple) != "windows":
+        return text
+    header = re.compile(r"^define weak (\S+ @(\S+?)\([^{]*)\{", re.MULTILINE)
+    return header.sub(r"$\2 = comdat any\ndefine weak_odr \1 comdat {", text)
 
 
 def machine_assembly() -> str:
@@ -45,8 +54,8 @@ def machine_assembly() -> str:
     return _as("hidden", _read("executor.ll"))
 
 
-def _read(name: str) -> str:
-    return files(__package__).joinpath(name).read_text()
+def _read(*path: str) -> str:
+    return files(__package__).joinpath(*path).read_text("utf-8")
 
 
 def _as(linkage: str, text: str) -> str:
@@ -65,8 +74,8 @@ def object_code(triple: str, standalone: bool = False) -> bytes:
 def library() -> Library:
     """The pool, loaded."""
     loaded = resident((object_code(host.triple()),), _SYMBOLS)
-    os.register_at_fork(after_in_child=loaded.function("refcomp_after_fork", None))
-    os.register_at_fork(after_in_child=_configured.cache_clear)
+    system.at_fork(after_in_child=loaded.function("refcomp_after_fork", None))
+    system.at_fork(after_in_child=_configured.cache_clear)
     return loaded
 
 

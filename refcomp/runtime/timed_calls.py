@@ -1,13 +1,12 @@
 """Kernel calls on raw addresses, each timed in native code: what the tuner measures with."""
 
 import ctypes
-import time
 from collections.abc import Sequence
 
 import numpy as np
 
 from refcomp.errors import ArgumentError
-from refcomp.runtime import pool
+from refcomp.runtime import pool, system
 from refcomp.runtime.kernel import Kernel, raise_failure
 from refcomp.runtime.object_loader import Library
 
@@ -53,7 +52,7 @@ class Steps:
         return [seconds + 1e-9 * nanos for seconds, nanos in np.diff(readings, axis=0).tolist()]
 
     def _run(self, times: int | None) -> None:
-        reached, clock = ctypes.c_int64(), time.CLOCK_MONOTONIC
+        reached, clock = ctypes.c_int64(), system.CLOCK
         status = self._run_steps(
             self._table, len(self.kernels), ctypes.byref(reached), times, clock
         )

@@ -11,13 +11,17 @@ from functools import cache
 from pathlib import Path
 
 from refcomp.errors import ArgumentError, UnsupportedError
+from refcomp.runtime import host, system
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.formats import coff, object_files
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.formats.checksums import seal_for
 from refcomp.runtime.overwrites import protect_inputs
 
 # `nodelete`: a library's threads outlive a `dlclose`, so its code must too.
-_LINKING = ("-Wl,-z,nodelete", "-Wl,-z,noexecstack", "-lm", "-lpthread", "-ldl")
+_LINKING_ON_LINUX = ("-Wl,-z,nodelete", "-Wl,-z,noexecstack", "-lm", "-lpthread", "-ldl")
+# Code for Microsoft's toolchain probes a large stack frame under a name that MinGW may lack.
+_STACK_PROBE = b".text\n.globl __chkstk\n__chkstk: jmp ___chkstk_ms\n"
 _LONGEST_COMPLAINT = 2000
 
 Options = str | Sequence[str] | None
@@ -25,15 +29,15 @@ Options = str | Sequence[str] | None
 
 @contextmanager
 def workspace() -> Iterator[Path]:
-    """A folder for intermediate files."""
-    with tempfile.TemporaryDirectory(prefix="refcomp-") as folder:
+    """A folder for intermediate files. Windows cannot delete a library that is loaded from it."""
+    with tempfile.TemporaryDirectory(prefix="refcomp-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 
 def _command(cc: FilePath | None = None) -> list[str]:
     """`cc`, or else the command in the variable CC, or else "cc"."""
     chosen = os.fspath(cc or os.environ.get("CC") or "cc")
-    command = [chosen] if os.path.isfile(chosen) else shlex.split(chosen)
+    command = [chosen] if os.path.isfile(chosen) else system.split_command(chosen)
     if not (command and shutil.which(command[0])):
         raise UnsupportedError(
             f"this needs a C compiler, and {chosen!r} was not found; install one, or name it in CC"
@@ -81,11 +85,30 @@ def create_shared(
     """
     given = [objects] if isinstance(objects, str | os.PathLike) else objects
     inputs = [Path(cwd or "", name).absolute() for name in given]
-    extra = shlex.split(options) if isinstance(options, str) else options or ()
+    extra = system.split_command(options) if isinstance(options, str) else options or ()
     protect_inputs(destination := Path(cwd or "", output), inputs)
     with workspace() as folder:
-        linked = folder / "library.so"
-        run_compiler(["-shared", "-fPIC", "-o", linked, *inputs, *extra, *_LINKING], cc, cwd)
+        linked = folder / (destination.name if destination.suffix else "library.so")
+        needed = _linking_options(inputs, destination.name, folder)
+        run_compiler(["-shared", "-fPIC", "-o", linked, *inputs, *extra, *needed], cc, cwd)
         image = linked.read_bytes()
     with atomic_write(destination) as file:
         file.writelines([image, seal_for(image)])
+
+
+def _linking_options(inputs: Sequence[Path], name: str, scratch: Path) -> Sequence[FilePath]:
+    """For the system of the object files among `inputs`, or else for this one."""
+    heads = []
+    for path in filter(Path.is_file, inputs):
+        with open(path, "rb") as file:
+            heads.append(file.read(16))
+    systems = filter(None, map(object_files.system_of, heads))
+    match next(systems, host.system_of(host.triple())):
+        case "macos":
+            return ["-install_name", f"@rpath/{name}"]
+        case "windows" if any(head[:2] == coff.X86_64 for head in heads):
+            (probe := scratch / "stack_probe.s").write_bytes(_STACK_PROBE)
+            return [probe]
+        case "windows":
+            return []
+    return _LINKING_ON_LINUX

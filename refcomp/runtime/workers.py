@@ -1,6 +1,5 @@
 """Calls in another process, with limits on time and memory: a crash or a hang costs one call."""
 
-import signal
 import subprocess
 import threading
 from collections.abc import Callable, Hashable, Mapping
@@ -8,6 +7,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any, Self
 
+from refcomp.runtime import system
 from refcomp.runtime.processes import Process, Result, WorkerError
 
 SETUP_SECONDS = 300.0
@@ -96,10 +96,8 @@ def describe_exit(status: int | None) -> str:
     """A return code of `subprocess` in words, such as "died of SIGSEGV"."""
     if status is None:
         return "stopped answering"
-    names = {number.value: number.name for number in signal.Signals}
-    return (
-        f"died of {names.get(-status, -status)}" if status < 0 else f"exited with status {status}"
-    )
+    cause = system.cause_of_death(status)
+    return f"died of {cause}" if cause else f"exited with status {status}"
 
 
 _kept = threading.local()

@@ -3,11 +3,12 @@
 Any number of these may run on one machine. They compile side by side, but a kernel is timed alone.
 """
 
-import fcntl
 import os
+import sqlite3
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from refcomp.tuning.paired_timing import Array, Runner, TimingSetup
 
 Code = tuple[PythonSource, Sequence[Array]]  # with the constants that follow its arguments
 Examples = Mapping[str, Sequence[Array | Expectation]]
+
+_PATIENCE_SECONDS = 0.1  # for the lock at one go, during which Ctrl-C is not heard
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def time_default(baseline: TrialSetup) -> tuple[str, float]:
     try:
         with sharing_the_machine():
             default = _compiled(worker, baseline.default, baseline.target)
-        with sharing_the_machine(fcntl.LOCK_EX):
+        with sharing_the_machine(alone=True):
             arguments = default, baseline.course
             return baseline.key, worker.call(
                 paired_timing.time_alone, *arguments, seconds=SETUP_SECONDS
@@ -80,7 +83,7 @@ def measure(job: TrialJob) -> tuple[str, Outcome]:
             )
         calls = 2 * (1 + paired_timing.CONFIRMING) * course.repeat * course.number
         limit = SETUP_SECONDS + calls * baseline.timeout
-        with sharing_the_machine(fcntl.LOCK_EX):
+        with sharing_the_machine(alone=True):
             arguments = candidate, default, course, inputs, job.to_beat
             return job.schedule, worker.call(paired_timing.race, *arguments, seconds=limit)
     except RefcompError as error:
@@ -92,10 +95,23 @@ def failure(error: Exception) -> Outcome:
 
 
 @contextmanager
-def sharing_the_machine(mode: int = fcntl.LOCK_SH) -> Iterator[None]:
-    """Wait until no tuner here is timing a kernel. With `LOCK_EX`, until none is busy at all."""
-    with Path(tempfile.gettempdir(), f"refcomp-timing-{os.getuid()}.lock").open("a") as lock:
-        fcntl.flock(lock, mode)
+def sharing_the_machine(alone: bool = False) -> Iterator[None]:
+    """Wait until no tuner here is timing a kernel. To be `alone`, until none is busy at all.
+
+    The lock is that of an empty SQLite file: it is the same on every system, and a crash frees it.
+    """
+    user = zlib.crc32(os.fsencode(os.path.expanduser("~")))
+    path = Path(tempfile.gettempdir(), f"refcomp-timing-{user:x}.db")
+    with closing(sqlite3.connect(path, _PATIENCE_SECONDS, isolation_level=None)) as lock:
+        while True:
+            try:
+                lock.execute("BEGIN EXCLUSIVE" if alone else "BEGIN")
+                lock.execute("SELECT * FROM sqlite_master").fetchall()
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise OSError(f"cannot lock {path}: {error}") from error
+                lock.rollback()
         yield
 
 

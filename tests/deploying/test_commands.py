@@ -40,7 +40,7 @@ def test_validating_against_other_weights_is_a_mismatch(command, package):
         ("compile net.onnx -f wasm", "the formats are tar, so, c"),
         ("compile net.onnx -o absent/net.tar", "there is no folder absent"),
         ("compile net.onnx --target interp", "runs only in process"),
-        ("compile net.onnx --target 'llvm -mtriple=arm64-apple-macos'", "exported for Linux"),
+        ("compile net.onnx --target 'llvm -mtriple=x86_64-unknown-freebsd'", "exported for Linux"),
         ("compile net.onnx --dump-code relay", "cannot dump 'relay'"),
         ("compile net.onnx --tuning-records absent", "no file of tuning records"),
         ("compile net.onnx -f so --params omitted", "this format has embedded"),

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refcomp as rc
-from refcomp.runtime.formats.descriptions import SECTION, Description, descriptions_in
-from refcomp.runtime.formats.elf import section
+from refcomp.runtime.formats.descriptions import Description, descriptions_in
+from refcomp.runtime.formats.object_files import own_section
 from tests.deploying.models import DECIDING_SIZES, X, deciding_case, perceptron_outputs
 from tests.deploying.tampering import members_of, resealed, write_tar
 
@@ -142,4 +142,4 @@ def test_damage_to_an_object_files_description(data):
     with only_a_format_error():
         descriptions_in(data.draw(damaged(image)))
     with only_a_format_error():
-        Description.from_bytes(data.draw(edited(section(image, SECTION)[:-1])))
+        Description.from_bytes(data.draw(edited(own_section(image)[:-1])))

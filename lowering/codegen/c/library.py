@@ -61,7 +61,6 @@ def source(plan: Plan, name: str) -> tuple[str, tuple[str, ...]]:
         outputs=_table(ports[len(plan.inputs) :]),
     )
     if is_open:
-        main = f'__typeof__(__tvm_ffi_{name}) __tvm_ffi_main __attribute__((weak, alias("{{}}")));'
         text += filled(
             "open_entries.c",
             **shared,
@@ -71,7 +70,7 @@ def source(plan: Plan, name: str) -> tuple[str, tuple[str, ...]]:
             messages=_table(map(string, messages)),
             input_dtypes=_dtypes(plan.inputs),
             output_dtypes=_dtypes([entry for entry, _ in plan.outputs]),
-            main="" if name == "main" else main.format(f"__tvm_ffi_{name}"),
+            is_named_otherwise=int(name != "main"),
         )
     return text, tuple(messages)
 

@@ -36,13 +36,17 @@ def compile_all(jobs: Iterable[CompileJob], deliver: Deliver) -> None:
 
 
 def _compiled(job: CompileJob) -> tuple[CompileJob, bytes]:
-    if job.target.architecture != host.architecture(host.triple()):
+    system = host.system_of(job.target.triple)
+    here = host.architecture(host.triple()), host.system_of(host.triple())
+    if (job.target.architecture, system) != here:
         raise UnsupportedError(
             f"the target c makes objects only for this machine; for {job.target.triple}, write a "
             "C project, or use the target llvm"
         )
     with toolchain.workspace() as folder:
-        (folder / "kernel.c").write_text(job.source.text)
+        (folder / "kernel.c").write_bytes(job.source.text.encode())
         flags = [*FLAGS, *cpu_flags(job.target), "-fPIC", f"-D{ENTRY_MACRO}={job.symbol}"]
-        toolchain.run_compiler([*flags, "-c", "kernel.c"], cwd=folder)
+        if system == "windows":  # or GCC calls `sincos`, which that C library lacks
+            flags += ["-fno-builtin-sin", "-fno-builtin-sinf"]
+        toolchain.run_compiler([*flags, "-c", "kernel.c", "-o", "kernel.o"], cwd=folder)
         return job, (folder / "kernel.o").read_bytes()

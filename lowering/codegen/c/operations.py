@@ -50,10 +50,20 @@ _ON_FLOATS = {
 }
 _UNARY = ("neg", "abs", "popcount")
 _ALLOCATE = """\
-/* Memory that starts on a cache line, or NULL. */
+/* Memory that starts on a cache line, or NULL. Windows has no aligned_alloc, so the byte before
+   it says how far it lies from the start of malloc's block. */
 static inline void *rc_allocate(size_t itemsize, int64_t count)
 {
-    return aligned_alloc(64, (itemsize * (size_t)(count > 0 ? count : 0) + 64) / 64 * 64);
+    unsigned char *const block = malloc(itemsize * (size_t)(count > 0 ? count : 0) + 64);
+    if (!block) return NULL;
+    const unsigned char gap = (unsigned char)(64 - (uintptr_t)block % 64);
+    block[gap - 1] = gap;
+    return block + gap;
+}
+
+static inline void rc_free(void *start)
+{
+    if (start) free((unsigned char *)start - ((unsigned char *)start)[-1]);
 }
 """
 
@@ -112,4 +122,4 @@ class Helpers:
 
 def prelude() -> str:
     """The includes, macros and types that every kernel needs."""
-    return files(__package__).joinpath("prelude.h").read_text()
+    return files(__package__).joinpath("prelude.h").read_text("utf-8")

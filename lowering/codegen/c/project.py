@@ -28,6 +28,7 @@ from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.module_files import HEADER_MARK
 from refcomp.runtime.plans import Plan
+from refcomp.runtime.system import split_command
 from refcomp.runtime.toolchain import Options
 
 # A compiler reads a string many times faster than a list of numbers.
@@ -138,7 +139,7 @@ def makefile(name: str, target: Target, cc: FilePath | None, options: Options) -
 def _for_make(words: Options) -> str:
     """Words as the shell must get them, once make has read them."""
     is_whole = isinstance(words, str) and os.path.isfile(words)
-    split = [words] if is_whole else shlex.split(words) if isinstance(words, str) else words
+    split = [words] if is_whole else split_command(words) if isinstance(words, str) else words
     text = shlex.join(split or ())  # type: ignore[arg-type]
     if not text.isprintable():
         raise ArgumentError(f"{text!r} cannot stand in a Makefile")

@@ -36,7 +36,7 @@ class Scopes(StatementWriter):
         used, blocks = (self._stack_used, self._scratch_used), len(self._heap)
         yield
         while len(self._heap) > blocks:
-            self.line(f"free({self._heap.pop()});")
+            self.line(f"rc_free({self._heap.pop()});")
         self.names.clear()
         self.names.update(names)
         self._taken, (self._stack_used, self._scratch_used) = taken, used
@@ -73,6 +73,6 @@ class Scopes(StatementWriter):
         self.frame, self._heap = outer
 
     def return_if(self, test: object, status: object, remark: str = "") -> None:
-        steps = [*(f"free({block});" for block in self._heap), f"return {status};"]
+        steps = [*(f"rc_free({block});" for block in self._heap), f"return {status};"]
         action = steps[0] if len(steps) == 1 else f"{{ {' '.join(steps)} }}"
         self.line(f"if ({test}) {action}" + (f"  {comment(remark)}" if remark else ""))

@@ -37,7 +37,7 @@ class _Template(Template):
 
 def filled(template: str, **fields: object) -> str:
     """A file in `templates`, with its fields filled in."""
-    text = files(__package__).joinpath("templates", f"{template}.in").read_text()
+    text = files(__package__).joinpath("templates", f"{template}.in").read_text("utf-8")
     return _Template(text).substitute(fields)
 
 

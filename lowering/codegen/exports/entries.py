@@ -70,8 +70,9 @@ def define_entry(module: Any, routine: Routine, messages: list[str]) -> Any:
     rooms = [_rounded_up(builder, length) for length in copied.values()]
     *starts, total = accumulate(rooms, builder.add, initial=I64(0))
     block = _obtain(builder, total)
+    aligned = builder.inttoptr(_rounded_up(builder, builder.ptrtoint(block, I64)), POINTER)
     for (buffer, length), start in zip(copied.items(), starts, strict=True):
-        copy = builder.element(block, I8, start)
+        copy = builder.element(aligned, I8, start)
         _copy(builder, copy, values[buffer], length)
         values[buffer] = builder.select(shared[buffer], copy, values[buffer])
 
@@ -163,10 +164,10 @@ def _copy(builder: Builder, target: Value, source: Value, length: Value) -> None
 
 
 def _obtain(builder: Checker, size: Value) -> Value:
-    """A block of `size` bytes, or null for none."""
+    """A block that holds `size` bytes from its first cache line on, or null for none."""
     cell = builder.local(POINTER, _NULL)
     with builder.if_then(builder.icmp_unsigned(">", size, I64(0))):
-        block = builder.external("aligned_alloc", POINTER, I64(ALIGNMENT), size)
+        block = builder.external("malloc", POINTER, builder.add(size, I64(ALIGNMENT)))
         builder.store(block, cell)
         with builder.if_then(builder.is_null(block), likely=False):
             builder.ret(I32(OUT_OF_MEMORY))

@@ -10,8 +10,9 @@ from refcomp.lowering.codegen.exports.routines import Routine
 from refcomp.lowering.codegen.exports.status_checks import constant_data
 from refcomp.lowering.codegen.native import written_as
 from refcomp.lowering.target import Target
-from refcomp.runtime import pool
-from refcomp.runtime.formats.descriptions import SECTION, Description
+from refcomp.runtime import host, pool
+from refcomp.runtime.formats.descriptions import Description
+from refcomp.runtime.formats.object_files import SECTIONS
 from refcomp.runtime.object_loader import target_machine
 
 
@@ -55,11 +56,12 @@ def _linked(
 
 def _entries(description: Description, routine: Routine | None) -> str:
     name, module = description.function.name, ll.Module()
+    module.triple = triple = description.requirements.triple
     about = constant_data(module, f"{name}_description", description.to_bytes())
-    about.linkage, about.section, about.align = "", SECTION, 1
+    about.linkage, about.section, about.align = "", SECTIONS[host.system_of(triple)], 1
     if routine:
         messages: list[str] = []
         entry = entries.define_entry(module, routine, messages)
         unpack = tvm_ffi.define_unpacking(module, routine.function, entry, messages)
         tvm_ffi.define_safe_call(module, name, unpack, entries.define_error(module, name, messages))
-    return str(module)
+    return pool.with_mergeable_weak_functions(str(module), triple)

@@ -16,6 +16,7 @@ from refcomp.ir.statements import Buffer, Function
 from refcomp.lowering.codegen.exports.entries import parameter_type
 from refcomp.lowering.codegen.exports.status_checks import Checker, constant_text, describe
 from refcomp.lowering.codegen.primitives import I1, I8, I32, I64, POINTER, VOID, Value
+from refcomp.runtime import host
 from refcomp.runtime.dlpack import packed_type
 from refcomp.runtime.formats.descriptions import entry_parameters
 from refcomp.runtime.kernel import OUT_OF_MEMORY
@@ -73,8 +74,7 @@ def define_safe_call(module: Any, name: str, unpack: Any, explain: Any) -> None:
     with builder.if_then(builder.icmp_signed("==", status, I32(0))):
         builder.ret(status)
     # Looked up only now, so that the library neither links to tvm-ffi nor must be loaded after it.
-    wanted = constant_text(module, "TVMFFIErrorSetRaisedFromCStr")
-    set_error = builder.external("dlsym", POINTER, ll.Constant(POINTER, None), wanted)
+    set_error = _look_up(builder, "TVMFFIErrorSetRaisedFromCStr")
     with builder.if_then(builder.not_(builder.is_null(set_error))):
         kinds = (constant_text(module, kind) for kind in ("MemoryError", "ValueError"))
         kind = builder.select(builder.icmp_signed("==", status, I32(OUT_OF_MEMORY)), *kinds)
@@ -85,6 +85,17 @@ def define_safe_call(module: Any, name: str, unpack: Any, explain: Any) -> None:
         main = Checker(module, "__tvm_ffi_main", _SAFE_CALL, [])
         main.function.linkage = "weak"
         main.ret(main.call(builder.function, main.function.args))
+
+
+def _look_up(builder: Checker, name: str) -> Value:
+    """The address of one of tvm-ffi's functions, or null."""
+    module = builder.module
+    wanted, system = constant_text(module, name), host.system_of(module.triple)
+    if system == "windows":
+        library = builder.external("GetModuleHandleA", POINTER, constant_text(module, "tvm_ffi"))
+        return builder.external("GetProcAddress", POINTER, library, wanted)
+    anywhere = builder.inttoptr(I64(-2 if system == "macos" else 0), POINTER)  # RTLD_DEFAULT
+    return builder.external("dlsym", POINTER, anywhere, wanted)
 
 
 def _tag_is(builder: Checker, given: Value, *tags: int) -> Value:

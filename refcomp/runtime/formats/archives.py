@@ -7,7 +7,6 @@ member. Members are read by name and never extracted. Equal contents give equal 
 import hashlib
 import io
 import json
-import mmap
 import os
 import posixpath
 import tarfile
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refcomp.errors import ArgumentError, FormatError
+from refcomp.runtime import system
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.documents import check_version, reading, to_json, typed
 from refcomp.runtime.formats.git_lfs import refuse_pointer
@@ -115,7 +115,7 @@ def _members(path: FilePath, kind: str) -> dict[str, memoryview]:
         if not is_archive(path):
             raise FormatError(f"this is not a refcomp {kind}, which is an uncompressed tar file")
         # Unlike a file, a mapping allocates nothing for a length that a header has made up.
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped = system.mapped(file)
     members: dict[str, memoryview] = {}
     try:
         with reading("the tar file"), tarfile.open(None, "r:", mapped) as tar:  # type: ignore

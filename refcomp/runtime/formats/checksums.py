@@ -6,15 +6,15 @@ A tool that rewrites the file, such as `strip`, drops the seal, and the file the
 import hashlib
 
 from refcomp.errors import FormatError
-from refcomp.runtime.formats.elf import is_elf
+from refcomp.runtime.formats.object_files import system_of
 
 _LABEL = b"\nrefcomp sha256 "
 _LENGTH = len(_LABEL) + 2 * hashlib.sha256().digest_size
 
 
 def seal_for(image: bytes) -> bytes:
-    """What to write after `image`: nothing, unless it is an ELF file."""
-    return _seal(image) if is_elf(image) else b""
+    """What to write after `image`: nothing for other files, nor on macOS, which signs them."""
+    return _seal(image) if system_of(image) in ("linux", "windows") else b""
 
 
 def verify_seal(image: bytes) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from refcomp.errors import UnsupportedError
 from refcomp.runtime import host
+from refcomp.runtime.cpus import CPUS
 from refcomp.runtime.formats.documents import listed, typed
 
 
@@ -25,13 +26,14 @@ class Requirements:
 
     def check(self, what: str) -> None:
         """Raise UnsupportedError unless this machine can run the code."""
-        same_system = ("linux" in self.triple) == ("linux" in host.triple())
+        same_system = host.system_of(self.triple) == host.system_of(host.triple())
         if host.architecture(self.triple) != host.architecture(host.triple()) or not same_system:
             raise UnsupportedError(
                 f"{what} was compiled for {self.triple}, and this machine is {host.triple()}"
             )
-        present = {feature[1:]: feature[0] == "+" for feature in host.features()}
-        # LLVM cannot detect every feature. For those, the same model of CPU is the evidence.
+        # Not every feature can be detected. For those, the model of the CPU is the evidence.
+        present = dict.fromkeys(("neon", *CPUS.get(host.cpu(), ())), True)  # any aarch64 has neon
+        present |= {feature[1:]: feature[0] == "+" for feature in host.features()}
         same_model = self.cpu == host.cpu()
         if lacking := [name for name in self.features if not present.get(name, same_model)]:
             raise UnsupportedError(

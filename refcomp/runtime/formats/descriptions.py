@@ -11,11 +11,10 @@ from typing import Any, Self
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Call, Cast, Const, Node, Select, Var
 from refcomp.ir.statements import Buffer, Function
-from refcomp.runtime.formats import elf
 from refcomp.runtime.formats.cpu_requirements import Requirements
 from refcomp.runtime.formats.documents import check_version, listed, reading, typed
+from refcomp.runtime.formats.object_files import own_section
 
-SECTION = ".refcomp"
 _NEWEST_VERSION = 2
 
 
@@ -87,7 +86,7 @@ class Description:
 
 def descriptions_in(image: bytes) -> list[Description]:
     """The functions that an object file or a shared library exports."""
-    return [Description.from_bytes(t) for t in elf.section(image, SECTION).split(b"\0") if t]
+    return [Description.from_bytes(t) for t in own_section(image).split(b"\0") if t]
 
 
 def entry_parameters(function: Function) -> list[Buffer | Var]:

@@ -1,6 +1,7 @@
 """Reading the JSON in our own files, so that whatever is wrong with it is one FormatError."""
 
 import json
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -24,7 +25,14 @@ def reading(what: str) -> Iterator[None]:
         raise
     except KeyError as error:
         raise FormatError(f"{what} is malformed: it lacks {error}") from error
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        struct.error,
+    ) as error:
         raise FormatError(f"{what} is malformed: {error}") from error
     except RecursionError:
         raise FormatError(f"{what} is malformed: it is nested too deeply") from None

@@ -1,4 +1,4 @@
-"""Reading one section of an object file or a shared library, without loading any of its code."""
+"""Reading one section of an object file or a shared library of Linux."""
 
 import struct
 from typing import NamedTuple
@@ -20,19 +20,16 @@ class _Section(NamedTuple):
     size: int
 
 
-def is_elf(image: bytes) -> bool:
+def recognises(image: bytes) -> bool:
     return image[: len(_MAGIC)] == _MAGIC
 
 
 def is_shared_library(image: bytes) -> bool:
-    """Whether a file that `section` has accepted is for the system's loader."""
     return bool(_FILE_HEADER.unpack_from(image)[0] == _SHARED_LIBRARY)
 
 
 def section(image: bytes, name: str) -> bytes:
     """The contents of a section, or nothing. A file that is cut would crash a loader, so raises."""
-    if not is_elf(image):
-        raise FormatError("this is not a 64-bit ELF object file or shared library")
     try:
         _, start, count, names = _FILE_HEADER.unpack_from(image)
         places = range(start, start + count * _SECTION_HEADER.size, _SECTION_HEADER.size)

@@ -5,6 +5,7 @@ import re
 import warnings
 from pathlib import Path
 
+LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 # Other programs expect a certain format under these. Any other suffix promises nothing.
 _MEANINGFUL = re.compile(
     r"\.(tar|t?gz|bz2|xz|zst|zip|so|dll|dylib|exe|wasm|a|lib|o|obj|s|asm|ll|bc|ptx|cu|c|cc|cpp|h|py"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.errors import ArgumentError, FormatError, UnsupportedError
+from refcomp.runtime import system
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.git_lfs import refuse_pointer
 from refcomp.runtime.formats.params import (
@@ -47,7 +48,8 @@ def load_tensors(path: Path, dialect: str = "current") -> dict[str, Array]:
         case ".safetensors":
             return _load_safetensors(path)
     if path.stat().st_size:  # mapped, so that listing a large file reads little of it
-        return view_params(np.memmap(path, mode="r"), str(path), dialect)
+        with open(path, "rb") as file:
+            return view_params(memoryview(system.mapped(file)), str(path), dialect)
     return load_param_dict_from_file(path, dialect)
 
 
