@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run course site test test-all test-lowest lint fuzz fuzz-models opencl mutations conformance bench
+.PHONY: run course site test test-all test-lowest lint fuzz fuzz-models opencl devices mxnet mutations conformance bench
 
 run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
@@ -56,6 +56,14 @@ opencl: $(VENV)/.peers  ## random programs and all of ONNX's node cases, on Open
 		$(BIN)/python -m tests.lowering.codegen.opencl.campaign
 	$(BIN)/python -m tests.onnx_cases.run --target opencl
 
+devices: $(VENV)/.peers  ## refcomp deploy with zig, under QEMU for four architectures
+	REFCOMP_TEST_ZIG=1 $(BIN)/pytest -m peers tests/deploy -k zig
+
+mxnet: $(VENV)/.dev  ## models from the real MXNet, which gets an environment of its own
+	$(PYTHON) -m venv $(VENV)/mxnet
+	$(VENV)/mxnet/bin/pip install --quiet mxnet==1.9.1 numpy==1.23.5 onnx==1.13.1
+	MXNET_PYTHON=$(VENV)/mxnet/bin/python $(BIN)/pytest -m peers tests/graph/test_mxnet.py
+
 bench: $(VENV)/.peers  ## every figure in docs/performance.md
 	$(BIN)/python -m benchmarks
 
@@ -77,5 +85,5 @@ $(VENV)/.notebooks: $(VENV)/.base
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,docs,hub,opencl,peers]" -r tests/requirements-peers.txt
+	$(BIN)/pip install --quiet -e ".[cluster,coreml,cuda,deploy,docs,hub,opencl,peers]" -r tests/requirements-peers.txt
 	touch $@

@@ -12,6 +12,7 @@ from refcomp import __version__
 from refcomp.cli.check import check
 from refcomp.cli.compile import compile
 from refcomp.cli.conform import conform
+from refcomp.cli.deploy import deploy
 from refcomp.cli.explain import explain
 from refcomp.cli.params import params
 from refcomp.cli.run import run
@@ -60,6 +61,7 @@ app.command()(conform)
 app.command()(tune)
 app.command()(compile)
 app.command()(run)
+app.command()(deploy)
 app.add_typer(params, name="params")
 
 

@@ -16,8 +16,10 @@ from refcomp.graph.example_inputs import example_inputs
 from refcomp.graph.input_checks import checked_feeds, with_shapes
 from refcomp.graph.session import Session
 from refcomp.ir.algebra.intervals import hull
+from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.codegen.c import project, self_check
 from refcomp.lowering.codegen.exports.routines import joined
+from refcomp.lowering.target import Target
 from refcomp.runtime.fill_modes import sample_shapes
 from refcomp.runtime.plans import Plan
 
@@ -26,7 +28,7 @@ def write_project(request: ExportRequest) -> None:
     request = replace(request, target=replace(request.target, kind="c"))
     name, embedded = request.module_name, request.params == "embedded"
     bounds = UpperBounds(request.planned(), request.upper_bounds)
-    plan, kernels = _with_kernels(bounds, request)
+    plan, kernels = static_kernels(bounds, name, request.target, request.strict, request.records)
     weights = joined(plan.weights.values())
     files = project.sources(plan, name, kernels, weights, embedded)
 
@@ -41,11 +43,13 @@ def write_project(request: ExportRequest) -> None:
         (request.path / file).write_bytes(data)
 
 
-def _with_kernels(bounds: UpperBounds, request: ExportRequest) -> tuple[Plan, project.Kernels]:
+def static_kernels(
+    bounds: UpperBounds, name: str, target: Target, strict: bool, records: Records | None
+) -> tuple[Plan, project.Kernels]:
     """The static plan, whose calls have the symbols of these kernels."""
     plan, written = bounds.static_plan(), {}
-    kernels = project.Kernels(request.module_name, request.target, request.strict)
-    functions = lower_plan(plan, request.target, request.strict, request.records)
+    kernels = project.Kernels(name, target, strict)
+    functions = lower_plan(plan, target, strict, records)
     for key, function in functions.items():
         calls = [call for call in plan.calls if call.symbol == key]
         sizes = list(zip(*(call.sizes for call in calls), strict=True))

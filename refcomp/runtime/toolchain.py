@@ -34,7 +34,7 @@ def workspace() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _command(cc: FilePath | None = None) -> list[str]:
+def compiler_command(cc: FilePath | None = None) -> list[str]:
     """`cc`, or else the command in the variable CC, or else "cc"."""
     chosen = os.fspath(cc or os.environ.get("CC") or "cc")
     command = [chosen] if os.path.isfile(chosen) else system.split_command(chosen)
@@ -45,9 +45,9 @@ def _command(cc: FilePath | None = None) -> list[str]:
     return command
 
 
-def compiler_identity() -> str:
-    """What tells the default compiler from any other: its command, its files and its version."""
-    command = _command()
+def compiler_identity(cc: FilePath | None = None) -> str:
+    """What tells a compiler from any other: its command, its files and its version."""
+    command = compiler_command(cc)
     files = [os.stat(path) for path in map(shutil.which, command) if path]
     return _identity(tuple(command), tuple((file.st_size, file.st_mtime_ns) for file in files))
 
@@ -62,7 +62,7 @@ def run_compiler(
     arguments: Sequence[FilePath], cc: FilePath | None = None, cwd: FilePath | None = None
 ) -> None:
     """Run `cc`, or else the default compiler."""
-    command = _command(cc)
+    command = compiler_command(cc)
     done = subprocess.run(
         [*command, *arguments], cwd=cwd, capture_output=True, text=True, errors="replace"
     )

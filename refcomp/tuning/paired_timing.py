@@ -5,8 +5,9 @@ Only plain data travels there. Tensors do not, so the worker makes placeholders 
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,13 +66,6 @@ def check(
 ) -> None:
     """Raise MismatchError unless it agrees with each example, which has a value for each param."""
     kernel, constants = runner
-    args = [te.placeholder(shape, dtype, name) for name, shape, dtype in course.params]
-    trials = []
-    for label, values in examples.items():
-        pairs = list(zip(args, values, strict=True))
-        expected = {arg: value for arg, value in pairs if isinstance(value, Expectation)}
-        feeds = {arg: value for arg, value in pairs if arg not in expected}
-        trials.append(Trial(label, args, feeds, expected))
 
     def call(*arrays: Array) -> None:
         if course.gpu:
@@ -79,6 +73,22 @@ def check(
         else:
             Steps([(kernel, course.slots(arrays, constants))]).run()
 
+    check_calls(call, course, examples)
+
+
+def check_calls(
+    call: Callable[..., None],
+    course: TimingSetup,
+    examples: Mapping[str, Sequence[Array | Expectation]],
+) -> None:
+    """The same for anything that is called as a built module is."""
+    args = [te.placeholder(shape, dtype, name) for name, shape, dtype in course.params]
+    trials = []
+    for label, values in examples.items():
+        pairs = list(zip(args, values, strict=True))
+        expected = {arg: value for arg, value in pairs if isinstance(value, Expectation)}
+        feeds = {arg: value for arg, value in pairs if arg not in expected}
+        trials.append(Trial(label, args, feeds, expected))
     run_trials(call, trials)
 
 
@@ -95,14 +105,25 @@ def race(
     inputs: Mapping[int, Array],
     to_beat: float,
 ) -> Outcome:
-    """Time both in turns. A ratio under `to_beat` is measured again, from scratch and longer."""
-    times = _rounds(candidate, default, course, inputs, course.repeat, _HOPELESS * to_beat)
-    outcome = judge(times, is_final=False)
+    """Time both in turns."""
+    return decide(partial(_rounds, candidate, default, course, inputs), course, to_beat)
+
+
+def decide(
+    rounds: Callable[[int, float], Sequence[tuple[float, float]]],
+    course: TimingSetup,
+    to_beat: float,
+) -> Outcome:
+    """A ratio under `to_beat` is measured again, from scratch and longer.
+
+    `rounds` takes their number, and a ratio so hopeless that it may stop early.
+    """
+    outcome = judge(rounds(course.repeat, _HOPELESS * to_beat), is_final=False)
     if outcome.ratio >= min(to_beat, _WORTHWHILE):
         return outcome
     # The least of many noisy times is too low. The second run is free of that bias.
-    rounds = max(CONFIRMING * course.repeat, _FEWEST_CONFIRMING)
-    return judge(_rounds(candidate, default, course, inputs, rounds, math.inf), is_final=True)
+    count = max(CONFIRMING * course.repeat, _FEWEST_CONFIRMING)
+    return judge(rounds(count, math.inf), is_final=True)
 
 
 def judge(times: Sequence[tuple[float, float]], is_final: bool) -> Outcome:

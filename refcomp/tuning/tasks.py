@@ -123,11 +123,22 @@ def _model_tasks(
 
     feeds = example_inputs(network.graph, inputs, seed=0)
     Session(network, ahead=False, compile_with=compile_here).run(feeds, count)
-    footprint = sum(entry.size for entry in plans[-1].params)
+    return plan_tasks(plans[-1], target, strict, counts if target.runs_here else None, seen)
+
+
+def plan_tasks(
+    plan: Plan,
+    target: Target,
+    strict: bool,
+    counts: Mapping[str, int] | None = None,
+    seen: Mapping[Any, int] | None = None,
+) -> list[Task]:
+    """A run made each call `counts` times, or else once, and has `seen` those open sizes."""
+    footprint, seen = sum(entry.size for entry in plan.params), seen or {}
     calls: Counter[str] = Counter()
     layers: dict[str, Layer] = {}
-    for call in plans[-1].calls:
-        calls[call.source.workload.key] += counts[call.name] if target.runs_here else 1
+    for call in plan.calls:
+        calls[call.source.workload.key] += 1 if counts is None else counts[call.name]
         layers.setdefault(call.source.workload.key, call.source)
     tasks = []
     for key, layer in ((key, layer) for key, layer in layers.items() if calls[key]):

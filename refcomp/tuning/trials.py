@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,6 +65,15 @@ class TuneOptions:
                 raise ArgumentError(f"{name} must be {what} {sign}, not {value!r}")
 
 
+class Bench(NamedTuple):
+    """Where kernels are measured: what `cluster` runs for each, on a CPU of the name `cpu`."""
+
+    cluster: Cluster
+    cpu: str
+    time_default: Callable[[TrialSetup], tuple[str, float]] = measurement.time_default
+    measure: Callable[[TrialJob], tuple[str, Outcome]] = measurement.measure
+
+
 class Trials:
     """`earlier` has the task's records from other runs; `best` is the fastest confirmed one."""
 
@@ -100,7 +110,7 @@ class Trials:
         default, threads = self._code(self._default), self._setting.threads
         return TrialSetup(task.key, default, course, self._target, threads, options.timeout)
 
-    def run(self, cluster: Cluster, count: float, deadline: float) -> Iterator[Record]:
+    def run(self, bench: Bench, count: float, deadline: float) -> Iterator[Record]:
         """At most `count` trials, of which none but the first starts after the deadline."""
         self._left, self._deadline = count, deadline
         for record in self.earlier[:_REPLAYED]:
@@ -108,7 +118,7 @@ class Trials:
             if is_same and record.outcome.confirmed and not self.best:
                 self.best = record.outcome
         fruitless = 0
-        for schedule, outcome in self._outcomes(cluster):
+        for schedule, outcome in self._outcomes(bench):
             point = self._pending.pop(schedule)
             self._ratios[schedule] = outcome.ratio
             self._search.observe(point, outcome.ratio)
@@ -123,8 +133,8 @@ class Trials:
     def _to_beat(self) -> float:
         return self.best.ratio if self.best else 1.0
 
-    def _outcomes(self, cluster: Cluster) -> Iterator[tuple[str, Outcome]]:
-        for result in cluster.completed(measurement.measure, self._jobs()):
+    def _outcomes(self, bench: Bench) -> Iterator[tuple[str, Outcome]]:
+        for result in bench.cluster.completed(bench.measure, self._jobs()):
             yield from self._taken()
             yield result
         yield from self._taken()

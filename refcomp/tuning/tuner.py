@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from refcomp.driver.executors import Cluster, open_cluster
+from refcomp.driver.executors import open_cluster
 from refcomp.errors import ArgumentError, MismatchError, UnsupportedError
 from refcomp.kernels.scheduling.records import Record, RecordFiles, Records, append_lines
 from refcomp.lowering.target import Target
@@ -21,7 +21,7 @@ from refcomp.runtime import cache, host
 from refcomp.runtime.overwrites import protect_inputs
 from refcomp.tuning import measurement
 from refcomp.tuning.tasks import Task, tasks_of
-from refcomp.tuning.trials import Trials, TuneOptions
+from refcomp.tuning.trials import Bench, Trials, TuneOptions
 
 DEFAULT_TRIALS = 200
 _FEWEST_TRIALS = 4  # that are worth the oracle's work on a task
@@ -106,17 +106,20 @@ def run_tasks(
     history: Records,
     start: float,
     verbose: bool = False,
+    bench: Bench | None = None,
 ) -> Generator[Record, None, None]:
     """The record of each trial, as it ends. The budget of time runs from `start`."""
-    cpu = target.cpu if options.scheduler else host.cpu()
+    cpu = bench.cpu if bench else target.cpu if options.scheduler else host.cpu()
     searches = [Trials(task, target, cpu, options, history) for task in tasks]
     searches = [search for search in searches if search.has_choices]
     budget = options.trials or (math.inf if options.seconds else DEFAULT_TRIALS)
     seconds, done = options.seconds or math.inf, 0
     jobs = options.parallel or (None if options.scheduler else 1)
-    with open_cluster(options.scheduler, jobs, cpu=cpu) as cluster, _progress_bar() as bar:
+    opened = nullcontext(bench.cluster) if bench else open_cluster(options.scheduler, jobs, cpu=cpu)
+    with opened as cluster, _progress_bar() as bar:
+        bench = bench or Bench(cluster, cpu)
         row = bar.add_task("Timing the default kernels", total=1)
-        weights = _weights(searches, cluster)
+        weights = _weights(searches, bench)
         while weights and done < budget and (not done or time.monotonic() < start + seconds):
             search, share = (
                 next(iter(weights)),
@@ -130,7 +133,7 @@ def run_tasks(
             del weights[search]
             bar.update(row, description=f"Tuning {search.task.name}")
             records = []
-            for record in _trials(search, cluster, count, deadline, may_skip=len(tasks) > 1):
+            for record in _trials(search, bench, count, deadline, may_skip=len(tasks) > 1):
                 yield record
                 records.append(record)
                 done += 1
@@ -139,23 +142,23 @@ def run_tasks(
                 print(_describe(search, records), flush=True)
 
 
-def _weights(searches: Sequence[Trials], cluster: Cluster) -> dict[Trials, float]:
+def _weights(searches: Sequence[Trials], bench: Bench) -> dict[Trials, float]:
     """The time of each task's default in one run of the model, heaviest first."""
     if len(searches) == 1:
         return {searches[0]: 1.0}
     with measurement.sharing_the_machine():
         baselines = [search.baseline() for search in searches]
-    seconds = dict(cluster.completed(measurement.time_default, baselines))
+    seconds = dict(bench.cluster.completed(bench.time_default, baselines))
     weights = {search: search.task.calls * seconds[search.task.key] for search in searches}
     return {s: weights[s] for s in sorted(weights, key=lambda s: -weights[s]) if weights[s]}
 
 
 def _trials(
-    search: Trials, cluster: Cluster, count: float, deadline: float, may_skip: bool
+    search: Trials, bench: Bench, count: float, deadline: float, may_skip: bool
 ) -> Iterator[Record]:
     name = search.task.name
     try:
-        for record in search.run(cluster, count, deadline):
+        for record in search.run(bench, count, deadline):
             if record.outcome.error.startswith(MismatchError.__name__):
                 message = f"{name} with {record.picks} is wrong: {record.outcome.error}"
                 warnings.warn(message, stacklevel=1)
