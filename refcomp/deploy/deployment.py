@@ -74,14 +74,14 @@ def deploy(models: ModelList, output: Path, options: Options) -> list[Row]:
         except Problem as problem:
             rows.append(Row(name, problem=problem))
     mirror(root / "explain", (_page(root, own[0]) for own in prepared))
-    abis, problem = _abis_of_device(models, options.device)
+    abis, no_device = _abis_of_device(models, options.device)
     for abi in models.abis:
         own = options if abi in abis else replace(options, device=None)
         rows += _AbiDeployment(models, abi, root, own).deploy(prepared)
-    if problem:
+    if no_device:
         for row in rows:
             listed = models.models[row.model]
-            row.problem = row.problem or Problem(problem.line or listed.line, problem.text)
+            row.problem = row.problem or Problem(no_device.line or listed.line, no_device.text)
     order = {name: number for number, name in enumerate(models.models)}
     return sorted(rows, key=lambda row: order[row.model])
 

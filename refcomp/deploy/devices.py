@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -25,6 +25,7 @@ from refcomp.deploy.model_code import ModelCode
 from refcomp.errors import ArgumentError, RefcompError, UnsupportedError
 from refcomp.ir.dtypes import to_numpy
 from refcomp.oracle.scalars import Array
+from refcomp.runtime.system import split_command
 
 _MARK = b"refcomp results:"
 _CONNECT_SECONDS = 10
@@ -98,10 +99,10 @@ class Device(ABC):
     def _finished(
         self, command: Sequence[str], given: bytes | IO[bytes] = b""
     ) -> subprocess.CompletedProcess[bytes]:
-        source = {"input": given} if isinstance(given, bytes) else {"stdin": given}
+        source: Any = {"input": given} if isinstance(given, bytes) else {"stdin": given}
         try:
             seconds = self.timeout + _CONNECT_SECONDS
-            return subprocess.run(command, capture_output=True, timeout=seconds, **source)  # type: ignore[call-overload]
+            return subprocess.run(command, capture_output=True, timeout=seconds, **source)
         except subprocess.TimeoutExpired:
             raise Unreachable(f"{self.name} gave no answer in {seconds} seconds") from None
 
@@ -228,7 +229,7 @@ def device_at(address: str, timeout: int) -> Device:
             "ssh://[USER@]HOST[:PORT][/FOLDER] or adb://SERIAL"
         )
     user, machine, port, folder = found.groups("")
-    shell = shlex.split(os.environ.get("REFCOMP_SSH", "")) or ["ssh"]
+    shell = split_command(os.environ.get("REFCOMP_SSH", "")) or ["ssh"]
     shell += ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={_CONNECT_SECONDS}"]
     shell += [*(["-p", port] if port else []), "--", user + machine.strip("[]")]
     root = unquote(folder).rstrip("/") or "./.cache/refcomp/deploy"

@@ -36,7 +36,8 @@ def _drawn(
 ) -> Array:
     shape, dtype = tensor.shape, dtypes.to_numpy(tensor.dtype)
     if dtypes.is_float(tensor.dtype):
-        return np.asarray(random.uniform(*limits or (-1, 1), shape)).astype(dtype)
+        least, most = limits or (-1, 1)
+        return np.asarray(random.uniform(least, most, shape)).astype(dtype)
     if limits is None:
         return np.asarray(random_tensor(shape, tensor.dtype, random))
     low, high = math.ceil(limits[0]), math.floor(limits[1])

@@ -1,6 +1,7 @@
 """Moving what a compile wrote in a scratch folder to where it was asked for: all of it, or none."""
 
 import filecmp
+import operator
 import re
 import shutil
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from refcomp.errors import ArgumentError, RefcompError
-from refcomp.lowering.codegen.c.project import checksum
+from refcomp.lowering.codegen.c.project import checksum, fletcher_sums
 from refcomp.runtime.files import atomic_write
 from refcomp.runtime.formats.archives import FilePath
 from refcomp.runtime.formats.params import load_param_dict_from_file
@@ -51,7 +52,9 @@ def _is_replaceable(path: Path, draft: Path, named: Path) -> bool:
         return _is_separate_params(path, named)
     if path.suffix == ".bin":  # A C project's weights are known by the code that loads them.
         loader = path.with_suffix(".c")
-        return is_marked(loader) and b"(%d)" % checksum(path.read_bytes()) in loader.read_bytes()
+        weights = path.read_bytes()
+        sums = checksum(weights), operator.xor(*fletcher_sums(weights))  # that of release 0.1
+        return is_marked(loader) and any(b"(%d)" % each in loader.read_bytes() for each in sums)
     # A listing of release 0.1 has no mark, but names its first kernel so.
     return path.stem == named.name and re.search(rb"step0_\w", path.read_bytes()) is not None
 

@@ -53,7 +53,9 @@ def test_separate_weights_are_verified(tmp_path):
     folder = project(models.perceptron(), tmp_path / "net", params="separate")
     assert "PASS" in shell(folder, "make", "check", STRICTLY)
     weights = folder / "model_weights.bin"
-    for spoilt in (weights.read_bytes()[::-1], b""):
+    whole = weights.read_bytes()
+    last_bits = [whole[:-1] + bytes([whole[-1] ^ 1 << bit]) for bit in range(8)]
+    for spoilt in (whole[::-1], b"", *last_bits):
         weights.write_bytes(spoilt)
         assert "not the one" in shell(folder, "./main", status=2)
     weights.unlink()

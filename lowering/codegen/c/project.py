@@ -99,9 +99,15 @@ def sources(
 
 
 def checksum(weights: bytes) -> int:
-    """Fletcher's two sums over the words, as the loader computes them."""
+    """As the loader computes it. No change in a single word can leave it the same."""
+    total, total_of_totals = fletcher_sums(weights)
+    return (total * 1000000007 + total_of_totals) % 2**64
+
+
+def fletcher_sums(weights: bytes) -> tuple[int, int]:
+    """The sum of the words, and the sum of its running values."""
     sums = np.cumsum(np.frombuffer(weights, "<u4", len(weights) // 4), dtype=np.uint64)
-    return int(sums[-1] ^ sums.sum()) if sums.size else 0
+    return (int(sums[-1]), int(sums.sum())) if sums.size else (0, 0)
 
 
 def _model(plan: Plan, name: str, scratch_bytes: int, embedded: bool) -> str:

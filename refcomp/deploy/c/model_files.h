@@ -39,7 +39,7 @@ static inline const char *read_file(const char *folder, const contents *wanted, 
         memcpy(&word, data + at, sizeof word);
         sum_of_sums += sum += word;
     }
-    if (size == wanted->size && (sum ^ sum_of_sums) == wanted->checksum) return NULL;
+    if (size == wanted->size && sum * 1000000007 + sum_of_sums == wanted->checksum) return NULL;
     return message("%s is damaged, or was not built with this library", path);
 }
 
