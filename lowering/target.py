@@ -120,6 +120,11 @@ class Target:
         return 32 if self.has("avx512f") or self.has("neon") else 16
 
     @property
+    def converts_halves(self) -> bool:
+        """Whether its code has instructions that convert between float16 and float32."""
+        return self.traits.uses_llvm and (self.has("f16c") or self.architecture == "aarch64")
+
+    @property
     def l1_bytes(self) -> int:
         """The size of a core's first data cache."""
         return self._cache_bytes(1, usual=32 << 10)

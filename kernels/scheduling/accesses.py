@@ -81,6 +81,18 @@ def slope(offset: Node, var: Var) -> int | None:
     return estimate(parts[0])
 
 
+def siblings(found: Iterable[Load]) -> list[list[Load]]:
+    """The loads, gathered where they differ only in constant subscripts.
+
+    Such neighbours are one operand of a sum, as the several words of a block of codes are.
+    """
+    groups: dict[object, list[Load]] = {}
+    for load in found:
+        varying = tuple(None if isinstance(index, Const) else index for index in load.indices)
+        groups.setdefault((load.source, varying), []).append(load)
+    return list(groups.values())
+
+
 def _slope_in_runs(offset: Node, var: Var, extent: Node, width: int, facts: Facts) -> int | None:
     run, lane = Var("run"), Var("lane")
     runs = Call("floordiv", (polynomial(extent) + width - 1).node(), Const(width))

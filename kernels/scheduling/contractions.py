@@ -12,6 +12,7 @@ for each panel of `width` columns, in parallel:
 import math
 from collections.abc import Mapping
 
+from refcomp.ir import dtypes
 from refcomp.ir.nodes import Const, Load
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
@@ -59,7 +60,12 @@ class _Contraction:
         self.panels = ceildiv(self.size(tile.column), tile.width)
         self.row_tiles = ceildiv(self.length, tile.height)
         self.depth = self.size(*self.terms)
-        self.panel_bytes = self.depth * tile.width * accesses.itemsize
+        self.panel_bytes = tile.width * sum(
+            dtypes.itemsize(load.dtype)
+            * self.size(*(r for r in self.terms if r.symbol in load.vars))
+            for load in accesses.loads
+            if load.source is tile.vector.source and load.vars == tile.vector.vars
+        )
         self.is_packed, nearest = is_packed(accesses, tile), term_distance(accesses, tile)
         self.span_bytes = self.depth * nearest * accesses.itemsize  # of a panel where it lies
 

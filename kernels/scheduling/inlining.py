@@ -13,14 +13,21 @@ from refcomp.ir.algebra import simplify
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import Call, Const, Load, Node, Select
 from refcomp.ir.traversal import loads, substitute, walk
-from refcomp.kernels.scheduling.accesses import facts_of, is_open, offset_of, slope, volume
+from refcomp.kernels.scheduling.accesses import (
+    facts_of,
+    is_open,
+    offset_of,
+    siblings,
+    slope,
+    volume,
+)
 from refcomp.te import ComputeOp, IterVar, Operation
 
 _LARGEST_BODY = 400  # nodes; past this a stage takes longer to compile than fusing it saves
 _MOST_READS = 16  # of a view
 _LARGE_MATRIX = 1 << 16  # elements
 _FEW_ROWS = 2
-_MOST_OPERANDS = 5  # of a contraction; more leave no registers for a tile
+_MOST_OPERANDS = 8  # of a contraction; more leave no registers for a tile
 
 Use = tuple[ComputeOp, tuple[Node, ...]]  # a stage that stays, and subscripts in its axes
 
@@ -48,7 +55,7 @@ def is_contraction(op: Operation) -> bool:
     if not isinstance(op, ComputeOp) or not op.reduction or len(op.values) > 1:
         return False
     terms = {axis.symbol for axis in op.reduce_axis}
-    operands = [load for load in loads(*op.values) if load.vars & terms]
+    operands = [load for load, *_ in siblings(loads(*op.values)) if load.vars & terms]
     if not 2 <= len(operands) <= _MOST_OPERANDS:
         return False
     return any(

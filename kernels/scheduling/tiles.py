@@ -10,15 +10,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from refcomp.ir.nodes import Load
-from refcomp.kernels.scheduling.accesses import Accesses, estimate, volume
+from refcomp.ir.dtypes import INDEX
+from refcomp.ir.nodes import Load, Node
+from refcomp.ir.traversal import walk
+from refcomp.kernels.scheduling.accesses import Accesses, estimate, siblings, volume
 from refcomp.kernels.scheduling.context import Machine, ceildiv
+from refcomp.lowering.passes.dot_products import with_dot_products
 from refcomp.te import IterVar
 from refcomp.te.tensor import ConstantOp
 
 # Costs are in vector multiply-adds.
 _LATENCY = 8  # with fewer independent results than this, each waits for its last term
 _MANY_ROWS = 240
+_LONG_TERM = 6  # vectors; a term of so many takes long enough to keep its sums in memory
 _SCATTERED = 1.5  # to move one element by itself
 
 
@@ -38,9 +42,9 @@ class Tile:
 
 
 def operands(accesses: Accesses) -> list[Load]:
-    """The loads that change from term to term."""
+    """The loads that change from term to term. One stands for all its siblings."""
     terms = {axis.symbol for axis in accesses.op.reduce_axis}
-    return [load for load in accesses.loads if load.vars & terms]
+    return [load for load, *_ in siblings(accesses.loads) if load.vars & terms]
 
 
 def can_pack(load: Load, column: IterVar) -> bool:
@@ -94,6 +98,7 @@ def _along(
     is_open = accesses.is_open(*rows)
     tiled = _MANY_ROWS if is_open and length < _MANY_ROWS // 8 else length
     is_free = may_lay_out and isinstance(vector.source.op, ConstantOp)
+    held, widening = _vector_work(accesses.terms[0], column.symbol)
     widths = [lanes * n for n in (4, 3, 2, 1) if lanes * n <= 64] + [lanes // 2, lanes // 4]
     widths += [period for period in accesses.periods(column) if period <= 4 * lanes]  # a group
     for width in dict.fromkeys(min(width, sizes[column]) for width in widths if width > 1):
@@ -101,7 +106,12 @@ def _along(
             continue
         is_contiguous = accesses.stride(vector, column, width) == 1
         moved: float = 0 if is_contiguous or is_free else accesses.elements(vector)
-        strays = tuple(x for x in more if accesses.stride(x, column, width) not in (0, 1))
+        strays = tuple(
+            x
+            for x in more
+            if accesses.stride(x, column, width) not in (0, 1)
+            if not (is_free and isinstance(x.source.op, ConstantOp))
+        )
         moved += sum(map(accesses.elements, strays))
         if moved and not all(can_pack(x, column) for x in (vector, *strays)):
             moved *= 2 * ceildiv(length, 6)  # gathered again for every tile
@@ -111,9 +121,11 @@ def _along(
             moved += results
         # With no register to spare, LLVM now and then spills a sum.
         tallest = (machine.target.vector_registers - 2 - len(rest)) // ceildiv(width, lanes)
-        tallest -= 1 + len(more)
+        tallest -= max(held, 1 + len(more))
+        if held > _LONG_TERM and width <= lanes:
+            tallest = max(tallest, 4)
         tallest = min(tiled, tallest, 12 if len(rows) == 1 and not is_open else 8)
-        for step, height in _heights(tiled, sizes[column], width, lanes, tallest):
+        for step, height in _heights(tiled, sizes[column], width, lanes, tallest, widening):
             cost = step * depth * results / (tiled * sizes[column]) + _SCATTERED * moved
             cost *= 0.75 if is_free else 1  # later stages also do best with channels last
             cost *= 1 + len(rest) / 2
@@ -122,15 +134,34 @@ def _along(
             )
 
 
+def _vector_work(term: Node, column: Node) -> tuple[int, float]:
+    """What a term does with its vector operands alone, such as widening them, once for all rows.
+
+    It gives how many vectors come of that, and the work in units of the work for one row.
+    """
+    shared: set[Node] = set()
+    held: set[Node] = set()
+    each_row = 0
+    is_value = lambda node: node.reads and node.dtype != INDEX  # noqa: E731
+    for node in walk(with_dot_products(term), enter=is_value):
+        inputs = [arg for arg in node.args if is_value(arg)]
+        if column in node.vars if isinstance(node, Load) else shared.issuperset(inputs):
+            shared.add(node)
+        elif column in node.vars:
+            held.update(shared.intersection(inputs))
+            each_row += 1
+    return len(held), sum(not isinstance(node, Load) for node in shared) / max(each_row, 1)
+
+
 @lru_cache(4096)
 def _heights(
-    rows: int, columns: int, width: int, lanes: int, tallest: int
+    rows: int, columns: int, width: int, lanes: int, tallest: int, widening: float
 ) -> list[tuple[float, int]]:
     """The few best heights, each with the cost of one term of all the results."""
 
     def cost(height: int) -> float:
         return sum(
-            across * down * _step(tall, ceildiv(wide, lanes))
+            across * down * _step(tall, ceildiv(wide, lanes), widening)
             for across, wide in _pieces(columns, width)
             for down, tall in _pieces(rows, height)
         )
@@ -144,15 +175,18 @@ def _pieces(size: int, piece: int) -> list[tuple[int, int]]:
     return [(size // piece, piece), (min(size % piece, 1), size % piece)]
 
 
-def _step(height: int, vectors: int) -> float:
+def _step(height: int, vectors: int, widening: float) -> float:
     """The cost of one term of a tile. Loads are never quite hidden, so fewer of them is better."""
     loads = height + vectors
-    return max(height * vectors, 1.2 * loads, 3 * vectors, _LATENCY) + 0.25 * loads + 0.5
+    return (
+        max((height + widening) * vectors, 1.2 * loads, 3 * vectors, _LATENCY) + 0.25 * loads + 0.5
+    )
 
 
 def is_packed(accesses: Accesses, tile: Tile) -> bool:
     """Whether each panel of the vector operand lies in one piece."""
-    return tile.is_contiguous and term_distance(accesses, tile) <= tile.width
+    count = max(len(group) for group in siblings(accesses.loads) if tile.vector in group)
+    return tile.is_contiguous and term_distance(accesses, tile) <= count * tile.width
 
 
 def term_distance(accesses: Accesses, tile: Tile) -> int:

@@ -43,7 +43,7 @@ _INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
     **{"round": "rint", "fma": "fmuladd", "popcount": "ctpop"},
 }
-_CONVERSIONS = (INDEX, "float32", "float64", *dtypes.SIGNED[2:], *dtypes.UNSIGNED[2:])
+_CONVERSIONS = (INDEX, "float16", "float32", "float64", *dtypes.SIGNED[2:], *dtypes.UNSIGNED[2:])
 
 
 def _like(number: Number, dtype: str = "") -> Number:
@@ -134,23 +134,6 @@ def _extreme(name: str, number: Number) -> Typed:
         extreme = builder.intrinsic(f"{name}imum", b, a)
         extreme.fastmath.add("nsz")  # the IR leaves the sign of a zero open
         return extreme
-
-    return _like(number), emit
-
-
-@primitive("dot_halves")
-def _dot_halves(number: Number, _: Number) -> Typed:
-    """In the form that LLVM knows as one instruction: on x86, `pmaddwd` or `vpdpwssd`."""
-    count = 2 * number.lanes
-    halves, words = ll.VectorType(ll.IntType(16), count), ll.VectorType(I32, count)
-
-    def emit(builder: Builder, *operands: Value) -> Value:
-        products = builder.mul(*(builder.sext(builder.bitcast(x, halves), words) for x in operands))
-        if number.lanes == 1:
-            return builder.add(*(builder.extract_element(products, I32(n)) for n in (0, 1)))
-        return builder.add(
-            *(builder.shuffle(products, products, range(n, count, 2)) for n in (0, 1))
-        )
 
     return _like(number), emit
 
@@ -286,14 +269,19 @@ def _convert(dtype: str, number: Number) -> Typed:
 def _saturate(builder: Builder, number: Number, result: Number, a: Value) -> Value:
     """`llvm.fptosi.sat` means the same, but x86 computes it one lane at a time."""
     least, greatest = dtypes.integer_range(result.dtype)
-    narrow = dtypes.bits(result.dtype) < 32
-    wide = shaped(I32, number.lanes) if narrow else result.llvm
-    value = (builder.fptosi if narrow or least < 0 else builder.fptoui)(a, wide)
+    if dtypes.bits(result.dtype) < 32:  # both ends are floats, so clamping is enough
+        if least:  # otherwise NaN goes to the least
+            a = builder.select(_compare(builder, number, "!=", a, a), constant(a.type, 0.0), a)
+        for symbol, bound in ((">", float(least)), ("<", float(greatest))):
+            is_inside = _compare(builder, number, symbol, a, bound)
+            a = builder.select(is_inside, a, constant(a.type, bound))
+        return builder.trunc(builder.fptosi(a, shaped(I32, number.lanes)), result.llvm)
+    wide = result.llvm
+    value = (builder.fptosi if least < 0 else builder.fptoui)(a, wide)
     for symbol, bound, answer in ((">=", greatest + 1, greatest), ("<=", least, least)):
         beyond = _compare(builder, number, symbol, a, float(bound))
         value = builder.select(beyond, constant(wide, answer), value)
-    value = builder.select(_compare(builder, number, "!=", a, a), constant(wide, 0), value)
-    return builder.trunc(value, result.llvm)
+    return builder.select(_compare(builder, number, "!=", a, a), constant(wide, 0), value)
 
 
 @primitive("reinterpret")

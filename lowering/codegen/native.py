@@ -27,7 +27,7 @@ def emit(
 ) -> bytes:
     """Position-independent code for `source`, as "o", "asm", "ll" or "bc"."""
     machine = _machine(target)
-    text = to_llvm(source, symbol, with_lines)
+    text = to_llvm(source, symbol, target, with_lines)
     # Some CPUs have 512-bit registers that LLVM avoids unless it is asked.
     width = f'"prefer-vector-width"="{8 * target.vector_bytes}"'
     text = text.replace("noinline nounwind", f"noinline nounwind {width}")

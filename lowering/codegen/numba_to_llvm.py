@@ -20,7 +20,7 @@ from numba.core.targetconfig import ConfigStack
 from numba.core.typeconv import Conversion
 
 from refcomp.ir.dtypes import INDEX
-from refcomp.lowering.codegen import arithmetic, control, memory  # noqa: F401
+from refcomp.lowering.codegen import arithmetic, control, dot_instructions, memory  # noqa: F401
 from refcomp.lowering.codegen.line_numbers import LineNumbers
 from refcomp.lowering.codegen.primitives import (
     I64,
@@ -28,6 +28,7 @@ from refcomp.lowering.codegen.primitives import (
     POINTER,
     PRIMITIVES,
     Builder,
+    KernelModule,
     Number,
     Type,
     Typed,
@@ -36,11 +37,12 @@ from refcomp.lowering.codegen.primitives import (
     parse_type,
 )
 from refcomp.lowering.codegen.source import PythonSource
+from refcomp.lowering.target import Target
 
 
-def to_llvm(source: PythonSource, symbol: str, with_lines: bool = False) -> str:
+def to_llvm(source: PythonSource, symbol: str, target: Target, with_lines: bool = False) -> str:
     """The LLVM module for `source`, whose one external function is `symbol`."""
-    module = ll.Module("kernel")
+    module = KernelModule(target)
     entry, lines = source.entry(), LineNumbers(module) if with_lines else None
     with ConfigStack().enter(Flags()):
         for function in entry.__globals__.values():  # a callee is defined before its caller

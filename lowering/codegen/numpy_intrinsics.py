@@ -42,7 +42,8 @@ def _conversion(dtype: str) -> Callable[[Any], Any]:
     return convert
 
 
-boolean, index, float32, float64 = map(_conversion, ("bool", "index", "float32", "float64"))
+boolean, index = map(_conversion, ("bool", "index"))
+float16, float32, float64 = (_conversion(f"float{bits}") for bits in (16, 32, 64))
 int8, int16, int32, int64 = (_conversion(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (_conversion(f"uint{bits}") for bits in (8, 16, 32, 64))
 
@@ -66,8 +67,19 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 
 
-def dot_halves(a: Any, b: Any) -> Any:
-    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+def _dot(a_part: str, b_part: str) -> Callable[[Any, Any, Any], Any]:
+    """`total` plus the products of the parts of two words."""
+
+    def dot(total: Any, a: Any, b: Any) -> Any:
+        x = np.ascontiguousarray(a).reshape(-1, 1).view(a_part)
+        y = np.ascontiguousarray(b).reshape(-1, 1).view(b_part or f"i{b.itemsize // 2}")
+        return total + (x.astype(np.int32) * y).sum(1, np.int32).reshape(np.shape(a))[()]
+
+    return dot
+
+
+dot_bytes, dot_halves = _dot("u1", "i1"), _dot("i2", "")
+dot_signed_bytes = dot_small_bytes = _dot("i1", "i1")
 
 
 def pow(a: Any, b: Any) -> Any:

@@ -14,11 +14,12 @@ from numba.core import types
 from numba.extending import models, register_model
 
 from refcomp.ir import dtypes
+from refcomp.lowering.target import Target
 
 I1, I8, I32, I64 = (ll.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER, VOID = ll.PointerType(), ll.VoidType()
 NOTHING = ll.Constant(I1, 0)  # the value of what exists only at compile time
-_FLOATS = {"float32": ll.FloatType(), "float64": ll.DoubleType()}
+_FLOATS = {"float16": ll.HalfType(), "float32": ll.FloatType(), "float64": ll.DoubleType()}
 
 Value = Any  # one of llvmlite's
 Emitter = Callable[..., Value]
@@ -132,6 +133,14 @@ def _mangle(llvm_type: Any) -> str:
     if isinstance(llvm_type, ll.VectorType):
         return f"v{llvm_type.count}{_mangle(llvm_type.element)}"
     return str(llvm_type.intrinsic_name)
+
+
+class KernelModule(ll.Module):
+    """An LLVM module that knows its CPU, for the few instructions that are asked for by name."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__("kernel")
+        self.target = target
 
 
 class Builder(ll.IRBuilder):

@@ -43,24 +43,3 @@ def select_against_constants(function: Function) -> Function:
         return node
 
     return rewrite_floats(function, rule)
-
-
-def products_of_halves(a: Node, b: Node) -> Node:
-    """The product of the low halves of two int32, plus that of the high halves, all signed."""
-    half = Const(16, "int32")
-    low = [Call("shr", Call("shl", word, half), half) for word in (a, b)]
-    high = [Call("shr", word, half) for word in (a, b)]
-    return Call("add", Call("mul", *low), Call("mul", *high))
-
-
-def fuse_products_of_halves(function: Function) -> Function:
-    """What `products_of_halves` spells out becomes `dot_halves(a, b)`."""
-
-    def rule(node: Node) -> Node:
-        match node:
-            case Call("add", (_, Call("mul", (Call("shr", (a, _)), Call("shr", (b, _)))))):
-                if node.dtype == "int32" and node is products_of_halves(a, b):
-                    return Call("dot_halves", a, b)
-        return node
-
-    return replace(function, body=map_expressions(function.body, lambda n: rewrite(n, rule)))

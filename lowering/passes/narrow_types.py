@@ -36,8 +36,9 @@ class _Forms(NamedTuple):
     value: Node
 
 
-def emulate_narrow_types(function: Function) -> Function:
-    emulator = _Emulator()
+def emulate_narrow_types(function: Function, converts_halves: bool = False) -> Function:
+    """With `converts_halves`, casts between float16 and float32 are left to the CPU."""
+    emulator = _Emulator(converts_halves)
     buffer = emulator.buffer
     return replace(
         function,
@@ -59,7 +60,8 @@ def emulate_narrow_types(function: Function) -> Function:
 class _Emulator:
     """Builds both forms of each expression. The one that nothing uses is never emitted."""
 
-    def __init__(self) -> None:
+    def __init__(self, converts_halves: bool) -> None:
+        self.converts_halves = converts_halves
         self.buffers: dict[Buffer, Buffer] = {}
         self.done: dict[Node, _Forms] = {}
 
@@ -98,19 +100,19 @@ class _Emulator:
         result: Node
         match node:
             case Load(source):
-                return _from_bits(Load(self.buffer(source), values[:-1], values[-1]), dtype)
+                return self._from_bits(Load(self.buffer(source), values[:-1], values[-1]), dtype)
             case Reinterpret():
                 bits, holder = args[0].bits, storage(dtype) if narrow else dtype
-                return _from_bits(
+                return self._from_bits(
                     bits if bits.dtype == holder else Reinterpret(bits, holder), dtype
                 )
             case Cast() if not narrow:
-                return _from_bits(cast(values[0], dtype), dtype)
+                return self._from_bits(cast(values[0], dtype), dtype)
             case _ if not narrow:
                 unchanged = tuple(values) == node.args
-                return _from_bits(node if unchanged else node.with_args(values), dtype)
+                return self._from_bits(node if unchanged else node.with_args(values), dtype)
             case Var():
-                return _from_bits(Var(node.name, storage(dtype)), dtype)
+                return self._from_bits(Var(node.name, storage(dtype)), dtype)
             case Const(value):
                 bits = Const(int(stored(value, dtype)), storage(dtype))
                 return _Forms(bits, Const(value, CARRIERS[dtype]))
@@ -120,13 +122,19 @@ class _Emulator:
                 result = Call("popcount", encode(Expr(values[0]), dtype).node)
             case Call(op) if op in _EXACT:
                 exact = Call(op, *values)
-                return _Forms(encode(Expr(exact), dtype).node, exact)
+                return _Forms(self._encoded(exact, dtype), exact)
             case Cast():
                 result = values[0]
             case _:
                 result = node.with_args(values)
-        return _from_bits(encode(Expr(result), dtype).node, dtype)
+        return self._from_bits(self._encoded(result, dtype), dtype)
 
+    def _encoded(self, value: Node, dtype: str) -> Node:
+        if self.converts_halves and dtype == "float16" and value.dtype == "float32":
+            return Reinterpret(Cast(value, dtype), storage(dtype))
+        return encode(Expr(value), dtype).node
 
-def _from_bits(bits: Node, dtype: str) -> _Forms:
-    return _Forms(bits, decode(Expr(bits), dtype).node if dtype in CARRIERS else bits)
+    def _from_bits(self, bits: Node, dtype: str) -> _Forms:
+        if self.converts_halves and dtype == "float16":
+            return _Forms(bits, Cast(Reinterpret(bits, dtype), "float32"))
+        return _Forms(bits, decode(Expr(bits), dtype).node if dtype in CARRIERS else bits)

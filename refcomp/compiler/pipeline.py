@@ -8,8 +8,9 @@ from refcomp.compiler.passes.common_stages import share_equal_stages
 from refcomp.compiler.passes.constant_folding import fold_constants
 from refcomp.compiler.passes.fusion import align_epilogues, fuse
 from refcomp.compiler.passes.histories import shorten_histories
-from refcomp.compiler.passes.integer_pairs import pair_integers
+from refcomp.compiler.passes.integer_products import multiply_codes
 from refcomp.compiler.passes.layouts import choose_layouts
+from refcomp.compiler.passes.narrow_weights import keep_weights_narrow
 from refcomp.compiler.passes.packing import pack_constants
 from refcomp.compiler.passes.winograd import use_winograd
 from refcomp.compiler.rewrite import nodes_of, operations, recurrent
@@ -25,8 +26,9 @@ GraphPass = Callable[[Sequence[Tensor]], list[Tensor]]
 def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
     """Each is a pure function from outputs to outputs with the same values."""
     passes: dict[str, GraphPass] = {
+        "multiply codes": partial(multiply_codes, target=machine.target, strict=strict),
+        "keep weights narrow": keep_weights_narrow,
         "share equal stages": share_equal_stages,
-        "pair integers": pair_integers,
         "fold constants": fold_constants,
         "fuse": fuse,
         "shorten histories": shorten_histories,
@@ -39,7 +41,8 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
     left_out = ["use Winograd"] if strict else []
     if machine.target.traits.is_gpu:
         left_out = [
-            "pair integers",
+            "multiply codes",
+            "keep weights narrow",
             "choose layouts",
             "use Winograd",
             "pack constants",

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from refcomp.ir.dtypes import INDEX
+from refcomp.ir.dtypes import INDEX, is_float
 from refcomp.ir.nodes import TRUE, Call, Node
 from refcomp.oracle.arithmetic import Value
 from refcomp.oracle.expressions import Environment, EvaluationOrder, Scope
@@ -21,6 +21,7 @@ from refcomp.te.expr import AxisVar, IterVar
 # The most elements in one temporary. Matrix products want large tiles, the rest a warm cache.
 TILE = 2**17
 MATRIX_TILE = 2**22
+_MOST_FACTORS = 64
 
 Box = Sequence[range]
 
@@ -85,9 +86,9 @@ class Reducing(Computation):
         self._identities = EvaluationOrder(*op.reduction.combiner.identities)
         self._operations = _operations(op)
         self._factors = None
-        term, unmasked = op.values[0], op.reduction.where is TRUE and not self._ragged
-        if unmasked and self._operations == ["add"] and isinstance(term, Call) and term.op == "mul":
-            self._factors = EvaluationOrder(*term.args)
+        unmasked = op.reduction.where is TRUE and not self._ragged
+        if unmasked and self._operations == ["add"] and (factors := _factors(op.values[0])):
+            self._factors = EvaluationOrder(*factors)
 
     def fill(self, memories: Sequence[Value], region: Box) -> None:
         if not all(region):
@@ -190,10 +191,14 @@ class Reducing(Computation):
         for box in inner:
             if factors:
                 frame = self._enter(box)[0]
-                a, b = frame.run(factors)
-                parts = [arithmetic.products(self._types[0], a, b, frame.shape, self.rank)]
-                if parts[0] is None:
+                values = frame.run(factors)
+                sums = [
+                    arithmetic.products(self._types[0], a, b, frame.shape, self.rank)
+                    for a, b in zip(values[::2], values[1::2], strict=True)
+                ]
+                if any(found is None for found in sums):
                     return None
+                parts = [reduce(partial(arithmetic.join, *kinds[0]), sums)]
             else:
                 frame, terms, active = self.terms(box)
                 if active is not None:
@@ -232,6 +237,21 @@ class Reducing(Computation):
         frame = Environment(scope, self.where, ())
         frame.bound.update(zip((*combiner.left, *combiner.right), (*left, *right), strict=True))
         return frame.run(self._combiner)
+
+
+def _factors(term: Node) -> list[Node]:
+    """The two of a product; or, since integers add exactly, those of each of a few in a sum."""
+    factors: list[Node] = []
+    pending = [term]
+    while pending and len(factors) + len(pending) < _MOST_FACTORS:
+        match pending.pop():
+            case Call("mul", pair):
+                factors += pair
+            case Call("add", pair) if not is_float(term.dtype):
+                pending += pair
+            case _:
+                return []
+    return [] if pending else factors
 
 
 def _operations(op: ComputeOp) -> list[str]:

@@ -96,15 +96,15 @@ def test_the_quantised_minilm_passes_and_with_its_packed_weights_zeroed_fails():
 
 
 def test_a_pass_that_does_not_rebuild_the_graph_is_checked(monkeypatch):
-    monkeypatch.setattr(pipeline, "pair_integers", lambda outputs: [y * 2 for y in outputs])
-    with pytest.raises(rc.MismatchError, match="'pair integers' is the first"):
+    monkeypatch.setattr(pipeline, "keep_weights_narrow", lambda outputs: [y * 2 for y in outputs])
+    with pytest.raises(rc.MismatchError, match="'keep weights narrow' is the first"):
         load(LAYERS).check()
 
 
 def test_such_a_pass_may_leave_some_outputs_as_they_were(monkeypatch):
-    monkeypatch.setattr(pipeline, "pair_integers", lambda outputs: [outputs[0], outputs[1] * 1])
+    monkeypatch.setattr(pipeline, "keep_weights_narrow", lambda outputs: [outputs[0], outputs[1] * 1])
     source = parse("g (float[4] x) => (y, z) { a = Abs(x) y = Neg(a) z = Relu(x) }")
-    assert "pair integers" in rc.load(source).check().passes
+    assert "keep weights narrow" in rc.load(source).check().passes
 
 
 def test_a_fault_of_the_oracle_in_folding_shows_once_the_weights_are_inputs(monkeypatch):

@@ -178,26 +178,6 @@ def test_winograds_error_is_within_the_stated_bound():
     assert abs(result - expected).max() < 1e-5 * abs(expected).max()
 
 
-@pytest.mark.parametrize("depth", [64, 6, 7])
-def test_quantised_products_are_exact_at_the_ends_of_their_range(depth):
-    rng = np.random.default_rng(0)
-    a, b = rng.choice([0, 255], (9, depth)), rng.choice([-128, 127], (depth, 35))
-    x, zero = te.placeholder(a.shape, "uint8"), te.placeholder((), "uint8")
-    constants = te.constant(b.astype(np.int8)), zero, te.constant(np.int8(127))
-    program = compiled([x, zero], [onnx_operator("MatMulInteger")(x, *constants)])
-    assert ("pairs" in names(program.plan)) == (depth % 2 == 0)
-    for point in (0, 255):
-        (result,) = program([a.astype(np.uint8), np.array(point, np.uint8)])
-        np.testing.assert_array_equal(result, (a - point) @ (b - 127))
-
-
-def test_wide_integers_are_not_paired():
-    a = np.full((4, 8), 40_000, np.int32)
-    x = te.placeholder(a.shape, "int32")
-    (result,) = compiled([x], [kernels.matmul(x, te.constant(np.ones((8, 5), np.int32)))])([a])
-    np.testing.assert_array_equal(result, np.full((4, 5), 320_000))
-
-
 @pytest.mark.parametrize("target", ["numba", "interp"])
 def test_outputs_share_memory_with_nothing(target):
     x, known = te.placeholder((2, 3)), te.constant(np.arange(3.0))

@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from refcomp import oracle, te
 from refcomp.compiler.rewrite import define, rebuild
 from refcomp.ir.algebra import polynomial, simplify
-from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node
-from refcomp.ir.traversal import loads, replace_loads, substitute
-from refcomp.kernels.scheduling.accesses import Accesses, offset_of
+from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select
+from refcomp.ir.traversal import loads, replace_loads, substitute, walk
+from refcomp.kernels.scheduling.accesses import Accesses, offset_of, siblings
 from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.kernels.scheduling.contractions import term_order
 from refcomp.kernels.scheduling.groups import best_tiles
+from refcomp.kernels.scheduling.tiles import operands
 from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
@@ -61,17 +62,6 @@ def derived(
 
 
 def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) -> list[Tensor]:
-    def repacked(load: Load, accesses: Accesses, axes: Sequence[IterVar], width: int) -> Node:
-        """`axes` are the batch, the column and the terms; the column is cut into panels."""
-        axes = [axis for axis in axes if axis.symbol in load.vars]
-        if (elements := elements_of(load, accesses, axes)) is None:
-            return load
-        position = sum(axis.kind == "spatial" for axis in axes) - 1
-        packed = derived(load.source, elements, in_panels, position, width)
-        indices: list[Node] = [axis.symbol for axis in axes]
-        panel, lane = (Call(op, indices[position], Const(width)) for op in ("floordiv", "floormod"))
-        return Load(packed, [*indices[:position], panel, *indices[position + 1 :], lane])
-
     def rule(_: Operation, op: Operation) -> Operation:
         if not isinstance(op, ComputeOp) or not any(_is_matrix(t) for t in op.input_tensors):
             return op
@@ -81,15 +71,18 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
             tile = tiles[0]
             batch = [axis for axis in op.axis if axis is not tile.column]
             terms = term_order(accesses, tile, may_reorder=not strict)
-            axes = [*batch, tile.column, *terms]
-            load = _gathered(tile.vector, accesses)
-            changes[tile.vector] = repacked(load, accesses, axes, tile.width)
+            axes, wanted = [*batch, tile.column, *terms], operands(accesses)
+            for group in siblings(accesses.loads):
+                if group[0] in wanted and tile.column.symbol in group[0].vars:
+                    even = [_gathered(load, accesses) for load in group]
+                    packed = _repacked(even, accesses, axes, tile.width)
+                    changes.update(zip(group, packed, strict=True))
         elif accesses.spatial:
             last = accesses.spatial[-1]
             axes = [*(axis for axis in op.axis if axis is not last), last, *op.reduce_axis]
             for load in accesses.loads:
                 if load is not accesses.largest() and (accesses.stride(load, last) or 0) > 1:
-                    changes[load] = repacked(load, accesses, axes, accesses.sizes[last])
+                    (changes[load],) = _repacked([load], accesses, axes, accesses.sizes[last])
 
         def repack(node: Node) -> Node:
             return replace_loads(node, lambda x: changes.get(simplify(x, accesses.facts), x))
@@ -99,12 +92,40 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
     return rebuild(outputs, rule)
 
 
+def _repacked(
+    group: Sequence[Load], accesses: Accesses, axes: Sequence[IterVar], width: int
+) -> Sequence[Node]:
+    """`axes` are the batch, the column and the terms; the column is cut into panels.
+
+    The loads of `group` are siblings, whose vectors are laid side by side.
+    """
+    axes = [axis for axis in axes if axis.symbol in group[0].vars]
+    views = [elements_of(load, accesses, axes) for load in group]
+    if (elements := views[0]) is None or any(view is None for view in views):
+        return group
+    if len(group) > 1:
+        steps = set(np.diff([view.ctypes.data for view in views if view is not None]).tolist())
+        if len(steps) > 1 or len({load.source for load in group}) > 1:
+            return [_repacked([load], accesses, axes, width)[0] for load in group]
+        raw = elements.view(f"u{elements.itemsize}")
+        shape, strides = (*raw.shape, len(group)), (*raw.strides, steps.pop())
+        elements = as_strided(raw, shape, strides, writeable=False).view(elements.dtype)
+    position = sum(axis.kind == "spatial" for axis in axes) - 1
+    packed = derived(group[0].source, elements, in_panels, position, width)
+    indices: list[Node] = [axis.symbol for axis in axes]
+    column = indices[position]
+    indices[position], lane = (Call(op, column, Const(width)) for op in ("floordiv", "floormod"))
+    if len(group) == 1:
+        return [Load(packed, [*indices, lane])]
+    return [Load(packed, [*indices, Const(n), lane]) for n in range(len(group))]
+
+
 def _gathered(load: Load, accesses: Accesses) -> Load:
     """An operand that is a constant read in uneven steps, as one that is read in even steps."""
     op = accesses.op
     axes = [axis for axis in (*op.axis, *op.reduce_axis) if axis.symbol in load.vars]
     is_fixed = isinstance(load.source.op, ConstantOp) and loads(load) == [load]
-    is_always_read = isinstance(accesses.terms[0], Call) and load in accesses.terms[0].args
+    is_always_read = load in walk(accesses.terms[0], enter=lambda n: not isinstance(n, Select))
     if not (is_fixed and is_always_read) or accesses.terms[1] is not TRUE:
         return load
     if (
