@@ -21,9 +21,13 @@ from refcomp.lowering.nests import build_nests
 from refcomp.lowering.out_of_range import check_ranges
 from refcomp.lowering.passes.allocations import place_allocations
 from refcomp.lowering.passes.approximate_math import approximate_math
-from refcomp.lowering.passes.dot_products import fuse_dot_products
 from refcomp.lowering.passes.flatten import flatten_indices
-from refcomp.lowering.passes.instructions import fuse_multiply_add, select_against_constants
+from refcomp.lowering.passes.instructions import (
+    fuse_dot_products,
+    fuse_multiply_add,
+    select_against_constants,
+    spell_out_dot_products,
+)
 from refcomp.lowering.passes.loop_kinds import settle_loop_kinds
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
@@ -62,7 +66,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
         select_against_constants,
         partial(emulate_narrow_types, converts_halves=target.converts_halves),
         *([] if strict else [approximate_math]),
-        *([fuse_dot_products] if target.traits.uses_llvm else []),
+        fuse_dot_products if target.traits.uses_llvm else spell_out_dot_products,
         *([unswitch_vectors] if target.traits.uses_llvm else []),
         mask_conditionals,
         unmask_spare_lanes,

@@ -52,7 +52,8 @@ def insert_prefetches(
         statement = descend(statement, facts, rule)
         for var, buffer, offset in requests:
             if isinstance(statement, For) and statement.var is var:
-                statement = _with_prefetch(statement, facts, buffer, offset)
+                for read in _streams(statement, buffer):
+                    statement = _with_prefetch(statement, facts, *read, offset)
         return [statement]
 
     return transform(transform(body, facts, simplified), facts, rule) if requests else body
@@ -69,10 +70,19 @@ def _reads(
             yield from _reads(statement.body + statement.orelse, buffer, around)
 
 
-def _with_prefetch(loop: For, facts: Facts, buffer: Buffer, offset: int) -> For:
-    if (found := next(_reads(loop.body, buffer, ()), None)) is None:
-        return loop
-    load, around = found
+def _streams(loop: For, buffer: Buffer) -> list[tuple[Load, tuple[For, ...]]]:
+    """The first read of each part of a buffer that a constant first subscript picks."""
+    found: dict[Node | None, tuple[Load, tuple[For, ...]]] = {}
+    for load, around in _reads(loop.body, buffer, ()):
+        part = next((index for index in load.indices[:1] if isinstance(index, Const)), None)
+        found.setdefault(part, (load, around))
+    return list(found.values())
+
+
+def _with_prefetch(
+    loop: For, facts: Facts, load: Load, around: tuple[For, ...], offset: int
+) -> For:
+    buffer = load.source
     inside = facts.within(loop.var, loop.start, loop.stop)
     relaxation = Relaxation(inside)
     for inner in around:

@@ -15,7 +15,6 @@ from refcomp.ir.nodes import Load, Node
 from refcomp.ir.traversal import walk
 from refcomp.kernels.scheduling.accesses import Accesses, estimate, siblings, volume
 from refcomp.kernels.scheduling.context import Machine, ceildiv
-from refcomp.lowering.passes.dot_products import with_dot_products
 from refcomp.te import IterVar
 from refcomp.te.tensor import ConstantOp
 
@@ -143,7 +142,7 @@ def _vector_work(term: Node, column: Node) -> tuple[int, float]:
     held: set[Node] = set()
     each_row = 0
     is_value = lambda node: node.reads and node.dtype != INDEX  # noqa: E731
-    for node in walk(with_dot_products(term), enter=is_value):
+    for node in walk(term, enter=is_value):
         inputs = [arg for arg in node.args if is_value(arg)]
         if column in node.vars if isinstance(node, Load) else shared.issuperset(inputs):
             shared.add(node)
@@ -185,8 +184,7 @@ def _step(height: int, vectors: int, widening: float) -> float:
 
 def is_packed(accesses: Accesses, tile: Tile) -> bool:
     """Whether each panel of the vector operand lies in one piece."""
-    count = max(len(group) for group in siblings(accesses.loads) if tile.vector in group)
-    return tile.is_contiguous and term_distance(accesses, tile) <= count * tile.width
+    return tile.is_contiguous and term_distance(accesses, tile) <= tile.width
 
 
 def term_distance(accesses: Accesses, tile: Tile) -> int:

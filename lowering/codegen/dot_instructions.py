@@ -3,7 +3,7 @@
     dot_bytes          unsigned by signed bytes       vpdpbusd, with VNNI
     dot_signed_bytes   signed by signed               sdot, with ARM's dot product
     dot_small_bytes    bytes below 128, by signed     either of those, or pmaddubsw
-    dot_halves         signed halves                  pmaddwd, which LLVM finds for itself
+    dot_halves...      signed halves                  pmaddwd, which LLVM finds for itself
 
 pmaddubsw adds two products in 16 bits and saturates, so only small bytes are exact with it.
 """
@@ -14,6 +14,7 @@ from functools import partial
 from llvmlite import ir as ll
 
 from refcomp.ir import dtypes
+from refcomp.ir.dot_products import DOT_PRODUCTS, LOW_BITS
 from refcomp.lowering.codegen.primitives import (
     I8,
     I32,
@@ -28,9 +29,9 @@ from refcomp.lowering.codegen.primitives import (
 Instruction = Callable[[Builder, Value, Value, Value], Value]
 
 
-@primitive("dot_bytes", "dot_signed_bytes", "dot_small_bytes", "dot_halves")
+@primitive(*DOT_PRODUCTS)
 def _dot(name: str, total: Number, _: Number, second: Number) -> Typed:
-    count = 2 if name == "dot_halves" else 4
+    count = 32 // dtypes.bits(DOT_PRODUCTS[name][0])
 
     def plainly(builder: Builder, c: Value, a: Value, b: Value) -> Value:
         wide = ll.VectorType(I32, count * total.lanes)
@@ -46,13 +47,15 @@ def _dot(name: str, total: Number, _: Number, second: Number) -> Typed:
             terms = _add_neighbours(builder, terms)
         return builder.add(c, terms)
 
-    def emit(builder: Builder, *operands: Value) -> Value:
+    def emit(builder: Builder, c: Value, a: Value, b: Value) -> Value:
+        if name == "dot_small_bytes":  # LLVM merges this with the mask that made them small
+            a = builder.and_(a, constant(a.type, LOW_BITS))
         instruction, widest = _instruction(name, builder)
         lanes = min(widest, total.lanes & -total.lanes)
         if instruction is None or lanes < 4:
-            return plainly(builder, *operands)
+            return plainly(builder, c, a, b)
         pieces = [
-            instruction(builder, *(builder.shuffle(x, x, range(n, n + lanes)) for x in operands))
+            instruction(builder, *(builder.shuffle(x, x, range(n, n + lanes)) for x in (c, a, b)))
             for n in range(0, total.lanes, lanes)
         ]
         return _joined(builder, pieces)

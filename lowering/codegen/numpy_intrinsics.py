@@ -67,19 +67,20 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 
 
-def _dot(a_part: str, b_part: str) -> Callable[[Any, Any, Any], Any]:
+def _dot(a_part: str, b_part: str, mask: int = -1) -> Callable[[Any, Any, Any], Any]:
     """`total` plus the products of the parts of two words."""
 
     def dot(total: Any, a: Any, b: Any) -> Any:
-        x = np.ascontiguousarray(a).reshape(-1, 1).view(a_part)
-        y = np.ascontiguousarray(b).reshape(-1, 1).view(b_part or f"i{b.itemsize // 2}")
+        x = np.ascontiguousarray(a & mask).reshape(-1, 1).view(a_part)
+        y = np.ascontiguousarray(b).reshape(-1, 1).view(b_part)
         return total + (x.astype(np.int32) * y).sum(1, np.int32).reshape(np.shape(a))[()]
 
     return dot
 
 
-dot_bytes, dot_halves = _dot("u1", "i1"), _dot("i2", "")
-dot_signed_bytes = dot_small_bytes = _dot("i1", "i1")
+dot_bytes, dot_signed_bytes = _dot("u1", "i1"), _dot("i1", "i1")
+dot_small_bytes = _dot("u1", "i1", 0x7F7F7F7F)
+dot_halves, dot_halves_by_bytes = _dot("i2", "i2"), _dot("i2", "i1")
 
 
 def pow(a: Any, b: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from refcomp.ir import dtypes
+from refcomp.ir.dot_products import DOT_PRODUCTS, LOW_BITS
 from refcomp.ir.operations import BINARY_MATH, COMPARISONS, UNARY_MATH
 
 Operation = Callable[..., Any]
@@ -130,6 +131,10 @@ _PREDICATES: dict[str, Operation] = {
 }
 
 
+def _part(word: int, number: int, dtype: str) -> Any:
+    return fitting(dtype)(word >> number * dtypes.bits(dtype))
+
+
 @cache
 def operation(op: str, dtype: str, arity: int) -> Operation:
     """The meaning of a `Call` on `arity` operands of `dtype`."""
@@ -138,6 +143,12 @@ def operation(op: str, dtype: str, arity: int) -> Operation:
         return _PREDICATES[op]
     if op == "fma":
         return lambda a, b, c: fit(fit(a * b) + c)
+    if op in DOT_PRODUCTS:
+        first, second = DOT_PRODUCTS[op]
+        mask, count = LOW_BITS if op == "dot_small_bytes" else -1, 32 // dtypes.bits(first)
+        return lambda c, a, b: fit(
+            c + sum(_part(a & mask, n, first) * _part(b, n, second) for n in range(count))
+        )
     if dtypes.is_float(dtype):
         exact = _ON_FLOATS[op]
         if dtype in dtypes.NARROW_FLOATS:  # hardware computes these in float32

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from refcomp.ir.dot_products import DOT_PRODUCTS, NOUGHT, spelt_out
 from refcomp.ir.nodes import Call, Const, Node, Select
 from refcomp.ir.statements import Function, map_expressions
 from refcomp.ir.traversal import rewrite
@@ -43,3 +44,21 @@ def select_against_constants(function: Function) -> Function:
         return node
 
     return rewrite_floats(function, rule)
+
+
+def fuse_dot_products(function: Function) -> Function:
+    """`c + dot(0, a, b)` becomes `dot(c, a, b)`."""
+
+    def rule(node: Node) -> Node:
+        match node:
+            case Call("add", (c, Call(op, (start, a, b)))) if op in DOT_PRODUCTS:
+                if start is NOUGHT:
+                    return Call(op, c, a, b)
+        return node
+
+    return replace(function, body=map_expressions(function.body, lambda n: rewrite(n, rule)))
+
+
+def spell_out_dot_products(function: Function) -> Function:
+    """For a target that cannot ask for their instructions."""
+    return replace(function, body=map_expressions(function.body, spelt_out))

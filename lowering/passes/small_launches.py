@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 from refcomp.ir.nodes import ONE, ZERO, Call, Const, Node, Select, Var
 from refcomp.ir.statements import Body, For, Function, If, Statement, Store, rewrite_statements
-from refcomp.ir.traversal import substitute
+from refcomp.ir.traversal import loads, substitute
 
 _WORTH_FORKING = Const(30_000)  # stores
 
@@ -38,7 +38,10 @@ def keep_small_loops_serial(function: Function) -> Function:
 
 
 def _stores(body: Body) -> Node:
-    """About how many elements some statements write. What data decides counts as many."""
+    """About how many elements some statements write. What data decides counts as many.
+
+    One that takes many reads counts as several.
+    """
 
     def of(statement: Statement) -> Node:
         match statement:
@@ -48,8 +51,8 @@ def _stores(body: Body) -> Node:
                 return Select(condition, _stores(inner), _stores(orelse))
             case If(_, inner):
                 return _stores(inner)
-            case Store():
-                return ONE
+            case Store(value=value):
+                return Const(max(len(loads(value)) // 4, 1))
         return _WORTH_FORKING if hasattr(statement, "body") else ZERO
 
     parts = [part for part in map(of, body) if part is not ZERO]

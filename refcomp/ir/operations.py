@@ -12,7 +12,7 @@ Every operation is total: none traps, whatever its operands.
     shl shr               a count that is negative or past the width gives 0, or the sign
     round                 ties go to even
     fma                   a * b + c, rounded once or twice as the target likes
-    dot_bytes ...         see `lowering/passes/dot_products.py`, the one late pass that makes them
+    dot_bytes ...         see `dot_products.py`
     pow fmod atan2 ...    as in C's math library
 """
 

@@ -9,6 +9,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
+from refcomp.ir.dot_products import spelt_out
 from refcomp.ir.dtypes import INDEX, is_float
 from refcomp.ir.nodes import TRUE, Call, Node
 from refcomp.oracle.arithmetic import Value
@@ -38,10 +39,11 @@ class Computation:
         self.op, self.scope, self.arithmetic = op, scope, scope.arithmetic
         self.where = op.attrs.get("node") or f"{op.name} ({op.origin})"
         self.rank = len(op.axis)
+        self.nodes = [*map(spelt_out, op.values)] if op.reduction else op.values
 
     @cached_property
     def _values(self) -> EvaluationOrder:
-        return EvaluationOrder(*self.op.values)
+        return EvaluationOrder(*self.nodes)
 
     def fill(self, memories: Sequence[Value], region: Box) -> None:
         """Compute the elements of each output that lie in `region`."""
@@ -87,7 +89,7 @@ class Reducing(Computation):
         self._operations = _operations(op)
         self._factors = None
         unmasked = op.reduction.where is TRUE and not self._ragged
-        if unmasked and self._operations == ["add"] and (factors := _factors(op.values[0])):
+        if unmasked and self._operations == ["add"] and (factors := _factors(self.nodes[0])):
             self._factors = EvaluationOrder(*factors)
 
     def fill(self, memories: Sequence[Value], region: Box) -> None:

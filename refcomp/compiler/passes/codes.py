@@ -14,10 +14,10 @@ from refcomp.compiler.rewrite import simplified
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import Facts, intervals, polynomial, simplify
 from refcomp.ir.algebra.intervals import Interval
+from refcomp.ir.dot_products import NOUGHT
 from refcomp.ir.nodes import TRUE, ZERO, Call, Cast, Const, Load, Node, Select, Var, cast
 from refcomp.ir.traversal import replace_loads, substitute, walk
 from refcomp.kernels.scheduling.inlining import is_view
-from refcomp.lowering.passes.dot_products import NOUGHT
 from refcomp.te import ComputeOp, Expr, IterVar, Operation
 from refcomp.te.tensor import ConstantOp
 

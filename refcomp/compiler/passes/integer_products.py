@@ -28,12 +28,12 @@ from refcomp.compiler.passes.codes import (
 from refcomp.compiler.rewrite import operations, rebuild, recurrent, simplified
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import Polynomial, polynomial
+from refcomp.ir.dot_products import NOUGHT, parts_of
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select, Var, cast
 from refcomp.ir.traversal import loads, replace_loads, substitute, walk
 from refcomp.kernels.scheduling.accesses import volume
 from refcomp.kernels.scheduling.context import ceildiv
 from refcomp.kernels.scheduling.inlining import is_contraction
-from refcomp.lowering.passes.dot_products import NOUGHT, parts_of, products
 from refcomp.lowering.target import Target
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 
@@ -151,8 +151,9 @@ def _value(factor: Codes | Node, dtype: str) -> Node:
 
 @dataclass(frozen=True)
 class _Format:
-    """The dtypes of the parts that one instruction multiplies, and the bits of a stored weight."""
+    """A dot product, the dtypes of the parts that it multiplies, and the bits of a weight."""
 
+    operation: str
     data: str
     weights: str
     bits: int
@@ -167,19 +168,26 @@ class _Format:
         """How many instructions one word of weights feeds."""
         return dtypes.bits(self.weights) // self.bits
 
+    def dot(self, total: Node, data: Node, weights: Node) -> Node:
+        operands = (weights, data) if self.weights == "uint8" else (data, weights)
+        return Call(self.operation, total, *operands)
+
 
 def _format(product: _Product, target: Target) -> _Format:
     data, weights = (high - low for low, high in (product.data.interval, product.weights.interval))
     if data < 256 and weights < 16:
-        return _Format("int8", "uint8", 2 if weights < 4 else 4)
+        return _Format("dot_small_bytes", "int8", "uint8", 2 if weights < 4 else 4)
     if data < 256 and weights < 256 and target.traits.uses_llvm:
         if target.has("dotprod"):
-            return _Format("int8", "int8", 8)
+            return _Format("dot_signed_bytes", "int8", "int8", 8)
         # One side must be unsigned, and sums of the other make up for that. For whole rows, those
         # of the weights cost nothing. For blocks, they would take an eighth more memory.
         if target.has("avx512vnni") or target.has("avxvnni"):
-            return _Format("int8", "uint8", 8) if product.block else _Format("uint8", "int8", 8)
-    return _Format("int16", "int8", 8) if weights < 256 else _Format("int16", "int16", 16)
+            parts = ("int8", "uint8") if product.block else ("uint8", "int8")
+            return _Format("dot_bytes", *parts, 8)
+    if weights < 256:
+        return _Format("dot_halves_by_bytes", "int16", "int8", 8)
+    return _Format("dot_halves", "int16", "int16", 16)
 
 
 def _fitted(codes: Codes, part: str, bits: int) -> Codes | None:
@@ -303,24 +311,19 @@ def _in_integers(product: _Product, target: Target) -> ComputeOp | None:
         *correction("code_sums", data, NOUGHT, weights.zero),
         *correction("weight_sums", weights, weights.zero, data.zero),
     ]
-    dots = [
-        products(w, form.weights, a, form.data)
-        if form.weights == "uint8"
-        else products(a, form.data, w, form.weights)
-        for a, w in zip(data.spelt_out(), weights.spelt_out(), strict=True)
-    ]
+    dots = _total(corrections) if product.block and corrections else NOUGHT
+    for pair in zip(data.spelt_out(), weights.spelt_out(), strict=True):
+        dots = form.dot(dots, *pair)
     start = {k.symbol: (polynomial(terms.axes[0].symbol) * product.block).node()}
     scales = [product.placed(substitute(scale, start)) for scale in product.scales]
     dtype = op.values[0].dtype
     if product.block:
         symbols = {axis.symbol for axis in summed}
-        term = _scaled(
-            _total([*corrections, *dots]), [s for s in scales if s.vars & symbols], dtype
-        )
+        term = _scaled(dots, [s for s in scales if s.vars & symbols], dtype)
         result: Node = stage(op.name, op.axis, term, op, summed)
         scales = [scale for scale in scales if not scale.vars & symbols]
     else:
-        result = _total([stage(op.name, op.axis, _total(dots), op, summed), *corrections])
+        result = _total([stage(op.name, op.axis, dots, op, summed), *corrections])
     value = cast(_scaled(result, scales, dtype), op.output(0).dtype)
     return simplified(ComputeOp(op.name, op.axis, [value], attrs=op.attrs), lambda node: node)
 

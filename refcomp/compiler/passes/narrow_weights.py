@@ -24,6 +24,7 @@ from refcomp.compiler.passes.codes import (
 from refcomp.compiler.rewrite import rebuild, simplified, split_axis
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial
+from refcomp.ir.dot_products import is_dot_product
 from refcomp.ir.nodes import ZERO, Call, Cast, Const, Load, Node, cast
 from refcomp.ir.traversal import loads, replace_loads, rewrite, substitute, walk
 from refcomp.kernels.scheduling.accesses import volume
@@ -60,7 +61,7 @@ def keep_weights_narrow(outputs: Sequence[Tensor]) -> list[Tensor]:
     def rule(_: Operation, op: Operation) -> Operation:
         if is_constant(op, constants):
             note(op)
-        elif isinstance(op, ComputeOp):
+        elif isinstance(op, ComputeOp) and not _has_dot_products(op):
             is_product = is_contraction(op)
             changes = {x: widened_here(x) for x in loads(*op.values) if is_product or _is_gather(x)}
             if any(new is not load for load, new in changes.items()):
@@ -69,6 +70,10 @@ def keep_weights_narrow(outputs: Sequence[Tensor]) -> list[Tensor]:
         return op
 
     return rebuild(outputs, rule)
+
+
+def _has_dot_products(op: ComputeOp) -> bool:
+    return bool(op.reduction) and any(map(is_dot_product, _operations(op.values[0])))
 
 
 def _is_gather(load: Load) -> bool:

@@ -97,7 +97,8 @@ def _repacked(
 ) -> Sequence[Node]:
     """`axes` are the batch, the column and the terms; the column is cut into panels.
 
-    The loads of `group` are siblings, whose vectors are laid side by side.
+    The loads of `group` are siblings, and each gets a stretch of its own: memory delivers a few
+    streams at once faster than one.
     """
     axes = [axis for axis in axes if axis.symbol in group[0].vars]
     views = [elements_of(load, accesses, axes) for load in group]
@@ -108,16 +109,16 @@ def _repacked(
         if len(steps) > 1 or len({load.source for load in group}) > 1:
             return [_repacked([load], accesses, axes, width)[0] for load in group]
         raw = elements.view(f"u{elements.itemsize}")
-        shape, strides = (*raw.shape, len(group)), (*raw.strides, steps.pop())
+        shape, strides = (len(group), *raw.shape), (steps.pop(), *raw.strides)
         elements = as_strided(raw, shape, strides, writeable=False).view(elements.dtype)
     position = sum(axis.kind == "spatial" for axis in axes) - 1
-    packed = derived(group[0].source, elements, in_panels, position, width)
+    packed = derived(group[0].source, elements, in_panels, position + (len(group) > 1), width)
     indices: list[Node] = [axis.symbol for axis in axes]
     column = indices[position]
     indices[position], lane = (Call(op, column, Const(width)) for op in ("floordiv", "floormod"))
     if len(group) == 1:
         return [Load(packed, [*indices, lane])]
-    return [Load(packed, [*indices, Const(n), lane]) for n in range(len(group))]
+    return [Load(packed, [Const(n), *indices, lane]) for n in range(len(group))]
 
 
 def _gathered(load: Load, accesses: Accesses) -> Load:
