@@ -10,7 +10,6 @@ for each panel of `width` columns, in parallel:
 """
 
 import math
-import os
 from collections.abc import Mapping
 
 from refcomp.ir import dtypes
@@ -105,15 +104,6 @@ class _Contraction:
             root.reorder(lane, *rows)
         work.compute_at(*site)
         self._registers(work)
-        if self.is_open and self.is_packed and not copies and os.environ.get("D", "2048") != "0":
-            term = next(axis for axis in self.terms if volume([axis.extent]) > 1)
-            step = abs(
-                self.accesses.stride(
-                    tile.vector, term_order(self.accesses, tile, self.may_reorder)[0]
-                )
-                or tile.width
-            ) * dtypes.itemsize(tile.vector.dtype)
-            work.prefetch(tile.vector.source, term, ceildiv(int(os.environ.get("D", "2048")), step))
 
         for copy in copies:
             copy.place(panel_site, {**extents, tile.column.symbol: tile.width})  # type: ignore[dict-item]

@@ -102,7 +102,9 @@ def test_a_pass_that_does_not_rebuild_the_graph_is_checked(monkeypatch):
 
 
 def test_such_a_pass_may_leave_some_outputs_as_they_were(monkeypatch):
-    monkeypatch.setattr(pipeline, "keep_weights_narrow", lambda outputs: [outputs[0], outputs[1] * 1])
+    monkeypatch.setattr(
+        pipeline, "keep_weights_narrow", lambda outputs: [outputs[0], outputs[1] * 1]
+    )
     source = parse("g (float[4] x) => (y, z) { a = Abs(x) y = Neg(a) z = Relu(x) }")
     assert "keep weights narrow" in rc.load(source).check().passes
 

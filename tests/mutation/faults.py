@@ -31,7 +31,16 @@ GRAPH_FAULTS = (
         "!= ()",
     ),
     Fault(
-        "pair integers", "the low half loses its sign", "Const(2 * _HALF - 1,", "Const(_HALF - 1,"
+        "keep weights narrow",
+        "codes lie in a word in reverse",
+        "count + n)",
+        "count + count - 1 - n)",
+    ),
+    Fault(
+        "multiply codes",
+        "padding counts as a code of 0",
+        "codes.code, zero)",
+        "codes.code, NOUGHT)",
     ),
     Fault(
         "fold constants",
@@ -176,10 +185,10 @@ LOWERING_FAULTS = (
     ),
     Fault("approximate_math", "exp loses its higher terms", "(1.0, *_EXP)", "(1.0, *_EXP[:2])"),
     Fault(
-        "fuse_products_of_halves",
+        "fuse_dot_products",
         "one operand is used twice",
-        "'dot_halves', a, b",
-        "'dot_halves', a, a",
+        "op, c, a, b",
+        "op, c, a, a",
     ),
     Fault(
         "mask_conditionals",
