@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 
 from refcomp.errors import ArgumentError
+from refcomp.graph.declarations import are_as_declared
 from refcomp.graph.ir import Graph, Port, ValueType
 from refcomp.graph.values import Value
 from refcomp.graph.weights import WeightReader
@@ -23,7 +24,11 @@ ShapeDict = Mapping[str, Sequence[int]]
 def checked_feeds(graph: Graph, inputs: Any) -> dict[str, Value]:
     """The inputs by name, as contiguous arrays. They come as a dict, a list, or one alone."""
     named = named_inputs(inputs, graph)
-    feeds: dict[str, Value] = {}
+    feeds: dict[str, Value] = {port.name: named.get(port.name) for port in graph.inputs}
+    is_usual = len(named) == len(feeds) and are_as_declared(graph, arrays := [*feeds.values()])
+    if is_usual and all((flags := array.flags).c_contiguous and flags.aligned for array in arrays):
+        return feeds
+    feeds = {}
     sizes: _Sizes = {}
     missing = []
     for port in graph.inputs:
