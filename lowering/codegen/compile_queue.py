@@ -2,6 +2,7 @@
 
 Numba holds the GIL and llvmlite a lock of its own, so the work is spread over processes. When this
 process has written the last source it compiles too, and it takes back a job that a worker fails.
+For a large model one more worker takes its place, since Numba would never give its memory back.
 """
 
 import gc
@@ -35,6 +36,7 @@ Deliver = Callable[[CompileJob, bytes], object]
 
 _TEXT_FOR_A_WORKER = 12_000  # characters of source that take as long as importing Numba
 _MOST_WORKERS = 7
+_LARGE_MODEL = 16  # in workers that it is worth; its passes outlast the start of one more
 _ALLOCATIONS = 500_000  # between a worker's collections of cycles: most are ended before the first
 _JOBS_IN_HAND = 2  # so that a worker goes on while its answer waits for this process's GIL
 
@@ -42,7 +44,8 @@ _JOBS_IN_HAND = 2  # so that a worker goes on while its answer waits for this pr
 class _Queue:
     """Workers take the longest waiting job. `finished` has no code for one that they failed."""
 
-    def __init__(self) -> None:
+    def __init__(self, spares_numba: bool = False) -> None:
+        self.spares_numba = spares_numba  # whether this process is not to load it
         self.finished: SimpleQueue[tuple[CompileJob, bytes | None]] = SimpleQueue()
         self.waiting: list[CompileJob] = []
         self._workers: list[Process] = []
@@ -57,7 +60,8 @@ class _Queue:
 
     def grow(self, count: int) -> None:
         """Start workers until there are `count`, as far as there are cores for them."""
-        for _ in range(len(self._workers), min(count, host.thread_count() - 1, _MOST_WORKERS)):
+        cores = host.thread_count() - (not self.spares_numba)
+        for _ in range(len(self._workers), min(count, cores, _MOST_WORKERS)):
             with suppress(OSError):  # no process to be had: this one does the work
                 self._workers.append(worker := Process(None, {"OPENBLAS_NUM_THREADS": "1"}))
                 worker.submit(_load_compiler).add_done_callback(partial(self._answered, worker))
@@ -103,7 +107,7 @@ _ready: ContextVar[list[_Queue] | None] = ContextVar("ready", default=None)
 @contextmanager
 def workers_ahead(count: int) -> Iterator[None]:
     """Start workers now, to load Numba in time for the first `compile_all` in this block."""
-    with closing(_Queue()) as queue:
+    with closing(_Queue(count >= _LARGE_MODEL and "numba" not in sys.modules)) as queue:
         token = _ready.set([queue])
         try:
             queue.grow(count)
@@ -130,7 +134,8 @@ def compile_all(jobs: Iterable[CompileJob], deliver: Deliver) -> None:
                 finish(*queue.finished.get())
         while owed:
             is_busy_elsewhere = owed > len(queue.waiting)
-            would_help = not is_busy_elsewhere or "numba" in sys.modules or queue.backlog
+            is_worth_loading = queue.backlog and not queue.spares_numba
+            would_help = not is_busy_elsewhere or "numba" in sys.modules or is_worth_loading
             own = queue.take() if would_help and queue.finished.empty() else None
             finish(*((own, None) if own else queue.finished.get()))
 

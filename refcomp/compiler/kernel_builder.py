@@ -32,6 +32,7 @@ from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.object_loader import Library
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.progress import Report, progress_bar, silent
+from refcomp.runtime.system import trim_heap
 from refcomp.te import Tensor
 
 _OPERATIONS_FOR_A_WORKER = 64
@@ -45,6 +46,8 @@ def compiling(outputs: Sequence[Tensor], target: Target) -> Iterator[None]:
     worth = len(operations(outputs)) // _OPERATIONS_FOR_A_WORKER if target.traits.uses_llvm else 0
     with workers_ahead(worth), collecting_seldom():
         yield
+    if worth:
+        trim_heap()
 
 
 def lower_workload(

@@ -34,9 +34,7 @@ _held: WeakValueDictionary[str, Array] = WeakValueDictionary()  # plans that sha
 def names_of(arrays: list[Array]) -> list[str]:
     """The name that each would have in the cache. Hashing lets other threads run."""
     with ThreadPoolExecutor(thread_count()) as threads:
-        return list(
-            threads.map(lambda array: large_cache.name_of(large_cache.bytes_of(array)), arrays)
-        )
+        return list(threads.map(large_cache.name_of_array, arrays))
 
 
 class PlanCache:

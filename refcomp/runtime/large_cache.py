@@ -17,8 +17,10 @@ from refcomp.errors import FormatError
 from refcomp.runtime import cache
 from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.runtime.files import atomic_write
+from refcomp.runtime.system import forget_pages
 
 MOST_BYTES, _MOST_FILES = 2**31, 8192
+_HASHED_AT_ONCE = 4 << 20  # bytes
 
 Bytes = bytes | memoryview
 
@@ -29,6 +31,15 @@ def bytes_of(array: NDArray[Any]) -> memoryview:
 
 def name_of(data: Bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def name_of_array(array: NDArray[Any]) -> str:
+    """The name of its bytes. If it is mapped from a file, only a part is in memory at a time."""
+    digest, data = hashlib.sha256(), array.reshape(-1).view(np.uint8)
+    for start in range(0, data.size, _HASHED_AT_ONCE):
+        digest.update((part := data[start : start + _HASHED_AT_ONCE]).data)
+        forget_pages(part)
+    return digest.hexdigest()
 
 
 def put(data: Bytes, name: str | None = None) -> str:

@@ -129,6 +129,30 @@ def mapped(file: BinaryIO) -> Any:
     return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
 
 
+def forget_pages(array: Any) -> None:
+    """If a contiguous array lies in a mapped file, take its pages out of this process's memory.
+
+    Nothing is lost, since they are read again when they are next used.
+    """
+    import numpy as np  # a worker may start without it
+
+    owner = array
+    while not isinstance(owner, mmap.mmap | None):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    if owner is not None and array.nbytes and hasattr(mmap, "MADV_DONTNEED"):
+        whole = np.frombuffer(owner, np.uint8)
+        if not whole.flags.writeable:  # or else its pages may be the only copy
+            early = (start := array.ctypes.data - whole.ctypes.data) % mmap.PAGESIZE
+            with suppress(OSError):  # they may be locked
+                owner.madvise(mmap.MADV_DONTNEED, start - early, early + array.nbytes)
+
+
+def trim_heap() -> None:
+    """Give the system back the memory that has been freed, which the GNU C library would keep."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
+
+
 def loaded_libraries() -> Iterator[ctypes.CDLL]:
     """The program, and the libraries that the system's loader holds, the latest first."""
     if sys.platform == "win32":

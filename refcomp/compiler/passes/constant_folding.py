@@ -1,20 +1,46 @@
 """Computes at compile time, with the oracle, what depends on no input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
-from refcomp import oracle, te
+from numpy.typing import NDArray
+
+from refcomp import oracle
 from refcomp.compiler.rewrite import operations, rebuild, recurrent, simplified
 from refcomp.ir.nodes import Const, Load, Node
 from refcomp.ir.traversal import replace_loads
 from refcomp.kernels.scheduling.accesses import volume
 from refcomp.kernels.scheduling.inlining import is_view
 from refcomp.oracle.evaluation import inputs_of
+from refcomp.runtime.system import forget_pages
 from refcomp.te import ComputeOp, Operation, ScanOp, Tensor
 from refcomp.te.scatters import ScatterOp
-from refcomp.te.tensor import ConstantOp
+from refcomp.te.tensor import ConstantOp, dependency_order
 
 _ALWAYS_FOLDED = 1 << 18  # elements; a larger result is kept only if its sources are as large
 _GROWTH = 8  # packed 4-bit weights may unpack
+_FOLDED_AT_ONCE = 1 << 20  # elements, after which their sources leave memory again
+
+
+class _Folded(ConstantOp):
+    """The value of `definition`. If it is let go of, it is worked out again when next asked for."""
+
+    def __init__(self, definition: Tensor, value: NDArray[Any]) -> None:
+        super().__init__(definition.name, value)
+        self._definition = definition
+
+    @cached_property
+    def value(self) -> NDArray[Any]:  # type: ignore[override]
+        return oracle.evaluate(self._definition)  # type: ignore[no-any-return]
+
+
+def let_go(op: Operation) -> None:
+    """Free what memory a constant can spare, once all its readers have a copy in another form."""
+    if isinstance(op, _Folded):
+        vars(op).pop("value", None)
+    elif isinstance(op, ConstantOp):
+        forget_pages(op.value)
 
 
 def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[Tensor]:
@@ -43,17 +69,33 @@ def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[T
             folded += op.outputs
         else:
             needed.update(tensor.op for tensor in op.input_tensors)
-    values = dict(zip(folded, oracle.evaluate(folded), strict=True))
+    values = dict(_evaluated(folded))
+    for op in set(order) - needed:
+        let_go(op)
 
     def rule(old: Operation, op: Operation) -> Operation:
         if old.output(0) in values:
-            constants = [te.constant(values[tensor], tensor.name) for tensor in old.outputs]
+            constants = [_Folded(tensor, values.pop(tensor)).output(0) for tensor in old.outputs]
             return _Several(constants) if len(constants) > 1 else constants[0].op
         if isinstance(op, ComputeOp) and any(map(_is_literal, op.input_tensors)):
             return simplified(op, lambda node: replace_loads(node, _literal))
         return op
 
     return rebuild(outputs, rule)
+
+
+def _evaluated(tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, NDArray[Any]]]:
+    """A few at a time, so that a model's weights are never all in memory in two forms."""
+    batch, size = list[Tensor](), 0
+    for tensor in tensors:
+        batch.append(tensor)
+        size += volume(tensor.extents)
+        if size >= _FOLDED_AT_ONCE or tensor is tensors[-1]:
+            yield from zip(batch, oracle.evaluate(batch), strict=True)
+            for source in dependency_order([tensor.op for tensor in batch]):
+                if type(source) is ConstantOp:
+                    let_go(source)
+            batch, size = [], 0
 
 
 class _Several(Operation):
