@@ -49,7 +49,8 @@ def likeliest_tokens(folder, tokens):
     """What follows `tokens`, one at a time and without end."""
     path = folder / "model.onnx"
     inputs = onnx.load(path, load_external_data=False).graph.input
-    model, cache, seen = backend.prepare(path), empty_cache(inputs, folder), 0
+    model = backend.prepare(path, state={"past_key_values.*": "present.*"})
+    cache, seen = empty_cache(inputs, folder), 0
     while True:
         positions = seen + np.arange(len(tokens))
         seen += len(tokens)
@@ -59,8 +60,8 @@ def likeliest_tokens(folder, tokens):
             "position_ids": positions[None],
             **cache,
         }
-        outputs = model.run({port.name: known[port.name] for port in inputs})
-        cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
+        outputs = model.run({port.name: known[port.name] for port in inputs if port.name in known})
+        cache = {}  # from now on the model keeps it
         tokens = [int(outputs["logits"][0, -1].argmax())]
         yield tokens[0]
 
