@@ -35,7 +35,7 @@ INTERNAL_MEMBERS = re.compile(
     r"|Model.(network|backends|tuning_records|files)|Result._files|Case.(graph|operands|published)"
     r"|Outcome.(symptom|fingerprint|evidence)"
     r"|Report.(title|finding_of|blamed|others|extent|is_known|known)"
-    r"|Node.(subgraphs|reads|overload)"
+    r"|Node.(subgraphs|reads|overload|module)"
     r"|\w+(?<!Node).with_args)"
 )
 

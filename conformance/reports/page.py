@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
+from urllib.parse import urlencode
 
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.messages import shortened, symptom_of
@@ -14,6 +15,8 @@ from refcomp.conformance.reports.report import Report
 from refcomp.conformance.reproducers import SCRIPT
 from refcomp.conformance.results import CaseResult
 from refcomp.conformance.support.declaration import DECLARED
+from refcomp.explorer.rendering import render_page
+from refcomp.explorer.wording import listed, plural
 from refcomp.ir import dtypes
 
 _WORST_FIRST = ("crash", "timeout", "mismatch", "pass", "undecided", "unsupported")
@@ -24,96 +27,106 @@ Cells = dict[tuple[str, str], list[CaseResult]]
 
 
 def to_html(report: Report) -> bytes:
-    """A matrix of operators by dtypes. A cell that failed is a link to a panel of its findings."""
+    """Three views in the explorer's frame: findings, operators by dtype, and what went unjudged."""
     cells: Cells = defaultdict(list)
+    cells_of = defaultdict(set)
     for case in report.cases:
         for operator in report.blamed(case):
             cells[operator, case.dtype].append(case)
-    failed = {key: f"cell-{n}" for n, key in enumerate(cells) if any(c.cause for c in cells[key])}
-    counts = (f'<li class="{v}"><b>{n:,}</b> {v}</li>' for v, n in report.counts.items())
+            cells_of[report.finding_of.get(case.id)].add(f"{operator} in {case.dtype}")
     settings = [f"{k} {v}" for k, v in report.settings.items() if k in _SHOWN]
-    settings += ["interrupted, so findings may not be shrunk"] * (not report.complete)
-    files = resources.files(__package__)
-    parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>Conformance of {escape(report.title)}</title>",
-        f"<style>{files.joinpath('page.css').read_text()}</style>",
-        f"<h1>Conformance of {escape(report.title)}</h1>",
-        f"<p>{len(report.cases):,} cases · {escape(' · '.join(settings))} · ",
-        f'<a href="#findings">findings: {len(report.findings)}</a> · ',
-        '<a href="#reasons">why cases were not judged</a></p>',
-        f'<ul class="counts">{"".join(counts)}</ul>',
-        '<p class="filter"><input id="filter" type="search" aria-label="Filter" ',
-        'placeholder="Operator, rank or message">',
-        '<label><input id="failed" type="checkbox"> Only failures</label></p>',
-        "<h2>Operators by dtype</h2><p>A cell counts its cases: ✓ passed, ✗ failed, ? undecided, ",
-        "&ndash; unsupported. Open one that failed to see why.</p>",
-        *_matrix(cells, failed),
-        '<h2 id="findings">Findings</h2>',
-        *([_finding(report, finding) for finding in report.findings] or ["<p>No case failed.</p>"]),
-        '<h2 id="reasons">Why cases were not judged</h2><ul class="reasons">',
-        *(_reasons(report.cases) or ["<li>All were.</li>"]),
-        "</ul>",
-        *(_panel(report, anchor, key, cells[key]) for key, anchor in failed.items()),
-        f"<script>{files.joinpath('page.js').read_text()}</script></html>",
-    ]
-    return "\n".join(parts).encode(errors="replace")
+    sections = {
+        "findings": [_finding(report, each, sorted(cells_of[each])) for each in report.findings],
+        "operators": [*_matrix(cells)],
+        "reasons": _reasons(report.cases),
+    }
+    body = "".join(f'<div id="{name}">{"".join(parts)}</div>' for name, parts in sections.items())
+    data = {"answers": _answers(report, cells), "counts": report.counts, "settings": settings}
+    files = [resources.files(__package__) / name for name in ("page.css", "page.js")]
+    title = f"Conformance of {report.title}"
+    return render_page(title, title, files, data, body).encode(errors="replace")
 
 
-def _matrix(cells: Cells, anchors: dict[tuple[str, str], str]) -> Iterator[str]:
+def _answers(report: Report, cells: Cells) -> dict[str, list[str]]:
+    """The sentences that each view opens with."""
+    cases = plural(len(report.cases), "case")
+    findings = [f"None of {cases} failed."]
+    if failed := sum(bool(case.cause) for case in report.cases):
+        ranks = Counter(finding.rank for finding in report.findings)
+        known = sum(map(report.is_known, report.findings))
+        findings = [
+            f"{failed:,} of {cases} failed, with {plural(len(report.findings), 'finding')}.",
+            *[f"By rank: {listed(f'{n} {rank}' for rank, n in ranks.items())}."] * bool(ranks),
+            *[f"The baseline accepts {known} of them."] * bool(known),
+        ]
+    if not report.complete:
+        findings.append("The campaign was interrupted, so findings may not be shrunk.")
+    operators = {operator for operator, _ in cells}
+    failing = sorted({key[0] for key, own in cells.items() if any(case.cause for case in own)})
+    named = [*failing[:5], f"{len(failing) - 5} more"] if len(failing) > 6 else failing
+    tried = plural(len(operators), "operator")
+    unjudged = [f"{n:,} {v}" for v in ("unsupported", "undecided") if (n := report.counts[v])]
+    return {
+        "findings": findings,
+        "operators": [f"Of {tried}, {listed(named) if named else 'none'} had failures."],
+        "reasons": [f"Not judged, of {cases}: {listed(unjudged) if unjudged else 'none'}."],
+    }
+
+
+def _link(**state: str) -> str:
+    """To the view of the findings, in the form that `shell.js` reads."""
+    return escape(f"#{urlencode({'view': 'Findings', **state})}")
+
+
+def _matrix(cells: Cells) -> Iterator[str]:
     present = {dtype for _, dtype in cells}
     columns = [d for d in dict.fromkeys((*_COMMON_FIRST, *sorted(present))) if d in present]
-    yield '<div class="matrix"><table><thead><tr><td></td>'
+    yield '<table class="matrix"><thead><tr><td></td>'
     yield from (f'<th scope="col">{escape(dtype)}</th>' for dtype in columns)
     yield "</tr></thead><tbody>"
     for operator in sorted({operator for operator, _ in cells}):
-        row = (_cell(cells.get((operator, d), ()), anchors.get((operator, d))) for d in columns)
-        marks = _searchable([operator], any((operator, d) in anchors for d in columns))
-        yield f'<tr {marks}><th scope="row">{escape(operator)}</th>{"".join(row)}</tr>'
-    yield "</tbody></table></div>"
+        own = {dtype: cells.get((operator, dtype), []) for dtype in columns}
+        row = "".join(_cell(cases, f"{operator} in {dtype}") for dtype, cases in own.items())
+        marks = _searchable([operator], any(c.cause for cases in own.values() for c in cases))
+        yield f'<tr {marks}><th scope="row">{escape(operator)}</th>{row}</tr>'
+    yield "</tbody></table>"
 
 
-def _cell(cases: Sequence[CaseResult], anchor: str | None) -> str:
+def _cell(cases: Sequence[CaseResult], name: str) -> str:
+    """One that failed is a link to its findings."""
     if not cases:
         return "<td></td>"
     counts: Counter[str] = Counter(case.verdict for case in cases)
     worst = min(counts, key=_WORST_FIRST.index)
     hint = ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common())
-    if not anchor and worst != "pass":
-        hint += f": {shortened(next(c.message for c in cases if c.verdict == worst), 200)}"
-    if anchor:
-        text = f'<a href="#{anchor}">✗ {sum(bool(c.cause) for c in cases)}/{len(cases)}</a>'
+    if failed := sum(bool(case.cause) for case in cases):
+        text = f'<a href="{_link(cell=name)}">✗ {failed}/{len(cases)}</a>'
     else:
         text = f"{ {'pass': '✓', 'undecided': '?'}.get(worst, '&ndash;') } {counts[worst]}"
+        if worst != "pass":
+            hint += f": {shortened(next(c.message for c in cases if c.verdict == worst), 200)}"
     return f'<td class="{worst}" title="{escape(hint)}">{text}</td>'
 
 
-def _panel(report: Report, anchor: str, key: tuple[str, str], cases: Sequence[CaseResult]) -> str:
-    findings = {f.id: f for case in cases if (f := report.finding_of.get(case.id))}
-    listed = "".join(_finding(report, finding, opened=True) for finding in findings.values())
-    heading = f'<a class="close" href="#closed">Close</a><h2>{escape(" in ".join(key))}</h2>'
-    return f'<aside id="{anchor}">{heading}{listed}</aside>'
-
-
-def _finding(report: Report, finding: Finding, opened: bool = False) -> str:
-    """In a panel it is `opened`. Its link leads to its place in the list."""
+def _finding(report: Report, finding: Finding, cells: Sequence[str]) -> str:
     outcome, folder = finding.outcome, f"{FAILURES}/{finding.id}"
     notes = report.extent(finding) + ", in the baseline" * report.is_known(finding)
     words = [finding.rank, str(finding.cause), *report.others[finding], outcome.message]
-    marks = "open" if opened else f'id="{finding.id}" {_searchable(words, True)}'
     colour = "inaccurate" if finding.rank == "inaccurate" else outcome.verdict
-    texts = (
-        outcome.message,
-        model_text(finding.case.model),
-        inputs_text(finding),
-        outputs_text(finding),
-    )
-    links = {f"#{finding.id}": "link", f"{folder}/{NOTE}": NOTE, f"{folder}/{SCRIPT}": SCRIPT}
+    texts = {
+        "What went wrong": outcome.message,
+        "The model": model_text(finding.case.model),
+        "Its inputs": inputs_text(finding),
+        "Its outputs": outputs_text(finding),
+    }
+    links = {_link(finding=finding.id): "A link to this finding"}
+    links |= {f"{folder}/{name}": name for name in (NOTE, SCRIPT)}
     return (
-        f'<details {marks}><summary><span class="{colour}">{finding.rank}</span> '
-        f"{escape(str(finding.cause))} <small>{escape(notes)}</small></summary>"
-        + "".join(f"<pre>{escape(text)}</pre>" for text in texts if text)
+        f'<details class="card" id="{finding.id}" {_searchable(words, True)} '
+        f'data-cells="{escape("|".join(cells))}"><summary class="heading">'
+        f'<span class="chip {colour}">{finding.rank}</span> <b>{escape(str(finding.cause))}</b> '
+        f'<span class="faint">{escape(notes)}</span></summary>'
+        + "".join(f"<h4>{k}</h4><pre>{escape(text)}</pre>" for k, text in texts.items() if text)
         + "<p>"
         + " · ".join(f'<a href="{target}">{name}</a>' for target, name in links.items())
         + "</p></details>"
@@ -132,9 +145,9 @@ def _reasons(cases: Sequence[CaseResult]) -> list[str]:
         operators = ", ".join(sorted({operator for case in group for operator in case.ops}))
         message = shortened(group[0].message, 400)
         items.append(
-            f"<li {_searchable([verdict, operators, message], False)}>"
-            f'<span class="{verdict}">{len(group):,} {verdict}</span> {escape(message)} '
-            f"<small>{escape(shortened(operators, 160))}</small></li>"
+            f'<p class="reason" {_searchable([verdict, operators, message], False)}>'
+            f'<span class="chip {verdict}">{len(group):,} {verdict}</span> {escape(message)} '
+            f'<span class="faint">{escape(shortened(operators, 160))}</span></p>'
         )
     return items
 

@@ -1,16 +1,15 @@
-"""`explain`, and the page that it makes: one file, with its styles, scripts and data inside."""
+"""`explain`, and what it gives."""
 
 import html
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any
-
-import jinja2
 
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.explorer import terminal
+from refcomp.explorer.comparison import Comparison, compare
 from refcomp.explorer.program import ProgramViews, program_views
+from refcomp.explorer.rendering import asset, render_page
 from refcomp.kernels.scheduling.records import RecordFiles, Records
 from refcomp.lowering.custom_passes import Pass
 from refcomp.lowering.target import Target
@@ -22,26 +21,41 @@ from refcomp.te import Schedule
 if TYPE_CHECKING:
     from refcomp.explorer.model import ModelViews
 
+_KINDS: dict[type, str] = {ProgramViews: "program", Comparison: "comparison"}
+_SCRIPTS = {
+    "program": ["code", "source", "timeline", "bounds", "grids", "player", "speed"],
+    "comparison": ["code", "comparison"],
+    "model": ["code", "lanes", "graph", "kernels", "memory"],
+}
+
 
 class Explanation:
     """What `explain` found. `save` writes the page, Jupyter shows it, and `print` gives text."""
 
     def __init__(
-        self, views: "ProgramViews | ModelViews", files: Sequence[os.PathLike[str]] = ()
+        self,
+        views: "ProgramViews | Comparison | ModelViews",
+        files: Sequence[os.PathLike[str]] = (),
     ) -> None:
         self._views, self._files = views, files
 
     def html(self) -> str:
         """The whole page. It needs no other file, and its policy forbids any request."""
-        loader = jinja2.PackageLoader("refcomp.explorer", "page")
-        environment = jinja2.Environment(loader=loader, autoescape=True)
-        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": _fields}
-        kind = "program" if isinstance(self._views, ProgramViews) else "model"
-        return environment.get_template("page.html").render(
-            kind=kind,
-            views=self._views,
-            asset=lambda name: loader.get_source(environment, name)[0],
-        )
+        kind = _KINDS.get(type(self._views), "model")
+        scripts = [f"{name}.js" for name in _SCRIPTS[kind]]
+        title = f"{self._views.title} · refcomp explain"
+        files = [*map(asset, ["code.css", f"{kind}.css", *scripts])]
+        return render_page(title, self._views.title, files, data=self._views)
+
+    def compare(self, other: "Explanation", names: Sequence[str] = ("A", "B")) -> "Explanation":
+        """This schedule beside another of the same program: loops, memory, recomputation, time."""
+        first, second = self._views, getattr(other, "_views", None)
+        if not (isinstance(first, ProgramViews) and isinstance(second, ProgramViews)):
+            raise ArgumentError(
+                "compare takes what `explain` gave for two schedules, as in "
+                "rc.explain(s, args).compare(rc.explain(other, args))"
+            )
+        return Explanation(compare(first, second, names))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to `path`."""
@@ -54,6 +68,8 @@ class Explanation:
     def __str__(self) -> str:
         if isinstance(self._views, ProgramViews):
             return terminal.program_text(self._views)
+        if isinstance(self._views, Comparison):
+            return terminal.comparison_text(self._views)
         return terminal.model_text(self._views)
 
     def __repr__(self) -> str:
@@ -62,14 +78,9 @@ class Explanation:
     def _repr_html_(self) -> str:
         """A frame keeps the page's styles and keys apart from the notebook's."""
         style = "width: 100%; height: 720px; border: 1px solid #8884; border-radius: 8px"
-        page = html.escape(self.html())
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
-
-
-def _fields(record: object) -> dict[str, Any]:
-    if not is_dataclass(record):
-        raise TypeError(f"a view holds a {type(record).__name__}")
-    return vars(record)
+        page, title = html.escape(self.html()), html.escape(self._views.title)
+        attributes = f'sandbox="allow-scripts" title="{title}" style="{style}"'
+        return f'<iframe {attributes} srcdoc="{page}"></iframe>'
 
 
 def explain(

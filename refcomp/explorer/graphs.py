@@ -1,10 +1,13 @@
 """A model's graph as rows, in the order in which they run: as imported, and after each pass."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from refcomp.compiler.rewrite import nodes_of, operations
-from refcomp.explorer.derivations import identifier
+from refcomp.explorer.repeats import Repeat, repeats_in
+from refcomp.explorer.wording import identifier, listed, plural
 from refcomp.graph import ir, tracing
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
@@ -14,73 +17,104 @@ _LONGEST_DEFINITION = 360
 
 @dataclass(frozen=True)
 class Row:
-    """A node, a stage or a kernel. It does the work of `nodes`, the rows of the ONNX graph."""
+    """A node, a stage or a kernel. It does the work of `nodes`, the rows of the ONNX graph.
+
+    `place` says where it stands in the model, as in "layer1.0.conv2".
+    """
 
     name: str
+    place: str
     detail: str
-    inputs: list[int]
-    nodes: list[int]
+    nodes: tuple[int, ...]
     definition: str = ""
     layout: str = ""
-    weights: list[str] = field(default_factory=list)
-    is_new: bool = False
+    weights: tuple[str, ...] = ()
+    part: str = ""  # of a node that takes several kernels
     region: str = ""  # of another back end
     placement: str = ""  # who runs it and why, if any part of the model is offloaded
 
 
+class Vertex(NamedTuple):
+    """A row, and the positions of those that it reads."""
+
+    row: Row
+    inputs: list[int]
+
+
 @dataclass(frozen=True)
-class Snapshot:
-    """The whole graph at one point of the compiler."""
+class GraphListing:
+    """The whole graph at one point of the compiler. `rows` are numbers in the page's `RowTable`."""
 
     title: str
-    note: str
-    rows: list[Row]
+    answer: str
+    rows: list[int]
+    inputs: list[list[int]]
+    repeats: list[Repeat]
 
 
-def imported(graph: ir.Graph, placements: Mapping[ir.Node, tuple[str, str]]) -> Snapshot:
-    rows = [Row("input", f"{port.name}: {port.type}", [], []) for port in graph.required_inputs]
-    makers = {port.name: n for n, port in enumerate(graph.required_inputs)}
+class RowTable:
+    """Each distinct row once. A pass leaves most rows alone, so this keeps the page small."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Row, int] = {}
+
+    def listing(
+        self, title: str, answer: str, graph: Sequence[Vertex], kind: Callable[[Row], Hashable]
+    ) -> GraphListing:
+        """Blocks repeat if their rows are of the same `kind`."""
+        rows = [self.numbers.setdefault(row, len(self.numbers)) for row, _ in graph]
+        repeats = repeats_in([kind(row) for row, _ in graph])
+        return GraphListing(title, answer, rows, [inputs for _, inputs in graph], repeats)
+
+
+def imported(graph: ir.Graph, placements: Mapping[ir.Node, tuple[str, str]]) -> list[Vertex]:
+    ports = graph.required_inputs
+    found = [Vertex(Row("input", port.name, str(port.type), ()), []) for port in ports]
+    makers = {port.name: n for n, port in enumerate(ports)}
     for node in graph.nodes:
-        weights = [
-            (name, graph.initializers[name]) for name in node.reads if name in graph.initializers
-        ]
+        weights = {name: graph.initializers.get(name) for name in node.reads}
         plain = [
             f"{k}={v!r}"
             for k, v in node.attributes.items()
             if isinstance(v, int | float | str | tuple)
         ]
         region, placement = placements.get(node, ("", ""))
+        call = f"{node.op_type}({', '.join([*node.inputs, *plain])})"
         row = Row(
             node.operator,
-            node.name or next(filter(None, node.outputs), ""),
-            [makers[name] for name in node.reads if name in makers],
-            [len(rows)],
-            _cut(
-                f"{', '.join(node.outputs)} = {node.op_type}({', '.join([*node.inputs, *plain])})"
+            _place(node),
+            node.name if node.module else "",
+            (len(found),),
+            _cut(f"{', '.join(node.outputs)} = {call}"),
+            weights=tuple(
+                f"{k}: {x.dtype}{[*x.shape]}" for k, x in weights.items() if x is not None
             ),
-            weights=[f"{name}: {array.dtype}{list(array.shape)}" for name, array in weights],
             region=region,
             placement=placement,
         )
-        makers |= dict.fromkeys(node.outputs, len(rows))
-        rows.append(row)
-    return Snapshot("ONNX", "The model as it was imported.", rows)
+        found.append(Vertex(row, [makers[name] for name in node.reads if name in makers]))
+        makers |= dict.fromkeys(node.outputs, len(found) - 1)
+    return found
+
+
+def _place(node: ir.Node) -> str:
+    return node.module or node.name or next(filter(None, node.outputs), "")
 
 
 def type_of(tensor: Tensor) -> str:
     return f"{tensor.dtype}{list(tensor.extents)}"
 
 
-def constants_in(tensors: Iterable[Tensor]) -> list[str]:
-    return [f"{t.name}: {type_of(t)}" for t in tensors if isinstance(t.op, ConstantOp)]
+def constants_in(tensors: Iterable[Tensor]) -> tuple[str, ...]:
+    return tuple(f"{t.name}: {type_of(t)}" for t in tensors if isinstance(t.op, ConstantOp))
 
 
 class Describer:
     """Describes the stages of `graph` by its nodes, and by the axes that they began with."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        first = len(graph.required_inputs)
-        self._rows = {node.label: row for row, node in enumerate(graph.nodes, first)}
+        self.by_row = dict(enumerate(graph.nodes, len(graph.required_inputs)))
+        self._rows = {node.label: row for row, node in self.by_row.items()}
         self._positions: dict[Hashable, int] = {}
 
     def remember(self, traced: Sequence[Tensor]) -> None:
@@ -89,9 +123,17 @@ class Describer:
             axes: Sequence[IterVar] = op.axis if isinstance(op, ComputeOp) else ()
             self._positions |= {axis.symbol: n for n, axis in enumerate(axes)}
 
-    def nodes(self, labels: Iterable[str]) -> list[int]:
+    def nodes(self, labels: Iterable[str]) -> tuple[int, ...]:
         rows = (self._rows.get(tracing.outermost(label)) for label in labels)
-        return sorted({row for row in rows if row is not None})
+        return tuple(sorted({row for row in rows if row is not None}))
+
+    def owner(self, op: Operation) -> int | None:
+        """The node whose definition made `op`. The others among its nodes were fused into it."""
+        own = self.nodes([op.attrs.get("node", "")]) or self.nodes(nodes_of(op))
+        return own[-1] if own else None
+
+    def place(self, op: Operation) -> str:
+        return "" if (owner := self.owner(op)) is None else _place(self.by_row[owner])
 
     def layout(self, op: Operation) -> str:
         """How the dimensions lie in memory, if that is not the model's own order."""
@@ -101,32 +143,36 @@ class Describer:
         is_channels_last = order == [0, *range(2, len(order)), 1] and len(order) > 3
         return "channels last" if is_channels_last else f"axes {' '.join(map(str, order))}"
 
-    def rows(self, outputs: Sequence[Tensor], first: int) -> list[Row]:
-        """A row for each operation but the constants, numbered from `first`."""
+    def stages(self, outputs: Sequence[Tensor], first: int) -> list[Vertex]:
+        """Each operation but the constants, numbered from `first`."""
         ops = [op for op in operations(outputs) if not isinstance(op, ConstantOp)]
         numbers: Mapping[Operation, int] = {op: n for n, op in enumerate(ops, first)}
         return [
-            Row(
-                op.name,
-                ", ".join(map(type_of, op.outputs)),
+            Vertex(
+                Row(
+                    op.name,
+                    self.place(op),
+                    ", ".join(map(type_of, op.outputs)),
+                    self.nodes(nodes_of(op)),
+                    _definition(op),
+                    self.layout(op),
+                    constants_in(op.input_tensors),
+                ),
                 [numbers[t.op] for t in op.input_tensors if t.op in numbers],
-                self.nodes(nodes_of(op)),
-                _definition(op),
-                self.layout(op),
-                constants_in(op.input_tensors),
             )
             for op in ops
         ]
 
 
-def compared(before: Sequence[Row], after: Sequence[Row]) -> list[Row]:
-    """`after`, with the rows that `before` lacks marked as new."""
-
-    def key(row: Row) -> Hashable:
-        return row.name, row.detail, row.definition, *row.nodes, *row.weights
-
-    old = set(map(key, before))
-    return [replace(row, is_new=key(row) not in old) for row in after]
+def effect(before: Sequence[Vertex], after: Sequence[Vertex]) -> str:
+    """One sentence on what a pass did."""
+    old, new = (Counter(row for row, _ in graph) for graph in (before, after))
+    gone, come = (old - new).total(), (new - old).total()
+    if not gone and not come:
+        return "This pass finds nothing to change here."
+    deeds = [f"takes out {plural(gone, 'stage')}"] * bool(gone)
+    deeds += [f"puts in {plural(come, 'new one' if gone else 'stage')}"] * bool(come)
+    return f"This pass {listed(deeds)}, which leaves {len(after):,}."
 
 
 def _definition(op: Operation) -> str:

@@ -5,14 +5,15 @@ only a corner of each output computes, by bound inference, only what that corner
 reductions are cut short as well, and very large tiles made smaller.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from refcomp import te
 from refcomp.errors import RefcompError
 from refcomp.explorer.sample import Sample
+from refcomp.explorer.wording import identifier, listed
 from refcomp.ir.nodes import Const, Node, Var
 from refcomp.ir.statements import Buffer, Function, buffers_used, substitute_in
 from refcomp.ir.traversal import substitute
@@ -42,21 +43,41 @@ _SCALES = [
 
 
 @dataclass(frozen=True)
+class Cuts:
+    """The corners that are computed, the reductions that are shorter, and the smaller tiles."""
+
+    corners: list[str] = field(default_factory=list)
+    reductions: list[str] = field(default_factory=list)
+    tiles: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        parts = [f"computes only {listed(self.corners[:3])}"] * bool(self.corners)
+        parts += ["cuts its reductions short"] * bool(self.reductions)
+        parts += ["uses smaller tiles"] * bool(self.tiles)
+        if not parts:
+            return "The pictures show the whole program."
+        return f"The pictures show a small copy of the program, which {listed(parts)}."
+
+
+@dataclass(frozen=True)
 class Miniature:
-    """Loops with constant sizes, whose parameters stand for `args`. `cuts` says what was cut."""
+    """Loops with constant sizes, whose parameters stand for `args`. `cuts` says what was cut.
+
+    `outputs` has, for the tensor of each stage that stands for an output, that output.
+    """
 
     function: Function
     args: Sequence[object]
     bounds: Bounds
-    outputs: Sequence[Tensor]
-    cuts: list[str]
+    outputs: Mapping[Tensor, Tensor]
+    cuts: Cuts
 
 
 def miniature(schedule: Schedule, sample: Sample) -> Miniature:
     """The largest version of the program that is small enough, or else the smallest."""
     outputs = [arg for arg in sample.args if isinstance(arg, Tensor) and is_output(arg)]
     function, bounds = pipeline.to_loops(schedule, sample.args)
-    best = Miniature(_specialised(function, sample), sample.args, bounds, outputs, [])
+    best = Miniature(_specialised(function, sample), sample.args, bounds, {}, Cuts())
     for scale in _SCALES if outputs else ():
         if accesses(best.function.body, sample.facts) <= MOST_ACCESSES:
             break
@@ -74,7 +95,7 @@ def _corner(
     schedule: Schedule, outputs: Sequence[Tensor], sample: Sample, scale: _Scale
 ) -> Miniature:
     schemes, stored = with_whole_copies(schedule.schemes, outputs, schedule.substitutes)
-    cuts: list[str] = []
+    cuts = Cuts()
     windows = []
     for output in stored.values():
         scheme = schemes[output.op]
@@ -83,7 +104,8 @@ def _corner(
             axes = zip(scheme.roots or root_axes(scheme.op), output.extents, strict=False)
             shape = [min(sample.number(n) or 0, _wanted(a, scheme, scale)) for a, n in axes]
         if shape != list(map(sample.number, output.extents)):
-            cuts.append(f"{output.name}[{', '.join(f':{size}' for size in shape)}]")
+            corner = ", ".join(f":{size}" for size in shape)
+            cuts.corners.append(f"{identifier(output.name)}[{corner}]")
         windows.append(te.compute(shape, output.__call__, "window"))
     small = Schedule([window.op for window in windows])
     small.record("", {key: _shrunk(scheme, sample, scale, cuts) for key, scheme in schemes.items()})
@@ -95,9 +117,7 @@ def _corner(
         function, params=function.params[: -len(windows)], outputs=(), body=body, in_place=()
     )
     function = _specialised(function, sample)
-    return Miniature(
-        function, sample.sources, bounds, list(stored.values()), list(dict.fromkeys(cuts))
-    )
+    return Miniature(function, sample.sources, bounds, {v: k for k, v in stored.items()}, cuts)
 
 
 def _wanted(axis: IterVar, scheme: Scheme, scale: _Scale, as_leaf: int = 0) -> int:
@@ -115,7 +135,7 @@ def _tile(split: Split, scheme: Scheme, scale: _Scale) -> int:
     return min(split.factor or wanted, wanted)
 
 
-def _shrunk(scheme: Scheme, sample: Sample, scale: _Scale, cuts: list[str]) -> Scheme:
+def _shrunk(scheme: Scheme, sample: Sample, scale: _Scale, cuts: Cuts) -> Scheme:
     """`scheme` with smaller tiles and shorter reductions."""
     if not isinstance(op := scheme.op, ComputeOp):
         return scheme
@@ -125,14 +145,16 @@ def _shrunk(scheme: Scheme, sample: Sample, scale: _Scale, cuts: list[str]) -> S
         if isinstance(relation, Split) and (relation.factor or 0) > (
             size := _tile(relation, scheme, scale)
         ):
-            cuts.append(f"{relation.parent.name} split by {size} and not {relation.factor}")
+            loop = f"{identifier(relation.parent.name)} of {identifier(op.name)}"
+            cuts.tiles.append(f"{loop} is split by {size} instead of {relation.factor}")
             return replace(relation, factor=size)
         return relation
 
     def shorter(axis: IterVar, root: IterVar) -> IterVar:
         if (sample.number(axis.extent) or 0) <= (terms := _wanted(root, scheme, scale)):
             return axis
-        cuts.append(f"{terms} values of {axis.name}")
+        loop = f"{identifier(axis.name)} of {identifier(op.name)}"
+        cuts.reductions.append(f"{loop} takes {terms} values instead of {axis.extent}")
         return IterVar(axis.name, "reduce", Const(terms), axis.start)
 
     if op.reduction:

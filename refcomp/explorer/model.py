@@ -1,13 +1,13 @@
-"""The views of a model: its graph after each pass, its kernels and their times, and its memory.
+"""The views of a model, gathered: its graph after each pass, its kernels, and its memory.
 
-Control flow divides a model into several programs. Those that one run reaches are shown in turn.
+Control flow can divide a model into several plans. Those that one run reaches are shown in turn.
 """
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,18 @@ from refcomp.compiler.pipeline import graph_passes
 from refcomp.compiler.planner import plan_trace
 from refcomp.compiler.trace import Trace
 from refcomp.driver.model import Model
-from refcomp.explorer.graphs import (
-    Describer,
-    Row,
-    Snapshot,
-    compared,
-    constants_in,
-    imported,
-    type_of,
+from refcomp.explorer.graphs import Describer, GraphListing, Row, RowTable, Vertex, effect, imported
+from refcomp.explorer.kernels import (
+    Codes,
+    KernelFigures,
+    Timings,
+    Variant,
+    kernel_rows,
+    time_kernels,
 )
-from refcomp.explorer.timeline import Listing, clipped, summary_of
+from refcomp.explorer.memory import Block, blocks_of, live_bytes
+from refcomp.explorer.timeline import summary_of
+from refcomp.explorer.wording import duration, listed, percent, plural, size_text
 from refcomp.graph.example_inputs import example_inputs
 from refcomp.graph.input_checks import checked_feeds
 from refcomp.graph.ir import Graph, Node
@@ -36,55 +38,38 @@ from refcomp.graph.operator_lookup import check_support
 from refcomp.graph.session import Session
 from refcomp.graph.values import Value
 from refcomp.ir.nodes import Var
-from refcomp.ir.statements import Function
-from refcomp.kernels.scheduling.accesses import assuming_sizes, likely
+from refcomp.kernels.scheduling.accesses import assuming_sizes
 from refcomp.kernels.scheduling.records import Records
 from refcomp.kernels.scheduling.scheduler import machine_for
 from refcomp.lowering.target import Target
-from refcomp.lowering.trip_counts import facts_at
-from refcomp.runtime.executor import Run, Stopwatch
 from refcomp.runtime.host import thread_count
-from refcomp.runtime.plans import KernelCall, Plan, Size, as_node
+from refcomp.runtime.plans import Plan
 from refcomp.te import Tensor
-from refcomp.te.flops import count_flops
 
 _TRACED = "tensor expressions"
-_RUNS, _TIMED_SECONDS = 6, 1.0
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """The figures for the row of the same number in the last snapshot. `code` is in `listings`."""
-
-    flops: int
-    bytes: int
-    seconds: float | None
-    code: int
-
-
-@dataclass(frozen=True)
-class Block:
-    """A tensor's place in the arena, from the kernel that writes it to the last that reads it."""
-
-    type: str
-    offset: int
-    bytes: int
-    first: int
-    last: int
+_MOST_SIZES = 6  # that a sentence names
 
 
 @dataclass(frozen=True)
 class ModelViews:
-    """The first of `snapshots` is the ONNX graph, and the last has a row for each kernel."""
+    """The first of `graphs` is the ONNX graph, and the last has a row for each of `kernels`.
+
+    `answers` has the sentences that each view opens with, and `live` the bytes in use at each
+    kernel. `rows` begins with the ONNX graph's.
+    """
 
     title: str
     machine: str
     threads: int
-    shapes: dict[str, list[int]]
-    snapshots: list[Snapshot]
-    kernels: list[Kernel]
-    listings: list[Listing]
+    runs: int
+    sizes: dict[str, int]
+    answers: dict[str, list[str]]
+    rows: list[Row]
+    graphs: list[GraphListing]
+    kernels: list[KernelFigures]
+    codes: list[list[Variant]]
     blocks: list[Block]
+    live: list[int]
     arena_bytes: int
     weight_bytes: int
 
@@ -100,11 +85,11 @@ def model_views(
     check_support(network := model.network)
     graph, describer = network.graph, Describer(network.graph)
     feeds = checked_feeds(graph, example_inputs(graph, inputs, seed=0))
-    stages: dict[str, list[Row]] = defaultdict(list)
+    stages: dict[str, list[Vertex]] = defaultdict(list)
     plans: list[Plan] = []
 
     def watch(name: str, outputs: Sequence[Tensor]) -> None:
-        stages[name] += describer.rows(outputs, len(stages[name]))
+        stages[name] += describer.stages(outputs, len(stages[name]))
 
     def compile_watched(trace: Trace) -> Any:
         describer.remember(trace.outputs)
@@ -115,48 +100,140 @@ def model_views(
         return executor
 
     parts = partition(network, feeds, model.backends) if model.backends else None
-    seconds: dict[KernelCall, float] = {}
-    read: dict[Var, int] = {}
+    timings = Timings()
     if measure:
         session = Session(
             network, ahead=False, backends=model.backends, compile_with=compile_watched
         )
-        session.runner.run(feeds, partial(_note_sizes, read))
-        seconds = _timed(session, feeds)
+        timings = time_kernels(partial(session.runner.run, feeds))
     else:
         for part, blanks in _own_stages(parts) if parts else [(graph, feeds)]:
             compile_watched(trace_network(replace(network, graph=part), request_for(blanks)))
 
-    rows: list[Row] = []
-    kernels: list[Kernel] = []
+    calls: list[Vertex] = []
+    kernels: list[KernelFigures] = []
     blocks: list[Block] = []
-    texts: dict[str, int] = {}
-    arena_bytes = 0
+    codes, sizes, arena_bytes = Codes(), dict[str, int](), 0
     for plan in plans:
-        functions = lower_plan(plan, target, strict, records)
-        with assuming_sizes(_sizes_of(plan, feeds) | read):  # the figures are those of this run
-            blocks += _blocks(plan, len(rows))
-            rows += _kernel_rows(plan, describer, len(rows))
-            kernels += _kernels(plan, functions, seconds, texts)
-            arena_bytes = max(arena_bytes, sum(map(_likely, plan.arenas.values())))
-    note = (
-        "Stages that share their loops are one kernel, so what passes between them stays in cache."
+        functions, given = lower_plan(plan, target, strict, records), _sizes_of(plan, feeds)
+        sizes |= {size.name: value for size, value in given.items()}
+        with assuming_sizes(given | timings.sizes):  # the figures are those of this run
+            own = kernel_rows(plan.calls, describer, len(calls))
+            names: dict[object, str] = {
+                entry: f"result of {_called(row)}"
+                for call, (row, _) in zip(plan.calls, own, strict=True)
+                for entry in call.outputs
+            }
+            placed, size = blocks_of(plan, len(calls), names)
+            kernels += [
+                codes.figures(call, functions[call.source.workload.key], timings, names)
+                for call in plan.calls
+            ]
+        calls, blocks, arena_bytes = calls + own, blocks + placed, max(arena_bytes, size)
+
+    table, rows = RowTable(), [row for row, _ in calls]
+    nodes, live = (
+        imported(graph, _placements(parts) if parts else {}),
+        live_bytes(blocks, len(calls)),
     )
+    fusion = (
+        f"{plural(len(graph.nodes), 'node')} became {plural(len(calls), 'call')} of "
+        f"{plural(len(codes.variants), 'distinct kernel')}."
+    )
+    code_of = {row: kernel.code for row, kernel in zip(rows, kernels, strict=True)}
+    graphs = [
+        table.listing("ONNX", "This is the model as it was imported.", nodes, _kind_of_node),
+        *_after_passes(table, stages, target, strict),
+        table.listing(
+            "kernels", "Stages that share their loops are one kernel.", calls, code_of.get
+        ),
+    ]
     return ModelViews(
-        graph.name or "model",
+        model.files[0].name if model.files else _title(graph),
         target.cpu,
         thread_count(),
-        {name: list(x.shape) for name, x in feeds.items() if isinstance(x, np.ndarray)},
-        [
-            imported(graph, _placements(parts) if parts else {}),
-            *_snapshots(stages, target, strict),
-            Snapshot("kernels", note, rows),
-        ],
+        len(timings.runs),
+        sizes,
+        {
+            "Graph": [fusion, *_on_sizes(sizes)],
+            "Kernels": [_on_time(rows, kernels)],
+            "Memory": [_on_memory(rows, blocks, live, arena_bytes)],
+        },
+        [*table.numbers],
+        graphs,
         kernels,
-        list(map(Listing, texts)),
+        codes.variants,
         blocks,
+        live,
         arena_bytes,
         sum(entry.size for plan in plans for entry in plan.params),
+    )
+
+
+def _title(graph: Graph) -> str:
+    """For a model that came from no file. Exporters give every graph the same name."""
+    ports = [[port.name for port in ports] for ports in (graph.required_inputs, graph.outputs)]
+    inputs, outputs = (", ".join(names[:2]) + ", ..." * (len(names) > 2) for names in ports)
+    return f"a model from {inputs or 'nothing'} to {outputs}"
+
+
+def _called(row: Row) -> str:
+    """A kernel, as a sentence names it."""
+    return row.name + f" at {row.place}" * bool(row.place) + f" ({row.part})" * bool(row.part)
+
+
+def _kind_of_node(row: Row) -> object:
+    return row.name, *(weight.rpartition(": ")[2] for weight in row.weights)
+
+
+def _after_passes(
+    table: RowTable, stages: Mapping[str, list[Vertex]], target: Target, strict: bool
+) -> Iterator[GraphListing]:
+    passes = graph_passes(machine_for(target), strict)
+    for (_, before), (name, after) in pairwise([("", []), *stages.items()]):
+        if name == _TRACED:
+            answer = f"Each node is replaced by the stages that define it: {len(after):,} in all."
+        else:
+            answer = f"{effect(before, after)} Its job: {summary_of(passes[name])}"
+        yield table.listing(
+            name, answer, after, lambda row: (bool(row.nodes) and row.name, row.detail)
+        )
+
+
+def _on_sizes(sizes: Mapping[str, int]) -> Iterator[str]:
+    if sizes:
+        shown = [f"{name} = {value}" for name, value in sizes.items()]
+        if len(shown) > _MOST_SIZES:
+            shown[_MOST_SIZES - 1 :] = [plural(len(shown) - _MOST_SIZES + 1, "other")]
+        yield f"The kernels take the open sizes as arguments. The figures are for {listed(shown)}."
+
+
+def _on_time(rows: Sequence[Row], kernels: Sequence[KernelFigures]) -> str:
+    is_timed = any(kernel.seconds for kernel in kernels)
+    weights = [kernel.seconds[1] if kernel.seconds else kernel.flops for kernel in kernels]
+    if not (total := sum(weights)):
+        return "No kernel does any arithmetic." if kernels else "The model needs no kernel."
+    alike = defaultdict(list)
+    for number, kernel in enumerate(kernels):
+        alike[kernel.code].append(number)
+    first, *others = most = max(alike.values(), key=lambda each: sum(weights[n] for n in each))
+    who = _called(rows[first])
+    who += f" and {plural(len(others), 'other call')} of the same kernel" * bool(others)
+    share = percent(sum(weights[number] for number in most) / total)
+    if is_timed:
+        return f"The kernels take {duration(total)} in all, and {share} of that goes to {who}."
+    return f"Nothing was timed. Of the arithmetic, {share} is in {who}."
+
+
+def _on_memory(rows: Sequence[Row], blocks: Sequence[Block], live: list[int], arena: int) -> str:
+    if not blocks:
+        return "No tensor passes from one kernel to another, so there is no arena."
+    peak = live.index(max(live))
+    alive = sum(block.first <= peak <= block.last for block in blocks)
+    return (
+        f"{plural(len(blocks), 'tensor')} of {size_text(sum(block.bytes for block in blocks))} in "
+        f"all fit in an arena of {size_text(arena)}. The peak is {size_text(live[peak])}, in "
+        f"{plural(alive, 'tensor')}, during kernel {peak}: {_called(rows[peak])}."
     )
 
 
@@ -178,84 +255,7 @@ def _placements(parts: Partition) -> dict[Node, tuple[str, str]]:
     return placed
 
 
-def _note_sizes(
-    sizes: dict[Var, int], call: KernelCall, run: Run, launch: Callable[[], None]
-) -> None:
-    sizes.update({size: run.value(size) for size in call.sizes})
-    launch()
-
-
 def _sizes_of(plan: Plan, feeds: Mapping[str, Value]) -> dict[Var, int]:
     """Those that the inputs' shapes give."""
     shapes = ((entry.shape, getattr(feeds.get(entry.name), "shape", ())) for entry in plan.inputs)
     return {v: n for pair in shapes for v, n in zip(*pair, strict=False) if isinstance(v, Var)}
-
-
-def _timed(session: Session, feeds: Mapping[str, Value]) -> dict[KernelCall, float]:
-    """The least time of each call over a few runs. A call in a loop counts with all its turns."""
-    runs: list[Stopwatch] = []
-    deadline = np.inf
-    while len(runs) < _RUNS and time.perf_counter() < deadline:
-        runs.append(Stopwatch())
-        session.runner.run(feeds, runs[-1])
-        deadline = min(deadline, time.perf_counter() + _TIMED_SECONDS)
-    return {call: min(run.seconds[call] for run in runs) for call in runs[-1].seconds}
-
-
-def _snapshots(stages: Mapping[str, list[Row]], target: Target, strict: bool) -> Iterator[Snapshot]:
-    passes, before = graph_passes(machine_for(target), strict), None
-    for name, rows in stages.items():
-        if before is None:
-            yield Snapshot(name, "Each node is traced into the stages that define it.", rows)
-        else:
-            yield Snapshot(name, summary_of(passes[name]), compared(before, rows))
-        before = rows
-
-
-def _kernel_rows(plan: Plan, describer: Describer, first: int) -> list[Row]:
-    layers = [call.source for call in plan.calls]
-    makers = {t: n for n, layer in enumerate(layers, first) for t in layer.outputs}
-    return [
-        Row(
-            layer.name,
-            ", ".join(map(type_of, layer.outputs)),
-            [makers[tensor] for tensor in layer.inputs if tensor in makers],
-            describer.nodes(layer.nodes),
-            layout=describer.layout(layer.outputs[0].op),
-            weights=constants_in(layer.inputs),
-        )
-        for layer in layers
-    ]
-
-
-def _likely(size: Size | None) -> int:
-    return likely(as_node(size or 0))
-
-
-def _kernels(
-    plan: Plan,
-    functions: Mapping[str, Function],
-    seconds: Mapping[KernelCall, float],
-    texts: dict[str, int],
-) -> Iterator[Kernel]:
-    printed = {key: clipped(str(function)) for key, function in functions.items()}
-    for call in plan.calls:
-        workload = call.source.workload
-        facts = facts_at({size: likely(size) for size in workload.sizes})
-        yield Kernel(
-            sum(count_flops(op, facts) for op in workload.ops),
-            sum(_likely(entry.size) for entry in (*call.inputs, *call.outputs)),
-            seconds.get(call, 0.0) if seconds else None,
-            texts.setdefault(printed[workload.key], len(texts)),
-        )
-
-
-def _blocks(plan: Plan, first: int) -> list[Block]:
-    calls = list(enumerate(plan.calls, first))
-    last_use = {entry: number for number, call in calls for entry in call.inputs}
-    return [
-        Block(type_of(t), _likely(e.offset), _likely(e.size), number, last_use.get(e, number))
-        for number, call in calls
-        for t, e in zip(call.source.outputs, call.outputs, strict=True)
-        if e.offset is not None
-    ]

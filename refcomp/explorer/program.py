@@ -1,21 +1,25 @@
 """The views of a scheduled program, gathered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.explorer import speed as timing
+from refcomp.explorer.access_log import AccessLog, log_accesses
+from refcomp.explorer.assembly import emit_with_origins, is_instruction
+from refcomp.explorer.counts import Totals, count_accesses, identities, recomputation
 from refcomp.explorer.derivations import Derivation, derive
-from refcomp.explorer.guards import Guard, remaining_guards
+from refcomp.explorer.guards import GuardNote, remaining_guards
+from refcomp.explorer.listings import Listing, listing_of
 from refcomp.explorer.miniature import miniature
 from refcomp.explorer.origins import Origins, SourceLine
 from refcomp.explorer.sample import Sample
-from refcomp.explorer.timeline import Snapshot, Timeline
-from refcomp.explorer.trace import Trace, trace
+from refcomp.explorer.timeline import Timeline, TimelineEntry
 from refcomp.explorer.vectors import InnerLoop, inner_loops
-from refcomp.lowering import pipeline
-from refcomp.lowering.builders import build_function
+from refcomp.explorer.wording import identifier, listed, percent, plural, size_text
+from refcomp.ir.statements import Function
+from refcomp.lowering import pipeline, simplify_statements
 from refcomp.lowering.custom_passes import Pass, pass_name
 from refcomp.lowering.target import Target
 from refcomp.te import Schedule
@@ -23,20 +27,25 @@ from refcomp.te import Schedule
 
 @dataclass(frozen=True)
 class ProgramViews:
-    """If the program cannot be run, `trace` is None or `speed` has no time, and `gaps` say why."""
+    """`answers` has the sentences that each view opens with. `signature` is of the arguments.
+
+    If the program cannot be run, `log` is None or `speed` has no time, and the answers say why.
+    """
 
     title: str
     machine: str
     sizes: dict[str, int]
+    signature: list[str]
+    answers: dict[str, list[str]]
     source: list[SourceLine]
-    timeline: list[Snapshot]
+    timeline: list[TimelineEntry]
+    lowered: Listing
     derivations: list[Derivation]
-    guards: list[Guard]
-    trace: Trace | None
+    guards: list[GuardNote]
+    totals: Totals
+    log: AccessLog | None
     speed: timing.Speed
-    findings: list[str]
     loops: list[InnerLoop]
-    gaps: dict[str, str]
 
 
 def program_views(
@@ -51,57 +60,115 @@ def program_views(
 ) -> ProgramViews:
     common, own = pipeline.common_passes(passes), pipeline.native_passes(target, strict)
     function, bounds = pipeline.to_loops(schedule, args, strict=strict)
-    origins, sample = Origins(schedule, args), Sample(function, args, sizes, inputs)
+    sample, remarks = Sample(function, args, sizes, inputs), []
+    if chosen := next((pair for pair in schedule.variants if sample.number(pair[0])), None):
+        remarks = [f"This is the variant of the schedule that runs when {chosen[0]}."]
+        function, bounds = pipeline.to_loops(schedule := chosen[1], args, strict=strict)
+    origins = Origins(schedule, args)
 
     timeline = Timeline(origins)
     timeline.replay(schedule, args, function.name)
-    note = "The loops as they are built. The schedule's steps are shown simplified."
+    note = "This is what the schedule really builds. The steps before it were shown simplified."
     timeline.add("Passes", "before any pass", note, function)
     *_, lowered = function, *timeline.run("Passes", function, common)
     later = dict(zip(map(pass_name, own), timeline.run("For this CPU", lowered, own), strict=True))
     *_, prepared = later.values()
-    llvm_ir = timeline.finish(build_function(lowered, target, strict), prepared)
+    timeline.finish(emitted := emit_with_origins(prepared, lowered, target), prepared)
+    journey = (
+        f"{plural(len(schedule.steps) - 1, 'step')} of the schedule, and then "
+        f"{len(common) + len(own)} passes, turn the definitions into "
+        f"{plural(sum(is_instruction(line.text) for line in emitted.assembly), 'instruction')}."
+    )
 
-    gaps: dict[str, str] = {}
-    played, speed = None, timing.count(lowered, sample)
+    plain = simplify_statements(function)
+    counts, totals = count_accesses(plain, lowered, bounds, sample)
+    keys = identities(plain, dict(zip(plain.params, args, strict=True)), schedule)
+    real = {key: counts[buffer] for buffer, key in keys.items() if buffer in counts}
     try:
-        played = trace(miniature(schedule, sample), sample, origins)
+        log, gap = log_accesses(miniature(schedule, sample), real, schedule, sample, origins), []
     except (ArgumentError, UnsupportedError) as error:
-        gaps["trace"] = f"It could not be played: {error}."
-    if not measure:
-        gaps["speed"] = "It was not timed, as asked."
-    elif speed.bytes > timing.MOST_BYTES:
-        gaps["speed"] = f"It was not timed, since its arguments pass {timing.MOST_BYTES >> 30} GiB."
-    else:
-        try:
-            speed = timing.measure(speed, lowered, prepared, sample, target, strict)
-        except (ArgumentError, MemoryError) as error:
-            gaps["speed"] = f"It could not be timed: {error}."
-    loops = inner_loops(lowered, later, llvm_ir, sample.facts, target, origins)
+        log, gap = None, [f"It could not be played: {error}."]
+
+    speed, untimed = _timed(lowered, prepared, sample, target, strict, measure)
+    loops = inner_loops(lowered, later, emitted.assembly, sample, target, origins)
+    guards = remaining_guards(lowered, bounds, sample, origins)
+    names = {buffer.tensor: found.name for buffer, found in counts.items()}
     return ProgramViews(
-        ", ".join(output.name for output in lowered.outputs or schedule.outputs),
+        _title(lowered, schedule, origins),
         target.cpu,
-        {var.name: value for var, value in sample.sizes.items()},
+        {identifier(var.name): value for var, value in sample.sizes.items()},
+        [f"{tensor.dtype}{list(shape)}" for tensor, shape in sample.shapes.items()],
+        {
+            "Timeline": [journey, *remarks],
+            "Bounds": [*_memory(totals), _guards_left(guards)],
+            "Player": [recomputation(totals), *gap],
+            "Speed": [*timing.findings(speed), *untimed, *_vector_share(loops)],
+        },
         origins.lines,
-        timeline.frames,
-        list(derive(schedule, bounds, origins)),
-        remaining_guards(lowered, bounds, origins),
-        played,
+        timeline.entries,
+        listing_of(lowered, origins),
+        list(derive(schedule, bounds, names, origins)),
+        guards,
+        totals,
+        log,
         speed,
-        [*timing.findings(speed), *_waste(played, loops)],
         loops,
-        gaps,
     )
 
 
-def _waste(played: Trace | None, loops: Sequence[InnerLoop]) -> list[str]:
-    """Sentences on work that is done in scalars, or done more than once."""
-    found = []
-    if (scalar := sum(loop.share for loop in loops if loop.verdict == "scalar")) > 0.05:
-        found.append(f"Scalar loops make {min(scalar, 1):.0%} of its loads and stores.")
-    for grid in played.grids if played else ():
-        if (times := grid.computed / len(grid.cells)) > 1.05:
-            found.append(
-                f"In the player, each element of {grid.name} is computed {times:.2g} times."
-            )
-    return found
+def _title(function: Function, schedule: Schedule, origins: Origins) -> str:
+    """Such as "C[512, 512] in matmul.py"."""
+    outputs = function.outputs or [op.output(0) for op in schedule.outputs]
+    shown = ", ".join(f"{output.name}{list(output.extents)}" for output in outputs[:3])
+    return shown + ", ..." * (len(outputs) > 3) + f" in {origins.file}" * bool(origins.file)
+
+
+def _timed(
+    lowered: Function,
+    prepared: Function,
+    sample: Sample,
+    target: Target,
+    strict: bool,
+    wanted: bool,
+) -> tuple[timing.Speed, list[str]]:
+    """The figures, and the reason if they have no time."""
+    speed = timing.count(prepared, sample)
+    if not wanted:
+        return speed, ["It was not timed, as asked."]
+    if speed.bytes > timing.MOST_BYTES:
+        return speed, [f"It was not timed, since its arguments pass {timing.MOST_BYTES >> 30} GiB."]
+    try:
+        return timing.measure(speed, lowered, prepared, sample, target, strict), []
+    except (ArgumentError, MemoryError) as error:
+        return speed, [f"It could not be timed: {error}."]
+
+
+def _memory(totals: Totals) -> Iterator[str]:
+    buffers = sorted(totals.intermediates, key=lambda counts: -(counts.bytes or 0))
+    if not buffers:
+        yield "The program needs no memory besides its arguments."
+    elif any(counts.bytes is None for counts in buffers):
+        yield f"The program needs {plural(len(buffers), 'buffer')} besides its arguments."
+    else:
+        parts = [f"{size_text(counts.bytes or 0)} for {counts.name}" for counts in buffers[:3]]
+        if rest := buffers[3:]:
+            size = size_text(sum(counts.bytes or 0 for counts in rest))
+            parts.append(f"{size} for {plural(len(rest), 'smaller buffer')}")
+        yield f"Besides its arguments, the program needs {listed(parts)}."
+
+
+def _guards_left(guards: Sequence[GuardNote]) -> str:
+    if not guards:
+        return "No guard is left in its loops."
+    return f"{'One guard is' if len(guards) == 1 else 'Some guards are'} left in its loops."
+
+
+def _vector_share(loops: Sequence[InnerLoop]) -> Iterator[str]:
+    slow = sum(loop.share for loop in loops if loop.verdict in ("scalar", "lane by lane"))
+    if slow > 0.05:
+        yield (
+            f"Loops that take one number at a time make {percent(min(slow, 1))} of its loads and "
+            "stores."
+        )
+    elif fast := sum(loop.share for loop in loops if loop.verdict == "vector"):
+        yield f"Loops with vector code make {percent(min(fast, 1))} of its loads and stores."

@@ -36,13 +36,13 @@ class Roof:
 def measure_roof(target: Target, dtype: str, threads: int, working_set: int) -> Roof:
     lines = max(min(working_set, _MOST_STREAMED) // (4 * _LINE * threads), 1)
     data = _ones((threads, lines, _LINE), "float32")
-    seconds = best_seconds(_streaming(target), [data, data])
+    seconds = _best_seconds(_streaming(target), [data, data])
     return Roof(threads, _peak(target, dtype, threads), 2 * data.nbytes / seconds)
 
 
-def best_seconds(module: Module, arguments: Sequence[Any], repeat: int = 5) -> float:
+def _best_seconds(module: Module, arguments: Sequence[Any]) -> float:
     """The least time of a call, which is the one that other processes disturbed least."""
-    return module.time_evaluator(number=1, repeat=repeat, min_repeat_ms=2)(*arguments).min
+    return module.time_evaluator(number=1, repeat=5, min_repeat_ms=2)(*arguments).min
 
 
 def _ones(shape: tuple[int, ...], dtype: str) -> Any:
@@ -67,7 +67,7 @@ def _peak(target: Target, dtype: str, threads: int) -> float:
         stage.vectorize(stage.op.axis[2])
     s[C].parallel(C.op.axis[0])
     shapes = [(_TERMS, _ROWS), (_TERMS, width), (threads, _ROWS, width)]
-    seconds = best_seconds(build(s, [A, B, C], target), [_ones(shape, dtype) for shape in shapes])
+    seconds = _best_seconds(build(s, [A, B, C], target), [_ones(shape, dtype) for shape in shapes])
     return 2 * threads * _ROWS * width * _TERMS * _REPEATS / seconds
 
 

@@ -1,11 +1,13 @@
-"""The views as plain text, for a terminal or a log."""
+"""The views as plain text, for a terminal or a log. Each opens with its answer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from refcomp.explorer.comparison import Comparison
 from refcomp.explorer.derivations import Derivation
 from refcomp.explorer.program import ProgramViews
-from refcomp.explorer.timeline import Snapshot
+from refcomp.explorer.timeline import TimelineEntry
+from refcomp.explorer.wording import digits, duration, percent, plural, size_text
 from refcomp.graph.tables import table
 
 if TYPE_CHECKING:
@@ -15,41 +17,47 @@ _LONGEST_DIFF = 24  # lines
 
 
 def program_text(views: ProgramViews) -> str:
-    sections = {
-        "Timeline": _timeline(views),
-        "Bounds": (line for found in views.derivations for line in _derivation(found)),
-        "Guards": _guards(views),
-        "Loads and stores": _counts(views),
-        "Speed": _speed(views),
-    }
-    return _joined(sections.items())
+    answers = views.answers
+    derivations = (line for found in views.derivations for line in _derivation(found))
+    return _joined(
+        {
+            "Timeline": [*answers["Timeline"], *_timeline(views)],
+            "Bounds": [*answers["Bounds"], *derivations, *_guards(views)],
+            "Loads and stores": [*answers["Player"], *_counts(views)],
+            "Speed": [*answers["Speed"], *_speed(views)],
+        }
+    )
 
 
-def _joined(sections: Iterable[tuple[str, Iterable[str]]]) -> str:
+def _joined(sections: Mapping[str, Iterable[str]]) -> str:
     """A name may hold anything, and must not reach the terminal as a command."""
-    lines = [line for title, body in sections for line in ("", title, "=" * len(title), *body)]
+    lines = [
+        line for title, body in sections.items() for line in ("", title, "=" * len(title), *body)
+    ]
     escaped = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
     return "\n".join(escaped).lstrip("\n")
 
 
 def _timeline(views: ProgramViews) -> Iterator[str]:
     lines: list[str] = []
-    frames = [frame for frame in views.timeline if frame.phase != "Code"]
-    last_common = [frame for frame in frames if frame.phase == "Passes"][-1]
-    for frame in frames:
-        cited = [views.source[position] for position in frame.origins[:1]]
+    entries = [entry for entry in views.timeline if entry.phase != "Code"]
+    last_common = [entry for entry in entries if entry.phase == "Passes"][-1]
+    for entry in entries:
+        cited = [views.source[position] for position in entry.origins[:1]]
         place = "".join(f"  ({line.file}:{line.number})" for line in cited)
-        yield f"{frame.title}{place}{'' if frame.listing else '  (no change)'}"
-        if frame.listing:
-            before, lines = lines, frame.listing.text.split("\n")
-            yield from _difference(frame, before, lines) if before else _indented(lines)
-        if frame is last_common:
+        yield f"{entry.title}{place}{'' if entry.listing else '  (no change)'}"
+        if entry.phase == "Schedule":
+            yield f"  {entry.note}"
+        if entry.listing:
+            before, lines = lines, entry.listing.text.split("\n")
+            yield from _difference(entry, before, lines) if before else _indented(lines)
+        if entry is last_common:
             yield from ("The lowered loops", *_indented(lines))
 
 
-def _difference(frame: Snapshot, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
+def _difference(entry: TimelineEntry, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
     lines = []
-    for a, b, c, d in frame.edits:
+    for a, b, c, d in entry.edits:
         lines += [*(f"  - {line}" for line in before[a:b]), *(f"  + {line}" for line in after[c:d])]
     yield from lines[:_LONGEST_DIFF]
     if len(lines) > _LONGEST_DIFF:
@@ -61,14 +69,19 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _derivation(found: Derivation) -> Iterator[str]:
-    yield f"{found.name}: {found.place}"
+    yield found.answer
     for read in found.reads:
-        yield f"  read by {read.reader} as {read.defined}, which is {read.in_loops}"
-        relaxed = ", ".join(read.relaxed) or "no loop"
-        yield f"    relaxing {relaxed} gives {' x '.join(read.intervals)}"
+        in_loops = f", which in terms of loops is {read.in_loops}" * (read.in_loops != read.defined)
+        yield f"  {read.reader} reads {read.defined}{in_loops}"
+        moving = f"with {', '.join(read.relaxed)}" if read.relaxed else "no loop moves it, so"
+        yield f"    {moving} that covers [{', '.join(read.intervals)}]"
     for number, dimension in enumerate(found.dimensions):
         yield (
-            f"  dimension {number}: hull {dimension.hull}, clamp: {dimension.clamp}; "
+            f"  dimension {number}: the hull (the smallest range that covers all reads) is "
+            f"{dimension.hull}"
+        )
+        yield (
+            f"    the clamp (which keeps it inside the tensor): {dimension.clamp}; "
             f"extent {dimension.extent} of {dimension.size}"
         )
     if found.allocation:
@@ -79,43 +92,33 @@ def _derivation(found: Derivation) -> Iterator[str]:
 def _guards(views: ProgramViews) -> Iterator[str]:
     for guard in views.guards:
         yield from (guard.code, *_indented([*guard.causes, guard.verdict]))
-    if not views.guards:
-        yield "No guard is left in the loops."
 
 
-def _counts(views: ProgramViews) -> Iterator[str]:
-    if not (trace := views.trace):
-        yield views.gaps["trace"]
-        return
-    yield f"Run on {', '.join(trace.cuts) or 'the whole program'}" + (
-        "." if trace.is_complete else ", and stopped early."
-    )
+def _counts(views: ProgramViews) -> Iterable[str]:
     rows = [
         (
-            grid.name,
-            *map(str, (len(grid.cells), grid.loads, grid.stores, grid.computed, grid.footprint)),
+            counts.name,
+            *("?" if n is None else f"{n:,}" for n in (counts.bytes, counts.loads, counts.stores)),
+            digits(counts.times) if counts.times else "",
         )
-        for grid in trace.grids
+        for counts in views.totals.buffers
     ]
-    yield from table(
-        [("", "elements", "loads", "stores", "computed", "footprint"), *rows], "<>>>>>"
-    )
+    return table([("", "bytes", "loads", "stores", "times each is computed"), *rows], "<>>>>")
 
 
 def _speed(views: ProgramViews) -> Iterator[str]:
     speed = views.speed
     sizes = "".join(f", {name} = {size}" for name, size in views.sizes.items())
-    yield f"{speed.flops:,} FLOPs on {speed.bytes:,} bytes{sizes}"
+    yield f"{speed.flops:,} FLOPs (arithmetic operations) on {speed.bytes:,} bytes{sizes}"
     if speed.seconds:
         scaled = f", scaled from {speed.timed_share:.0%} of the work" * (speed.timed_share < 1)
         rates = _rates(speed.flops / speed.seconds, speed.bytes / speed.seconds)
-        yield f"{speed.seconds * 1e3:.3g} ms{scaled}: {rates}"
+        spread = f"{duration(speed.seconds)} to {duration(speed.slowest or 0)}"
+        yield f"{spread} in {speed.runs} timings{scaled}. At best: {rates}"
     for roof in speed.roofs:
         rates = _rates(roof.flops, roof.bytes)
-        yield f"The roof of {views.machine}, threads = {roof.threads}: {rates}"
-    yield from (views.gaps["speed"],) if "speed" in views.gaps else ()
-    yield from views.findings
-    rows = [(f"{x.share:.0%}", f"{x.name} of {x.writes}", x.verdict, x.reason) for x in views.loops]
+        yield f"The limits of {views.machine} on {plural(roof.threads, 'thread')}: {rates}"
+    rows = [(percent(x.share), f"{x.name} of {x.writes}", x.verdict, x.reason) for x in views.loops]
     yield from table(rows, "><<<")
 
 
@@ -123,34 +126,52 @@ def _rates(flops: float, size: float) -> str:
     return f"{flops / 1e9:.3g} GFLOP/s, {size / 1e9:.3g} GB/s"
 
 
-def model_text(views: "ModelViews") -> str:
-    nodes, kernels = views.snapshots[0].rows, views.snapshots[-1].rows
-    passes = [
-        (snapshot.title, str(len(snapshot.rows)), snapshot.note) for snapshot in views.snapshots
-    ]
-    rows = [
-        (
-            str(number),
-            f"{kernel.seconds * 1e3:.3f}" if kernel.seconds else "",
-            f"{kernel.flops / kernel.seconds / 1e9:.1f}" if kernel.seconds else "",
-            row.detail,
-            row.layout,
-            " + ".join(nodes[node].name for node in row.nodes) or row.name,
-        )
-        for number, (row, kernel) in enumerate(zip(kernels, views.kernels, strict=True))
-    ]
-    seconds = sum(kernel.seconds or 0 for kernel in views.kernels)
-    total = [f"{seconds * 1e3:.4g} ms in all, on {views.machine}, threads = {views.threads}"]
-    memory = (
-        f"{len(views.blocks)} intermediate tensors of {sum(b.bytes for b in views.blocks):,} bytes "
-        f"share an arena of {views.arena_bytes:,} bytes. The weights take {views.weight_bytes:,}."
-    )
-    heading = ("", "ms", "GFLOP/s", "result", "layout", "nodes")
+def comparison_text(views: Comparison) -> str:
+    rows = [(f"{measure.label} ({measure.meaning})", *measure.texts) for measure in views.measures]
     sections: dict[str, Iterable[str]] = {
-        "Graph": table([("", "rows", ""), *passes], "<><"),
-        "Kernels": [*table([heading, *rows], ">>><<<"), *(total if seconds else ())],
-        "Memory": [memory],
+        "Summary": [*views.answers, *table([("", *views.names), *rows], "<>>")]
     }
-    if placed := [(n.name, n.detail, n.region, n.placement) for n in nodes if n.placement]:
+    if views.stages:
+        sections["Stages"] = table([("", *views.names), *map(tuple, views.stages)], "<<<")
+    for name, listing in zip(views.names, views.loops, strict=True):
+        sections[f"The loops of “{name}”"] = listing.text.split("\n")
+    return _joined(sections)
+
+
+def model_text(views: "ModelViews") -> str:
+    passes = [(graph.title, graph.answer) for graph in views.graphs[1:]]
+    calls, lines = views.graphs[-1], []
+    for number, kernel in enumerate(views.kernels):
+        row, (low, median, high) = views.rows[calls.rows[number]], kernel.seconds or (0, 0, 0)
+        lines.append(
+            (
+                str(number),
+                f"{median * 1e3:.3f}" if median else "",
+                f"{low * 1e3:.3f} to {high * 1e3:.3f}" if median else "",
+                f"{kernel.flops / median / 1e9:.1f}" if median else "",
+                row.name + f", {row.part}" * bool(row.part),
+                row.place,
+                row.detail + f", {row.layout}" * bool(row.layout),
+            )
+        )
+    for repeat in reversed(calls.repeats):
+        rest = slice(repeat.start + repeat.length, repeat.start + repeat.length * repeat.count)
+        remark = f"and the last {repeat.length}, {repeat.count - 1} more times"
+        lines[rest] = [("...", "", "", "", remark, "", "")]
+    timed = ("ms", "middle half", "GFLOP/s") if views.runs else ("", "", "")
+    method = (
+        f"Each time is the median of {plural(views.runs, 'run')}, on "
+        f"{plural(views.threads, 'thread')} of {views.machine}."
+    )
+    sections: dict[str, Iterable[str]] = {
+        "Graph": [*views.answers["Graph"], *table(passes, "<<")],
+        "Kernels": [
+            *views.answers["Kernels"],
+            *table([("", *timed, "kernel", "at", "result"), *lines], ">>>><<<"),
+            *[method] * bool(views.runs),
+        ],
+        "Memory": [*views.answers["Memory"], f"The weights take {size_text(views.weight_bytes)}."],
+    }
+    if placed := [(n.name, n.place, n.region, n.placement) for n in views.rows if n.placement]:
         sections["Placement"] = table(placed, "<<<<")
-    return _joined(sections.items())
+    return _joined(sections)

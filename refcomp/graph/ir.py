@@ -71,6 +71,7 @@ class Node:
     domain: str = ""
     name: str = ""
     overload: str = ""
+    module: str = ""  # of the PyTorch model that it was exported from, such as "layer1.0.conv2"
 
     @property
     def operator(self) -> str:

@@ -3,6 +3,7 @@
 import heapq
 import io
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -70,6 +71,14 @@ def _network(model: onnx.ModelProto, raw: RawData, weights: WeightReader) -> Net
         call = Node(proto.name, (), (), 0, domain=_domain(proto.domain), overload=proto.overload)
         functions[call.operator] = importer.function(proto)
     return Network(_closed(importer.graph(model.graph, raw)), functions)
+
+
+def _module_of(proto: onnx.NodeProto) -> str:
+    """PyTorch lists the modules around a node, from the outermost on, and then its own name."""
+    for entry in proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            return "".join(re.findall("'([^']*)'", str(entry.value))[-2:-1])
+    return ""
 
 
 def _domain(name: str) -> str:
@@ -150,10 +159,8 @@ class _Importer:
             )
         inputs, outputs = map(_without_trailing_blanks, (proto.input, proto.output))
         attributes = {attribute.name: self.attribute(attribute) for attribute in proto.attribute}
-        opset = self._opsets[domain]
-        node = Node(
-            proto.op_type, inputs, outputs, opset, attributes, domain, proto.name, proto.overload
-        )
+        opset, names = self._opsets[domain], (proto.name, proto.overload, _module_of(proto))
+        node = Node(proto.op_type, inputs, outputs, opset, attributes, domain, *names)
         if len(attributes) < len(proto.attribute):
             raise FormatError(f"{node.label} has two attributes of one name")
         schemas.check_form(node, proto)

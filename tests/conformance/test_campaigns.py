@@ -167,9 +167,13 @@ def test_bad_input_gets_one_message(options, message, tmp_path):
 @pytest.mark.peers
 def test_the_matrix_opens_onto_a_failure_in_a_browser(failed):
     with opened(failed[1] / "report.html") as page:
-        assert not page.is_visible("aside")
+        assert not page.is_visible("pre")
+        page.keyboard.press("2")
         page.click("td.mismatch a")
-        assert "Neg in float32" in page.inner_text("aside") and page.is_visible("aside pre")
+        page.wait_for_selector("details[open] pre")
+        assert "Only Neg in float32" in page.inner_text("#views")
+        page.go_back()
+        page.wait_for_selector("td.mismatch")
 
 
 @pytest.mark.peers

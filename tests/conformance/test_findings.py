@@ -24,7 +24,7 @@ from refcomp.conformance.results import CaseResult
 from refcomp.conformance.shared_causes import across_operators
 from refcomp.conformance.suite import Address
 from refcomp.graph.ir import Node
-from tests.browser import opened
+from tests.browser import assert_all_views_work, opened
 from tests.conformance.test_precision import outcome_of
 from tests.conformance.test_verdicts import case_of
 from tests.graph.text import parse
@@ -189,10 +189,16 @@ def test_sigterm_leaves_the_report_so_far(tmp_path):
 def test_the_page_filters_and_links_to_a_finding(assorted):
     report, out = assorted
     with opened(out / "report.html") as page:
-        page.fill("#filter", "erf")
-        assert page.locator("tbody th:visible").all_inner_texts() == ["Erf"]
-        assert all("inaccurate" in x for x in page.locator("summary:visible").all_inner_texts())
+        page.keyboard.type("/erf")
+        (summary,) = page.locator("summary:visible").all_inner_texts()
+        assert "inaccurate" in summary and "q=erf" in page.url
+        for key in ("Escape", "2", "f"):
+            page.keyboard.press(key)
+        assert page.locator("tbody th:visible").all_inner_texts() == ["Abs", "Erf", "Neg"]
+        for key in ("1", "/", *["Backspace"] * 3, "Enter", "ArrowDown"):
+            page.keyboard.press(key)
+        page.reload()
         first = report.findings[0].id
-        page.evaluate("id => location.hash = id", first)
         page.wait_for_selector(f"#{first} pre")
         assert "got y0 = float32" in page.inner_text(f"#{first}")
+        assert_all_views_work(page)

@@ -44,7 +44,10 @@ def let_go(op: Operation) -> None:
 
 
 def fold_constants(outputs: Sequence[Tensor], views_too: bool = False) -> list[Tensor]:
-    """Until `views_too`, a view of a constant stays: its reader may take it without a copy."""
+    """Computes now, once, whatever depends only on constants.
+
+    Until `views_too`, a view of a constant stays: its reader may take it without a copy.
+    """
     order = operations(outputs)
     steps = recurrent(order)
     behind: dict[Operation, int] = {}  # for each constant operation, its largest source

@@ -1,51 +1,61 @@
 // Bounds: a card for each stage, from its reads to its buffer, and one for each guard that is left.
 
 shell.add("Bounds", () => {
-  const step = (label, ...content) => h("div.inference", h("span.label", label), h("div", content));
+  const step = (label, ...content) => h("div.inference", h("span.faint", label), h("div", content));
   const joined = (texts, separator) => texts.map((text, n) => [n > 0 && h("span.faint", separator), snippet(text)]);
+  const part = (title, terms, ...content) => h("div.part", h("h4", title), definitions(terms), content);
 
   function readSteps(read) {
     return h("div.read",
-      step("Read", snippet(read.defined), h("span.faint", " by "), h("b", read.reader)),
-      read.in_loops !== read.defined && step("In loops", snippet(read.in_loops)),
-      step("Relaxed", read.relaxed.length
-        ? joined(read.relaxed, ",  ") : h("span.faint", "no loop inside this place moves the read")),
-      step("Interval", joined(read.intervals, "  ×  ")));
+      step(`${read.reader} reads`, snippet(read.defined)),
+      read.in_loops !== read.defined && step("in terms of loops", snippet(read.in_loops)),
+      read.relaxed.length > 0 && step("with", joined(read.relaxed, " and ")),
+      step("that covers", snippet(`[${read.intervals.join(", ")}]`)));
   }
 
-  function dimensionTable(dimensions) {
-    const header = ["Dim", "Hull of the reads", "Clamp", "Starts at", "Extent"];
-    return h("table", h("tr", header.map((text) => h("th", text))), dimensions.map((d, n) => h("tr",
-      h("td.faint", n), h("td", snippet(d.hull)), h("td", d.clamp), h("td", snippet(d.start)),
-      h("td.nowrap", d.extent / d.size >= 0 && bar(d.extent / d.size),
-        snippet(d.extent), h("span.faint", ` of ${d.size}`)))));
+  function dimensionSteps(dimension, number) {
+    return h("div.read",
+      step(`dimension ${number}: hull`, snippet(dimension.hull)),
+      step("clamp", dimension.clamp),
+      step("extent", dimension.extent / dimension.size >= 0 && bar(dimension.extent / dimension.size),
+        snippet(dimension.extent), h("span.faint", ` of ${dimension.size}, starting at `), snippet(dimension.start)));
   }
 
   function stageCard(found) {
     const isPart = found.bytes !== null && found.bytes < found.whole_bytes;
-    return citing(h("article.card",
-      h("div.heading", h("h2", found.name), h("span.note.grow", found.place),
-        found.allocation && snippet(found.allocation),
+    return h("article.card",
+      h("div.heading", h("h2.grow", found.name), found.allocation && snippet(found.allocation),
         found.bytes !== null && h("span.chip.accent", bytes(found.bytes), isPart && ` of ${bytes(found.whole_bytes)}`)),
-      found.reads.map(readSteps),
-      found.more_reads > 0 && h("div.read.faint", `and ${plural(found.more_reads, "more read")}`),
-      found.dimensions.length > 0 && dimensionTable(found.dimensions)), found.origins);
+      h("p.part", found.answer),
+      found.dimensions.length > 0 && [
+        part("1. What each read covers, as the loops inside that place run", {}, found.reads.map(readSteps),
+          found.more_reads > 0 && h("div.read.faint", `and ${plural(found.more_reads, "more read")}`)),
+        part("2. One range for all the reads", {
+          Hull: "the smallest range that covers them all",
+          Clamp: "the limits that keep it inside the tensor",
+          Extent: "its length, which is the buffer's",
+        }, found.dimensions.map(dimensionSteps))]);
   }
 
   function guardCard(guard) {
-    return citing(h("article.card",
+    return h("article.card",
       h("div.heading", h("span.grow", snippet(guard.code)), h("span.chip.warm", guard.kind)),
-      h("div.read", guard.causes.map((cause) => step("Cause", cause)), step("Stayed", guard.verdict))),
-    guard.origins);
+      h("div.part", h("p", guard.verdict), guard.causes.map((cause) => h("p.note", cause))));
   }
 
-  const stages = data.derivations.map(stageCard), guards = data.guards.map(guardCard);
-  const cards = [...stages, ...guards];
-  const move = (n) => cards[clamp(cards.indexOf(document.activeElement) + 2 * n - 1, 0, cards.length - 1)]?.focus();
+  const stages = data.derivations.map((found) => ({ element: stageCard(found), origins: found.origins }));
+  const guards = data.guards.map((guard) => ({ element: guardCard(guard), origins: guard.origins }));
+  const cards = choosable("card", [...stages, ...guards]);
   return {
-    element: h("section.view", h("div.scroll.grow", h("div.sheet",
-      h("h3", "Regions, from the outputs back"), stages,
-      h("h3", "Guards that are left"), guards.length ? guards : h("p.note", "No guard is left in the loops.")))),
-    keys: [[["ArrowUp", "ArrowDown"], "Choose a card, and mark its source", move]],
+    element: h("section.view.column",
+      answer(data.answers.Bounds, {
+        Buffer: "the memory for the part of a tensor that is needed at one time",
+        Guard: "a test, or a shortened loop, that keeps the work inside a tensor's edge",
+      }),
+      h("div.scroll.grow.flowing", h("div.sheet",
+        h("h3", "Each stage, from the outputs back"), stages.map((card) => card.element),
+        guards.length > 0 && h("h3", "Guards that are left"), guards.map((card) => card.element)))),
+    render: cards.show,
+    keys: [[["ArrowUp", "ArrowDown"], "Choose a card, and mark its source", cards.move]],
   };
 });

@@ -31,7 +31,7 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const greatest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
 const count = (value) => value.toLocaleString("en-US");
 const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-const digits = (value) => String(value >= 100 ? Math.round(value) : +value.toPrecision(3));
+const digits = (value) => (value >= 100 ? count(Math.round(value)) : String(+value.toPrecision(3)));
 const percent = (share) => `${share > 0 && share < 0.1 ? (100 * share).toFixed(1) : Math.round(100 * share)}%`;
 
 function scaled(value, step, units) {
@@ -54,12 +54,12 @@ function bar(share) {
 }
 
 /** Scrolls only the pane that holds `node`. `scrollIntoView` would move a notebook too. */
-function reveal(node) {
+function reveal(node, margin = 32) {
   const pane = node?.closest(".scroll");
   if (!pane) return;
   const inner = node.getBoundingClientRect(), outer = pane.getBoundingClientRect();
-  if (inner.top < outer.top + 32 || inner.bottom > outer.bottom - 8) {
-    pane.scrollTop += inner.top - outer.top - outer.height / 3;
+  if (inner.top < outer.top + margin || inner.bottom > outer.bottom) {
+    pane.scrollTop += inner.top - outer.top - Math.max((outer.height - inner.height) / 3, 0);
   }
 }
 

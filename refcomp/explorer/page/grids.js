@@ -5,6 +5,18 @@
 
 const LONGEST_SIDE = 128; // past this, a dimension shows only the subscripts that were touched
 
+/** The figures under a picture. They are those of the whole program, at its real size. */
+function realCounts(counts) {
+  if (!counts) return h("div.counts", "only in the small copy");
+  const { role, loads, stores, computed, elements } = counts, times = computed / elements;
+  const figure = (value, noun) => value !== 0 && h("span", value === null ? `${noun} not counted` : [h("b", count(value)), ` ${noun}`]);
+  const line = (...parts) => h("div", parts.filter(Boolean).map((part, n) => [n > 0 && ", ", part]));
+  return h("div.counts", line(figure(loads, "loads"), figure(stores, "stores")),
+    role === "intermediate" && line(
+      elements > 0 && h(times > 1 ? "span.warning" : "span", "each computed ", h("b", times > 1 ? `${digits(times)} times` : "once")),
+      counts.bytes !== null && h("span", "in ", h("b", bytes(counts.bytes)))));
+}
+
 class GridPicture {
   constructor(grid) {
     this.grid = grid;
@@ -32,10 +44,8 @@ class GridPicture {
     });
 
     this.canvas = h("canvas", { role: "img", "aria-label": grid.name, onmousemove: (e) => this.hover(e) });
-    this.counts = h("div.counts");
     this.element = h("figure", { onclick: () => source.show(grid.origins) },
-      h("figcaption", h("b", grid.name), h("span.faint", this.shape.join(" × ")), h("span.chip", grid.role)),
-      this.canvas, this.counts);
+      h("figcaption", h("b", grid.name), h("span.chip", grid.role)), this.canvas, realCounts(grid.counts));
     this.reset();
   }
 
@@ -79,24 +89,12 @@ class GridPicture {
         context.fillRect(Math.round(x * pitch), Math.round(y * pitch), side, side);
       }
     });
-    this.drawCounts();
-  }
-
-  drawCounts() {
-    const { role, footprint, itemsize, cells, computed } = this.grid;
-    const ratio = computed / cells.length;
-    put(this.counts,
-      this.grid.loads > 0 && h("span", h("b", count(sum(this.loads))), " loads"),
-      role !== "input" && h("span", h("b", count(sum(this.computed))), ` of ${count(computed)} computed`),
-      role === "intermediate" && [
-        h(ratio > 1 ? "span.warning" : "span", h("b", `${digits(ratio)}×`), " each"),
-        h("span", "footprint ", h("b", count(footprint)), ` (${bytes(footprint * itemsize)})`)]);
   }
 
   hover({ offsetX, offsetY }) {
     const inside = (start, at) => start * this.pitch <= at && at < (start + 1) * this.pitch;
     const cell = this.points.findIndex(([x, y]) => inside(x, offsetX) && inside(y, offsetY));
     this.canvas.title = cell < 0 ? "" : `${this.grid.name}[${this.grid.cells[cell].join(", ")}]: `
-      + `loaded ${plural(this.loads[cell], "time")}, computed ${plural(this.computed[cell], "time")}`;
+      + `in this picture so far, loaded ${plural(this.loads[cell], "time")}, computed ${plural(this.computed[cell], "time")}`;
   }
 }

@@ -1,8 +1,8 @@
 // Speed: the figures, the kernel's place under the roofline, and what became of each inner loop.
 
 /** Both axes are logarithmic: FLOPs a byte across, and GFLOP/s up. */
-function roofline({ flops, bytes: size, seconds, roofs, threads }) {
-  const width = 860, height = 270, left = 52, right = 16, top = 22, bottom = 40;
+function roofline({ flops, bytes: size, seconds, roofs, threads }, width) {
+  const height = 270, left = 44, right = 16, top = 22, bottom = 40;
   const intensity = flops / size, rate = flops / seconds;
   const ridges = roofs.map((roof) => roof.flops / roof.bytes);
   const decades = (values, margin) => [
@@ -14,19 +14,17 @@ function roofline({ flops, bytes: size, seconds, roofs, threads }) {
   const powers = (low, high) => Array.from({ length: high - low + 1 }, (_, n) => 10 ** (low + n));
   const label = (px, py, anchor, text, name = "") => svg("text", { x: px, y: py, "text-anchor": anchor, class: name }, text);
 
+  const isRight = x(intensity) > width - 100;
   const own = threads > 1 ? roofs.at(-1) : roofs[0];
   const ceiling = Math.min(own.flops, own.bytes * intensity);
   const lines = roofs.map((roof, n) => {
     const path = `M${left},${y(roof.bytes * 10 ** x0)} L${x(ridges[n])},${y(roof.flops)} H${width - right}`;
-    const text = `${plural(roof.threads, "thread")}: ${metric(roof.flops, "FLOP/s")}, ${metric(roof.bytes, "B/s")}`;
-    const row = height - bottom - 12 - 18 * n, name = roof === own ? "roof own" : "roof";
+    const name = roof === own ? "roof own" : "roof";
     return [
       roof === own && svg("path", { d: `${path} V${height - bottom} H${left} Z`, class: "under" }),
-      svg("path", { d: path, class: name }),
-      svg("path", { d: `M${width - right - 30},${row - 4} h22`, class: name }),
-      label(width - right - 36, row, "end", text)];
+      svg("path", { d: path, class: name })];
   });
-  return svg("svg", { viewBox: `0 0 ${width} ${height}`, class: "chart", role: "img", "aria-label": "Roofline" },
+  return svg("svg", { width, height, class: "chart", role: "img", "aria-label": "Roofline" },
     powers(x0, x1).map((value) => [
       svg("path", { d: `M${x(value)},${top} V${height - bottom}`, class: "rule" }),
       label(x(value), height - bottom + 16, "middle", digits(value))]),
@@ -37,32 +35,63 @@ function roofline({ flops, bytes: size, seconds, roofs, threads }) {
     lines,
     svg("path", { d: `M${x(intensity)},${y(rate)} V${y(ceiling)}`, class: "shortfall" }),
     svg("circle", { cx: x(intensity), cy: y(rate), r: 5.5, class: "point" }),
-    label(x(intensity) + 10, y(rate) + 16, "start", "this kernel", "strong"));
+    label(x(intensity) + (isRight ? -10 : 10), y(rate) + 16, isRight ? "end" : "start", "this kernel", "strong"));
 }
+
+const VERDICTS = {
+  vector: ["good", "one instruction works on several numbers, its lanes, at once"],
+  "lane by lane": ["warm", "it holds vectors, but does some of its work on one lane after another"],
+  scalar: ["warm", "one number at a time"],
+  library: ["accent", "a call of a ready-made routine"],
+  merged: ["accent", "no instruction is left of it"],
+};
 
 shell.add("Speed", () => {
   const { speed, loops } = data, { seconds, flops } = speed;
-  const how = speed.timed_share < 1 ? `scaled from ${percent(speed.timed_share)} of the work` : "the best call";
-  const tone = { vector: "good", LLVM: "accent", scalar: "warm" };
-  const rows = loops.map((loop) => citing(h("tr",
-    h("td.nowrap", snippet(loop.name), h("span.faint", ` of ${loop.writes}`)),
+  const how = speed.timed_share < 1 ? `scaled from ${percent(speed.timed_share)} of the work`
+    : `best of ${speed.runs}; worst ${duration(speed.slowest)}`;
+  const rows = loops.map((loop) => ({ origins: loop.origins, element: h("tr.linked",
+    h("td", snippet(loop.name), h("span.faint", ` of ${loop.writes}`)),
     h("td.nowrap", bar(loop.share), percent(loop.share)),
-    h("td", h(`span.chip.${tone[loop.verdict]}`, loop.verdict)), h("td", loop.reason)), loop.origins));
-  const move = (n) => rows[clamp(rows.indexOf(document.activeElement) + 2 * n - 1, 0, rows.length - 1)]?.focus();
-  const findings = [data.gaps.speed, ...data.findings].filter(Boolean);
+    h("td", h(`span.chip.${VERDICTS[loop.verdict][0]}`, loop.verdict)), h("td", loop.reason)) }));
+  const chooser = choosable("loop", rows), evidence = h("div"), plot = h("div.roofline");
+  const assembly = data.timeline.at(-1).listing.text.split("\n");
+
+  function render(state) {
+    const loop = loops[chooser.show(state)], own = loop?.lines.filter((line) => line < assembly.length - 1) ?? [];
+    put(evidence, own.length
+      ? h("div.scroll.instructions", h("div.listing", own.map((line) => codeLine(line + 1, tokens(assembly[line], "asm")))))
+      : h("p.part.faint", loop ? "It has no instructions to show." : "Choose a loop to see its instructions."));
+  }
+
+  const hasChart = Boolean(seconds && flops && speed.bytes);
+  if (hasChart) onResize(plot, () => put(plot, roofline(speed, plot.clientWidth)));
+  const limits = speed.roofs.map((roof) =>
+    `${metric(roof.flops, "FLOP/s")} and ${metric(roof.bytes, "B/s")} on ${plural(roof.threads, "thread")}`);
+  const used = Object.entries(VERDICTS).filter(([verdict]) => loops.some((loop) => loop.verdict === verdict));
   return {
-    element: h("section.view", h("div.scroll.grow", h("div.sheet",
-      figures(
-        ["Arithmetic", metric(flops, "FLOP"), "as defined"],
-        ["Memory", bytes(speed.bytes), "each argument once"],
-        seconds && ["Time", duration(seconds), how],
-        seconds && ["Rate", metric(flops / seconds, "FLOP/s"), plural(speed.threads, "thread")],
-        seconds && ["Traffic", metric(speed.bytes / seconds, "B/s"), "at the least"]),
-      findings.length > 0 && h("article.card", h("ul", findings.map((text) => h("li", text))),
-        Boolean(seconds && flops && speed.bytes) && roofline(speed)),
-      h("h3", "Inner loops"),
-      h("article.card", h("table",
-        h("tr", ["Loop", "Loads and stores", "Code", "Why"].map((text) => h("th", text))), rows))))),
-    keys: [[["ArrowUp", "ArrowDown"], "Choose a loop, and mark its source", move]],
+    element: h("section.view.column", answer(data.answers.Speed, { FLOP: "one arithmetic operation" }),
+      h("div.scroll.grow.flowing", h("div.sheet",
+        figures(
+          ["Arithmetic", metric(flops, "FLOP"), "as defined"],
+          ["Memory", bytes(speed.bytes), "each argument once"],
+          seconds && ["Time", duration(seconds), how],
+          seconds && ["Rate", metric(flops / seconds, "FLOP/s"), plural(speed.threads, "thread")]),
+        loops.length > 0 && [
+          h("h3", "Innermost loops, judged by their instructions"),
+          definitions(Object.fromEntries(used.map(([verdict, [, meaning]]) => [verdict, meaning]))),
+          h("article.card", h("table.stacking",
+            h("thead", h("tr", ["Loop", "Loads and stores", "Code", "Why"].map((text) => h("th", text)))),
+            rows.map((row) => row.element)), evidence)],
+        hasChart && [
+          h("h3", "Against this machine's limits"),
+          definitions({
+            Roofline: "the best rate that any kernel could reach. It slopes where memory is the limit, since each byte "
+              + `serves few operations, and is flat where arithmetic is. Measured here: ${limits.join("; ")}. `
+              + "The solid line is the one for this kernel's threads",
+          }),
+          h("article.card", plot)]))),
+    render,
+    keys: [[["ArrowUp", "ArrowDown"], "Choose a loop, and show its instructions", chooser.move]],
   };
 });

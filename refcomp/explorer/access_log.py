@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,19 +11,19 @@ import numpy as np
 
 from refcomp.checking.program_inputs import Feeds
 from refcomp.errors import UnsupportedError
+from refcomp.explorer.counts import Counts, identities
+from refcomp.explorer.listings import Listing, listing_of
 from refcomp.explorer.miniature import MOST_ACCESSES, Miniature
 from refcomp.explorer.origins import Origins
 from refcomp.explorer.sample import Sample
-from refcomp.explorer.timeline import Listing, listing_of
 from refcomp.ir import statements as ir
 from refcomp.ir.algebra import Facts, simplify
-from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import Const, Node
-from refcomp.ir.printer import function_lines
+from refcomp.ir.printer import Names, function_lines
 from refcomp.ir.traversal import loads, substitute
 from refcomp.lowering.interpreter import interpret
 from refcomp.lowering.trip_counts import visits
-from refcomp.te import ComputeOp, Tensor
+from refcomp.te import ComputeOp, Schedule, Tensor
 
 _MOST_ELEMENTS = 2**22  # that the interpreter is asked to hold
 _MOST_MOMENTS = 14_000
@@ -31,21 +31,16 @@ _MOST_MOMENTS = 14_000
 
 @dataclass
 class Grid:
-    """A tensor. `cells` are the subscripts of the elements that were touched.
+    """A tensor. `cells` are the subscripts of the elements that the miniature touched.
 
-    `computed` counts an element once for each buffer in which it was written, and `footprint` is
-    the most elements that one buffer held.
+    `counts` are those of the real program. A buffer that only the miniature has, has none.
     """
 
     name: str
     role: str
-    itemsize: int
     origins: list[int]
+    counts: Counts | None
     cells: list[tuple[int, ...]] = field(default_factory=list)
-    loads: int = 0
-    stores: int = 0
-    computed: int = 0
-    footprint: int = 0
 
 
 class Moment(NamedTuple):
@@ -63,23 +58,36 @@ class Moment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trace:
+class AccessLog:
     """`loops` has the lines of the loops around each line that runs."""
 
+    caption: str
     cuts: list[str]
     listing: Listing
     loops: dict[int, list[int]]
     grids: list[Grid]
     moments: list[Moment]
-    is_complete: bool
 
 
 class _Enough(Exception):
     """Stops a program that could not be made small."""
 
 
-def trace(small: Miniature, sample: Sample, origins: Origins) -> Trace:
+def log_accesses(
+    small: Miniature,
+    real: Mapping[Hashable, Counts],
+    schedule: Schedule,
+    sample: Sample,
+    origins: Origins,
+) -> AccessLog:
+    """`real` has the counts of the whole program, by the `identities` of its buffers."""
     function = _with_inputs_cut(small.function, sample)
+    arguments: dict[Any, Any] = dict(zip(function.params, small.args, strict=True)) | small.outputs
+    counts = {b: real.get(key) for b, key in identities(function, arguments, schedule).items()}
+    names = Names()
+    for buffer, found in counts.items():  # so that each is named as in the real code
+        names.give(buffer, found.name if found else buffer.name)
+    listing = listing_of(function, origins, names)
     buffers = [
         b for b in (*function.params, *ir.buffers_used(function.body)) if isinstance(b, ir.Buffer)
     ]
@@ -88,17 +96,21 @@ def trace(small: Miniature, sample: Sample, origins: Origins) -> Trace:
         raise UnsupportedError("even a corner of this program needs too much memory to be played")
     params: dict[Any, Any] = dict(zip(small.args, function.params, strict=True))
 
-    def run(feeds: Feeds) -> Trace:
+    def grid_for(buffer: ir.Buffer) -> Grid:
+        found, tensor = counts[buffer], arguments.get(buffer, buffer.tensor)
+        role = found.role if found else "intermediate"
+        return Grid(names[buffer], role, origins.of_tensor(tensor), found)
+
+    def run(feeds: Feeds) -> AccessLog:
         values: dict[Any, Any] = {params[source]: feeds[source] for source in sample.sources}
         values |= {output: np.empty(shapes[output], output.dtype) for output in function.outputs}
-        recorder, is_complete = _Recorder(function, small, sample, origins), False
+        recorder, is_complete = _Recorder(function, small, sample, grid_for), False
         with suppress(_Enough):
             interpret(function, values | sample.sizes, recorder.observe)
             is_complete = True
-        listing = listing_of(function, origins)
-        return Trace(
-            small.cuts, listing, recorder.loops, recorder.grids, recorder.moments, is_complete
-        )
+        caption = str(small.cuts) + " Only its beginning is played." * (not is_complete)
+        cuts = [*dict.fromkeys([*small.cuts.reductions, *small.cuts.tiles])]
+        return AccessLog(caption, cuts, listing, recorder.loops, recorder.grids, recorder.moments)
 
     return sample.attempt(
         run, {t: shapes[params[t]] for t in sample.sources if params[t] in shapes}
@@ -140,7 +152,7 @@ class _Place:
         self._cells: dict[tuple[int, ...], int] = {}
 
     def move(self, memory: Any, bindings: Mapping[Any, Any]) -> None:
-        self.memory, self._positions, self.written = memory, dict[int, int](), set[int]()
+        self.memory, self._positions = memory, dict[int, int]()
         # A loop of one iteration has been simplified away, and stands at 0.
         point = {v: Const(bindings.get(v, 0)) for start in self._starts for v in start.vars}
         corner = [simplify(substitute(start, point), Facts()) for start in self._starts]
@@ -159,9 +171,13 @@ class _Place:
 
 class _Recorder:
     def __init__(
-        self, function: ir.Function, small: Miniature, sample: Sample, origins: Origins
+        self,
+        function: ir.Function,
+        small: Miniature,
+        sample: Sample,
+        grid_for: Callable[[ir.Buffer], Grid],
     ) -> None:
-        self._function, self._small, self._sample, self._origins = function, small, sample, origins
+        self._bounds, self._sample, self._grid_for = small.bounds, sample, grid_for
         self._lines = {
             id(s): n
             for n, (text, s) in enumerate(function_lines(function))
@@ -196,31 +212,14 @@ class _Recorder:
         if bindings[buffer] is not place.memory:
             place.move(bindings[buffer], bindings)
             moment.renewed.append(place.number)
-        grid, cell = place.grid, place.cell(position)
-        if kind == "load":
-            grid.loads += 1
-            moment.loads.extend((place.number, cell))
-            return
-        grid.stores += 1
-        grid.computed += cell not in place.written
-        place.written.add(cell)
-        grid.footprint = max(grid.footprint, len(place.written))
-        moment.stores.extend((place.number, cell))
+        accesses = moment.loads if kind == "load" else moment.stores
+        accesses.extend((place.number, place.cell(position)))
 
     def _place(self, buffer: ir.Buffer) -> _Place:
-        function, small = self._function, self._small
-        tensor = dict(zip(function.params, small.args, strict=True)).get(buffer, buffer.tensor)
         starts: list[Node] = [Const(0)] * len(buffer.extents)
         if isinstance(buffer.tensor, Tensor) and isinstance(buffer.tensor.op, ComputeOp):
-            region = small.bounds.skeletons[buffer.tensor.op].region
+            region = self._bounds.skeletons[buffer.tensor.op].region
             starts = [substitute(span.start, self._sample.constants) for span in region]
-        role = "intermediate"
-        if buffer in function.outputs or buffer.tensor in small.outputs:
-            role = "output"
-        elif buffer in (*function.params, *(constant for constant, _ in function.constants)):
-            role = "input"
-        self.grids.append(
-            Grid(buffer.name, role, itemsize(buffer.dtype), self._origins.of_tensor(tensor))
-        )
+        self.grids.append(self._grid_for(buffer))
         self._places[buffer] = _Place(len(self.grids) - 1, self.grids[-1], starts)
         return self._places[buffer]
