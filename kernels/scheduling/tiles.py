@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import Load, Node
@@ -97,7 +98,7 @@ def _along(
     is_open = accesses.is_open(*rows)
     tiled = _MANY_ROWS if is_open and length < _MANY_ROWS // 8 else length
     is_free = may_lay_out and isinstance(vector.source.op, ConstantOp)
-    held, widening = _vector_work(accesses.terms[0], column.symbol)
+    work = _work_of(accesses.terms[0], column.symbol)
     widths = [lanes * n for n in (4, 3, 2, 1) if lanes * n <= 64] + [lanes // 2, lanes // 4]
     widths += [period for period in accesses.periods(column) if period <= 4 * lanes]  # a group
     for width in dict.fromkeys(min(width, sizes[column]) for width in widths if width > 1):
@@ -120,11 +121,13 @@ def _along(
             moved += results
         # With no register to spare, LLVM now and then spills a sum.
         tallest = (machine.target.vector_registers - 2 - len(rest)) // ceildiv(width, lanes)
-        tallest -= max(held, 1 + len(more))
-        if held > _LONG_TERM and width <= lanes:
+        tallest -= max(work.held, 1 + len(more))
+        if work.held > _LONG_TERM and width <= lanes:
             tallest = max(tallest, 4)
-        tallest = min(tiled, tallest, 12 if len(rows) == 1 and not is_open else 8)
-        for step, height in _heights(tiled, sizes[column], width, lanes, tallest, widening):
+        # Tall tiles have many tails to compile, which pays only if their rows share much work.
+        may_be_tall = len(rows) == 1 and (not is_open or work.vector > 2)
+        tallest = min(tiled, tallest, 12 if may_be_tall else 8)
+        for step, height in _heights(tiled, sizes[column], width, lanes, tallest, work):
             cost = step * depth * results / (tiled * sizes[column]) + _SCATTERED * moved
             cost *= 0.75 if is_free else 1  # later stages also do best with channels last
             cost *= 1 + len(rest) / 2
@@ -133,34 +136,45 @@ def _along(
             )
 
 
-def _vector_work(term: Node, column: Node) -> tuple[int, float]:
-    """What a term does with its vector operands alone, such as widening them, once for all rows.
+class _Work(NamedTuple):
+    """What a term does besides combining its operands, such as widening them.
 
-    It gives how many vectors come of that, and the work in units of the work for one row.
+    `vector` is done once for all rows and `scalar` once for all columns, both in units of the
+    combining. The first gives `held` vectors.
     """
+
+    held: int
+    vector: float
+    scalar: float
+
+
+def _work_of(term: Node, column: Node) -> _Work:
     shared: set[Node] = set()
     held: set[Node] = set()
-    each_row = 0
+    combining = scalar = 0
     is_value = lambda node: node.reads and node.dtype != INDEX  # noqa: E731
     for node in walk(term, enter=is_value):
         inputs = [arg for arg in node.args if is_value(arg)]
-        if column in node.vars if isinstance(node, Load) else shared.issuperset(inputs):
+        if column not in node.vars:
+            scalar += not isinstance(node, Load)
+        elif isinstance(node, Load) or shared.issuperset(inputs):
             shared.add(node)
-        elif column in node.vars:
+        else:
             held.update(shared.intersection(inputs))
-            each_row += 1
-    return len(held), sum(not isinstance(node, Load) for node in shared) / max(each_row, 1)
+            combining += 1
+    vector = sum(not isinstance(node, Load) for node in shared)
+    return _Work(len(held), vector / max(combining, 1), scalar / max(combining, 1))
 
 
 @lru_cache(4096)
 def _heights(
-    rows: int, columns: int, width: int, lanes: int, tallest: int, widening: float
+    rows: int, columns: int, width: int, lanes: int, tallest: int, work: _Work
 ) -> list[tuple[float, int]]:
     """The few best heights, each with the cost of one term of all the results."""
 
     def cost(height: int) -> float:
         return sum(
-            across * down * _step(tall, ceildiv(wide, lanes), widening)
+            across * down * _step(tall, ceildiv(wide, lanes), work)
             for across, wide in _pieces(columns, width)
             for down, tall in _pieces(rows, height)
         )
@@ -174,12 +188,10 @@ def _pieces(size: int, piece: int) -> list[tuple[int, int]]:
     return [(size // piece, piece), (min(size % piece, 1), size % piece)]
 
 
-def _step(height: int, vectors: int, widening: float) -> float:
+def _step(height: int, vectors: int, work: _Work) -> float:
     """The cost of one term of a tile. Loads are never quite hidden, so fewer of them is better."""
-    loads = height + vectors
-    return (
-        max((height + widening) * vectors, 1.2 * loads, 3 * vectors, _LATENCY) + 0.25 * loads + 0.5
-    )
+    loads, arithmetic = height + vectors, (height + work.vector) * vectors + work.scalar * height
+    return max(arithmetic, 1.2 * loads, 3 * vectors, _LATENCY) + 0.25 * loads + 0.5
 
 
 def is_packed(accesses: Accesses, tile: Tile) -> bool:

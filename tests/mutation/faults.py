@@ -19,7 +19,7 @@ class Fault(NamedTuple):
 
 _FOLDED = "te.constant(values[tensor], tensor.name)"
 _BY_COLUMNS = "values[tensor].ravel('F').reshape(values[tensor].shape)"
-_PACKED = "derived(load.source, elements, in_panels"
+_PACKED = "derived(group[0].source, elements, in_panels"
 _KRONECKER = "np.kron(transform, transform)"
 _BLOCK = "last_use.get(entry, position) + 1"
 

@@ -134,13 +134,17 @@ def _from_words(node: Node, op: ComputeOp, constants: Collection[Operation]) -> 
     if high - low >= 16 or volume([k.extent]) % count or block_of(code, k) != 1:
         return None
     word = IterVar(k.name, "reduce", Const(volume([k.extent]) // count))
-    field = minus(unfolded(code, constants), Const(low, "int32"))
+    is_signed = low == -(1 << bits - 1)  # then two shifts give the code, with nothing to subtract
+    field = minus(unfolded(code, constants), Const(0 if is_signed else low, "int32"))
     places = ((polynomial(word.symbol) * count + n).node() for n in range(count))
     fields = [substitute(field, {k.symbol: place}) for place in places]
     read = stage("weight_words", [word if a is k else a for a in axes], word_of(fields, bits), op)
     number, within = (Call(name, k.symbol, Const(count)) for name in ("floordiv", "floormod"))
-    shift = Cast((polynomial(within) * bits).node(), "int32")
-    shifted = Call("shr", substitute(read, {word.symbol: number}), shift)
+    source, lowest = substitute(read, {word.symbol: number}), polynomial(within) * bits
+    if is_signed:
+        on_top = Call("shl", source, Cast((-lowest + (32 - bits)).node(), "int32"))
+        return cast(Call("shr", on_top, Const(32 - bits, "int32")), node.dtype)
+    shifted = Call("shr", source, Cast(lowest.node(), "int32"))
     value = minus(Call("and", shifted, Const((1 << bits) - 1, "int32")), Const(-low, "int32"))
     return cast(value, node.dtype)
 

@@ -12,20 +12,23 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from refcomp import oracle, te
-from refcomp.compiler.rewrite import define, rebuild
+from refcomp.compiler.rewrite import define, rebuild, split_axis
+from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select
 from refcomp.ir.traversal import loads, replace_loads, substitute, walk
-from refcomp.kernels.scheduling.accesses import Accesses, offset_of, siblings
+from refcomp.kernels.scheduling.accesses import Accesses, offset_of, siblings, volume
 from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.kernels.scheduling.contractions import term_order
 from refcomp.kernels.scheduling.groups import best_tiles
-from refcomp.kernels.scheduling.tiles import operands
+from refcomp.kernels.scheduling.tiles import Tile, operands
 from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 from refcomp.te.tensor import ConstantOp
 
 _MOST_GROWTH = 4
+_STREAMS = 4
+_STREAMED = 1 << 18  # bytes; smaller weights are read before a second stream is up to speed
 # Layers that share weights share the copy too, and so do a model's several plans.
 _packed: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
@@ -71,7 +74,11 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
             tile = tiles[0]
             batch = [axis for axis in op.axis if axis is not tile.column]
             terms = term_order(accesses, tile, may_reorder=not strict)
-            axes, wanted = [*batch, tile.column, *terms], operands(accesses)
+            axes = [*batch, tile.column, *terms]
+            if _wants_streams(accesses, tile, terms[-1]):
+                op, (outer, inner) = split_axis(op, terms[-1], _STREAMS)
+                axes, accesses = [inner, *axes[:-1], outer], Accesses(op)
+            wanted = operands(accesses)
             for group in siblings(accesses.loads):
                 if group[0] in wanted and tile.column.symbol in group[0].vars:
                     even = [_gathered(load, accesses) for load in group]
@@ -90,6 +97,22 @@ def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) ->
         return op.rewritten(repack) if changes else op
 
     return rebuild(outputs, rule)
+
+
+def _wants_streams(accesses: Accesses, tile: Tile, term: IterVar) -> bool:
+    """Whether to deal the terms out among several stretches of memory.
+
+    With one row, all the time goes to reading weights, and memory delivers a few streams at once
+    faster than one.
+    """
+    vectors = [x for x in accesses.loads if tile.column.symbol in x.vars]
+    size = accesses.elements(tile.vector) * dtypes.itemsize(tile.vector.dtype)
+    is_thin = accesses.is_open(*tile.rows) or volume(a.extent for a in tile.rows) <= 2
+    is_even = _are_fixed([term]) and accesses.sizes[term] % _STREAMS == 0
+    is_one = len(vectors) == len(accesses.reduce) == 1 and isinstance(
+        vectors[0].source.op, ConstantOp
+    )
+    return is_one and is_thin and is_even and size >= _STREAMED
 
 
 def _repacked(
@@ -111,7 +134,7 @@ def _repacked(
         raw = elements.view(f"u{elements.itemsize}")
         shape, strides = (len(group), *raw.shape), (steps.pop(), *raw.strides)
         elements = as_strided(raw, shape, strides, writeable=False).view(elements.dtype)
-    position = sum(axis.kind == "spatial" for axis in axes) - 1
+    position = max(n for n, axis in enumerate(axes) if axis.kind == "spatial")
     packed = derived(group[0].source, elements, in_panels, position + (len(group) > 1), width)
     indices: list[Node] = [axis.symbol for axis in axes]
     column = indices[position]
