@@ -147,7 +147,8 @@ class Target:
         """Whether this machine is known to have all that code for this target may use."""
         native = _parse("numba")
         known = self.cpu in CPUS or self.cpu == native.cpu
-        return known and self.architecture == native.architecture and self.enabled <= native.enabled
+        is_alike = host.platform_of(self.triple) == host.platform_of(native.triple)
+        return known and is_alike and self.enabled <= native.enabled
 
     def check(self) -> None:
         """Raise ArgumentError unless LLVM can compile for this target."""

@@ -102,9 +102,7 @@ def write_library(request: ExportRequest) -> None:
     from refcomp.lowering.codegen.exports.llvm_module import assemble_model
 
     target, name = request.target, request.module_name
-    system = host.system_of(target.triple)
-    here = host.architecture(host.triple()), host.system_of(host.triple())
-    if not request.cross and (target.architecture, system) != here:
+    if not request.cross and host.platform_of(target.triple) != host.platform_of(host.triple()):
         raise ArgumentError(
             f"a library for {target.triple} needs its linker: give cross or --cross-compiler"
         )
@@ -121,7 +119,9 @@ def write_library(request: ExportRequest) -> None:
     files |= {f"{symbol}.o": code for symbol, code in kernels.items()}
     with workspace() as folder:
         (folder / "weights").write_bytes(joined(params.values()))
-        files["weights.s"] = _including(f"{name}_weights", folder / "weights", system)
+        files["weights.s"] = _including(
+            f"{name}_weights", folder / "weights", host.system_of(target.triple)
+        )
         options = {"cc": request.cross, "options": request.cross_options}
         module_files.link_library(
             request.path, files, model_header(plan, name).encode(), None, options

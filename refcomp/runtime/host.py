@@ -30,6 +30,11 @@ def system_of(triple: str) -> str:
     return next((name for name, words in _SYSTEMS.items() if any(w in triple for w in words)), "")
 
 
+def platform_of(triple: str) -> tuple[str, str]:
+    """What two triples must share for the code of one to run on the other."""
+    return architecture(triple), system_of(triple)
+
+
 @cache
 def cpu() -> str:
     """LLVM's name for this CPU."""

@@ -36,9 +36,7 @@ def compile_all(jobs: Iterable[CompileJob], deliver: Deliver) -> None:
 
 
 def _compiled(job: CompileJob) -> tuple[CompileJob, bytes]:
-    system = host.system_of(job.target.triple)
-    here = host.architecture(host.triple()), host.system_of(host.triple())
-    if (job.target.architecture, system) != here:
+    if host.platform_of(job.target.triple) != host.platform_of(host.triple()):
         raise UnsupportedError(
             f"the target c makes objects only for this machine; for {job.target.triple}, write a "
             "C project, or use the target llvm"
@@ -46,7 +44,7 @@ def _compiled(job: CompileJob) -> tuple[CompileJob, bytes]:
     with toolchain.workspace() as folder:
         (folder / "kernel.c").write_bytes(job.source.text.encode())
         flags = [*FLAGS, *cpu_flags(job.target), "-fPIC", f"-D{ENTRY_MACRO}={job.symbol}"]
-        if system == "windows":  # or GCC calls `sincos`, which that C library lacks
+        if host.system_of(job.target.triple) == "windows":  # whose C library lacks `sincos`
             flags += ["-fno-builtin-sin", "-fno-builtin-sinf"]
         toolchain.run_compiler([*flags, "-c", "kernel.c", "-o", "kernel.o"], cwd=folder)
         return job, (folder / "kernel.o").read_bytes()

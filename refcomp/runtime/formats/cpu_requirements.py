@@ -26,8 +26,7 @@ class Requirements:
 
     def check(self, what: str) -> None:
         """Raise UnsupportedError unless this machine can run the code."""
-        same_system = host.system_of(self.triple) == host.system_of(host.triple())
-        if host.architecture(self.triple) != host.architecture(host.triple()) or not same_system:
+        if host.platform_of(self.triple) != host.platform_of(host.triple()):
             raise UnsupportedError(
                 f"{what} was compiled for {self.triple}, and this machine is {host.triple()}"
             )
