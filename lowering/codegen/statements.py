@@ -70,7 +70,7 @@ class StatementWriter(ABC):
                 at = node.index
                 at = Broadcast(at, node.lanes) if at.lanes < node.lanes else at
                 self.check(node, at)
-                self.texts[node] = self.text_of(at)
+                self.texts.setdefault(node, self.text_of(at))  # unless the check gave it one
             elif isinstance(node, Ramp | Broadcast):
                 # These may be spelt in other ways, so it is their operands that are shared.
                 for arg in node.args:

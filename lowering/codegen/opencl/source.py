@@ -5,11 +5,12 @@ from functools import partial
 
 from refcomp.errors import UnsupportedError
 from refcomp.ir import statements as ir
-from refcomp.ir.nodes import Const, Var
+from refcomp.ir.nodes import Checked, Const, Node, Var
 from refcomp.lowering.codegen.c import slots
 from refcomp.lowering.codegen.c.source import CWriter
 from refcomp.lowering.codegen.c.text import c_type, comment, identifier
 from refcomp.lowering.codegen.device_code import finished, prepare_for_device, program_of
+from refcomp.lowering.codegen.expressions import Text
 from refcomp.lowering.codegen.host_steps import DeviceKernel, HostSteps, may_fail
 from refcomp.lowering.codegen.opencl.dialect import RESERVED, DeviceHelpers, OpenCLSpeller, prelude
 from refcomp.lowering.codegen.opencl.vectors import write_vectors
@@ -121,6 +122,16 @@ class _KernelWriter(CWriter):
                 self.statement(statement)
             self.line(f"{label}:;")
         self._on_failure = outer
+
+    def check(self, check: Checked, at: Node) -> None:
+        """With no safe way out, a thread notes its failure and goes on with the index 0."""
+        if self._on_failure or not (isinstance(check.extent, Const) and check.extent.value > 0):
+            return super().check(check, at)
+        test, index = self.outside(at, check.extent, check.mask), self.temporary()
+        self.line(f"int64_t {index} = {self.text_of(at)};")
+        self._on_failure = f"{index} = 0"
+        self.fail_if(test, check.message)
+        self._on_failure, self.texts[check] = "", Text(index)
 
     def return_if(self, test: object, status: object, remark: str = "") -> None:
         if not self._on_failure:

@@ -151,6 +151,22 @@ def test_a_thread_with_a_bad_index_still_comes_to_the_barriers():
     assert result.tolist() == [3, 2, 1, 0] * 2
 
 
+def test_a_bad_index_in_a_named_value_between_barriers_is_an_error():
+    x, at = te.placeholder((2, 4), name="x"), te.placeholder((8,), "int32")
+    k = te.reduce_axis((0, 2))
+    both = te.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0.0, 0.0))
+    y, z = te.compute((8,), lambda i: both((x[k, at[i]], x[k, 0]), axis=k))
+    s = te.create_schedule(y.op)
+    schedules.bind(s[y], thread_x=y.op.axis[0])
+    s[s.cache_read(x, "shared", [y])].compute_at(s[y], k)
+    gather = rc.build(s, [x, at, y, z], target="opencl")
+    values, results = np.arange(8, dtype="float32").reshape(2, 4), np.zeros((2, 8), "float32")
+    with pytest.raises(rc.ArgumentError, match="out of range"):
+        gather(values, np.array([0, 1, 2, 1 << 30] * 2, "int32"), *results)
+    gather(values, np.array([0, 1, 2, 3] * 2, "int32"), *results)
+    assert results.tolist() == [[4, 6, 8, 10] * 2, [4] * 8]
+
+
 def test_buffers_too_large_for_all_the_threads_of_a_block_lie_in_global_memory():
     x = te.placeholder((1024, 4000))
     doubled = te.compute(x.shape, lambda i, j: 2 * x[i, j])
