@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 # Every process runs this as it starts, the workers too.
 SITECUSTOMIZE = """
 import concurrent.futures.thread, logging, mmap, os, random, shutil, signal, sys, time, warnings
+import platformdirs  # which goes by sys.platform
 
 sys.modules.update(dict.fromkeys("fcntl resource pwd grp termios".split()))
 for module, names in {
