@@ -57,7 +57,7 @@ def _try(
     triple: str, cpu: str, features: str = "", code: str = ""
 ) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, "-P", "-c", _TRIAL, triple, cpu, features, code]
-    return subprocess.run(command, capture_output=True, text=True, errors="replace")
+    return subprocess.run(command, capture_output=True, encoding="locale", errors="replace")
 
 
 def _nearest(name: str, names: tuple[str, ...]) -> str:

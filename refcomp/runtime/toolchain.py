@@ -64,7 +64,7 @@ def run_compiler(
     """Run `cc`, or else the default compiler."""
     command = compiler_command(cc)
     done = subprocess.run(
-        [*command, *arguments], cwd=cwd, capture_output=True, text=True, errors="replace"
+        [*command, *arguments], cwd=cwd, capture_output=True, encoding="locale", errors="replace"
     )
     if done.returncode:
         complaint = done.stderr.strip()[:_LONGEST_COMPLAINT]
