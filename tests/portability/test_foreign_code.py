@@ -31,7 +31,12 @@ COMPILERS = {  # zig has a list of the symbols of macOS
 }
 on_both = pytest.mark.parametrize("triple", COMPILERS)
 on_x86 = pytest.mark.skipif(host.architecture(host.triple()) != "x86_64", reason="runs x86 code")
-_kept = []  # code that a pool's threads still run
+
+
+def kept(thing):
+    """`thing`, which not even shutdown frees, since a pool's threads still run its code."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
 
 
 def assert_computes(call):
@@ -90,7 +95,7 @@ def windows(tmp_path, monkeypatch):
 
 @on_x86
 def test_an_object_for_windows_is_loaded_and_runs_on_its_pool(windows):
-    _kept.append(library := object_loader.Library([exported(WINDOWS)], ["demanding_run"]))
+    library = kept(object_loader.Library([exported(WINDOWS)], ["demanding_run"]))
     entry = ctypes.c_void_p(library.address("demanding_run"))
     assert_computes(lambda *arguments: windows.call(entry, *arguments))
     assert ctypes.c_int.in_dll(windows, "threads_started").value == 2
@@ -113,20 +118,23 @@ def test_objects_of_a_c_compiler_for_windows_find_each_other(windows, tmp_path):
         object_loader.Library([compiled("int missing(); int f() { return missing(); }")], ["f"])
 
 
-@on_x86
-def test_an_object_for_macos_is_loaded_and_runs_on_its_pool(monkeypatch):
-    """x86-64 has one calling convention on both systems. Names differ by an underscore."""
-    monkeypatch.setenv("REFCOMP_NUM_THREADS", "3")
-    code, builder = exported("x86_64-apple-macos"), llvm.JITLibraryBuilder()
+def loaded_for_macos(triple):
+    """The address of the entry, by the loader of macOS. There each name starts with "_"."""
+    code, builder = exported(triple), llvm.JITLibraryBuilder()
     for name in undefined_symbols(code):
         function = ctypes.CDLL("libm.so.6")[name]
         builder.import_symbol(f"_{name}", ctypes.cast(function, ctypes.c_void_p).value)
     machine = object_loader.target_machine(host.triple())
-    _kept.append(linker := llvm.create_lljit_compiler(machine, use_jit_link=True))
-    _kept.append(
-        loaded := builder.add_object_img(code).export_symbol("_demanding_run").link(linker, "f")
-    )
-    assert_computes(ctypes.CFUNCTYPE(ctypes.c_int32)(loaded["_demanding_run"]))
+    linker = kept(llvm.create_lljit_compiler(machine, use_jit_link=True))
+    loaded = builder.add_object_img(code).export_symbol("_demanding_run").link(linker, "f")
+    return kept(loaded)["_demanding_run"]
+
+
+@on_x86
+def test_objects_for_macos_are_loaded_and_that_for_x86_runs_on_its_pool(monkeypatch):
+    monkeypatch.setenv("REFCOMP_NUM_THREADS", "3")
+    assert loaded_for_macos(MACOS)
+    assert_computes(ctypes.CFUNCTYPE(ctypes.c_int32)(loaded_for_macos("x86_64-apple-macos")))
 
 
 def test_workers_have_stack_enough_where_the_default_is_small_as_on_musl(monkeypatch):
