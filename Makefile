@@ -9,7 +9,7 @@ run: $(VENV)/.base  ## check and time a scheduled matmul
 	$(BIN)/refcomp check examples/matmul.py
 
 course: $(patsubst %.py,%.ipynb,$(wildcard docs/course/[0-9]*.py)) $(VENV)/.notebooks  ## the lessons, in JupyterLab
-	$(BIN)/jupyter lab docs/course
+	$(BIN)/jupyter lab --notebook-dir . docs/course/01_expressions.ipynb
 
 # A notebook that exists may hold a student's answers, so it is never made again.
 docs/course/%.ipynb: | $(VENV)/.notebooks
