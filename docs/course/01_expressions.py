@@ -42,8 +42,9 @@ Nothing has been computed. `te.compute` called the lambda just once, and `i` was
 was an *axis*: a symbol that stands for every index from 0 to 5. Arithmetic on a symbol does not
 give a number either. It gives the tree in the picture, which is called an *expression*.
 
-`B.op` is the record of how `B` was defined, and `B.op.body[0]` is its expression. To get numbers,
-call `rc.evaluate` with a dict that has an array for each placeholder.
+`B.op` is the record of how `B` was defined. One definition can give several tensors, so `B.op.body`
+is a list of expressions, and ours is the first. To get numbers, call `rc.evaluate` with a dict that
+has an array for each placeholder.
 """
 
 # %%
@@ -79,8 +80,11 @@ show("Shifted", rc.evaluate(shifted, {A: a}))
 
 # %% [markdown]
 """
-A tensor of two dimensions takes a function of two axes. Python's `and` fails as `if` does, so write
-`te.all(...)` for "all of these hold". This matrix keeps `A` on two of its diagonals:
+Python's `and` fails as `if` does, so write `te.all(...)` for "all of these hold". (`&` works too,
+if each comparison has its own brackets.) NumPy's functions do not work on expressions either. `te`
+has its own, such as `te.abs` and `te.exp`.
+
+A tensor of two dimensions takes a function of two axes. This one has `A` on two of its diagonals:
 """
 
 # %%

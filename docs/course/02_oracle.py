@@ -9,7 +9,7 @@ way is called an *oracle*. You have met refcomp's: it is `rc.evaluate`, which wo
 with NumPy. It shares no loops and no arithmetic with the compiler, so the two are unlikely to make
 the same mistake.
 
-![A formula goes to the compiler and the oracle. Their results meet.](pictures/02_oracle.svg)
+![The kernel and the oracle are compared twice.](pictures/02_oracle.svg)
 
 The hard part is to compare them, as a sum will show.
 
@@ -65,16 +65,18 @@ show("Is the faulty sum within 0.1%?", np.isclose(a[:-1].sum(), a.sum(), rtol=1e
 """
 ## Two tests in place of one
 
-`rc.check` compiles a formula, runs the kernel, and compares it with the oracle twice:
+`rc.check` compiles a formula, runs the kernel on inputs that it makes up itself, and compares the
+results with the oracle's. It does so twice:
 
 1. On small whole numbers. A float32 holds every whole number up to 16,777,216 exactly, so these
    sums never round, in any order. The results must be equal, and a lost term shows.
-2. On numbers with fractions. For each element it works out an *error bound*: the most that rounding
-   could add up to, in any order. The kernel must stay within that.
+2. On numbers with fractions. Here the oracle works in float64, with 16 digits, so its answer is as
+   good as exact. For each element it also works out an *error bound*: the most that rounding in
+   float32 could add up to, in any order. The kernel must stay within that.
 
-It takes two things. The first is a *schedule*, which says in what order to do the work. Lesson 4 is
-about those, and until then `te.create_schedule(total.op)` gives the plain one. The second is the
-list of the kernel's arguments: its inputs, and then its results.
+`rc.check` takes two things. The first is a *schedule*, which says in what order to do the work.
+Lesson 4 is about those, and until then `te.create_schedule(total.op)` gives the plain one. The
+second is the list of the kernel's arguments: its inputs, and then its results.
 """
 
 # %%
@@ -84,7 +86,10 @@ show("The check", rc.check(s, [A, total]))
 # %% [markdown]
 """
 The report counts in *ULP*, "units in the last place". One ULP is the gap between a float and the
-next float, about a ten-millionth of its size. A long sum may be off by dozens, and still be right.
+next float, about a ten-millionth of its size. The report takes that gap at the result's largest
+element. The exact answer usually lies between two floats, so even a single addition is off by up to
+0.5 ULP. A long sum may be off by dozens, and still be right.
+
 Had the kernel been wrong, `rc.check` would have raised `rc.MismatchError`.
 
 ## Exercise

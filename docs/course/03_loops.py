@@ -48,9 +48,9 @@ It is printed to look like Python. Find these four things in it:
 
 ## From loops to machine code
 
-`rc.build` goes the rest of the way, and gives the kernel. It writes the loops as real Python, and
-hands that to a library called *Numba*. Numba and *LLVM*, a compiler that it uses, turn it into
-*machine code*: the instructions that the processor runs.
+`rc.build` goes the rest of the way, and gives the kernel. It writes the loops as Python text, but
+Python, whose loops are slow, never runs them. The text goes to a library called *Numba*. Numba and
+*LLVM*, a compiler that it uses, turn it into *machine code*: the processor's own instructions.
 
 A kernel returns nothing. You pass it an array for the result, and it fills that in.
 """
@@ -65,8 +65,9 @@ show("The Python that Numba was given", kernel.get_source())
 # %% [markdown]
 """
 Memory is one long row of numbers, in which a matrix lies row after row. So the two indices `[i, j]`
-have become the one index `i * 4 + j`. The rest is housekeeping: `stack` is the `allocate` from
-before, `runtime` is not used here, and `return 0` means "no error".
+have become the one index `i * 4 + j`. The rest is housekeeping. `"float32*"` means such a row of
+floats, `stack` is the `allocate` from before, and `t` and `t_2` hold values that are used twice.
+`runtime` is not used here, and `return 0` means "no error".
 
 ## Writing loop IR by hand
 
@@ -74,15 +75,15 @@ The module `loops` lets you write a stage's loops yourself. `with loops.for_rang
 a loop to the IR, and an assignment to an element adds a store. As with the lambda of a
 `te.compute`, your Python runs only once. It writes the loops down, and does not run them.
 
-`te.extern(shape, inputs, f)` makes a tensor from such a function. `f` gets a list of input buffers
-and a list of output buffers. The oracle has no formula to go by, so `reference` gives it a NumPy
-function that does the same.
+The function below gets a list of input buffers, `ins`, and a list of output buffers, `outs`. It
+multiplies each row by 1, 2, 4, 8. The factor changes while the kernel runs, so it has to be a
+buffer too. That buffer has no dimensions, and `[()]` is its one element.
 """
 
 
 # %%
 def weighted_rows(ins, outs):
-    with loops.for_range(0, 3) as i:
+    with loops.for_range(0, 3, name="i") as i:
         weight = loops.allocate((), "float32", name="weight")  # a buffer of one number
         weight[()] = 1
         with loops.for_range(0, 4, name="j") as j:
@@ -90,6 +91,13 @@ def weighted_rows(ins, outs):
             weight[()] = weight[()] * 2
 
 
+# %% [markdown]
+"""
+To see its loops, make it a stage with `te.extern(shape, inputs, function)`. The oracle has no
+formula to go by, so `reference` gives it a NumPy function that does the same.
+"""
+
+# %%
 W = te.extern((3, 4), [A], weighted_rows, name="W", reference=lambda a: a * [1, 2, 4, 8])
 s = te.create_schedule(W.op)
 show("The loops of W", rc.lower(s, [A, W]))
@@ -97,13 +105,16 @@ show("The check", rc.check(s, [A, W]))
 
 # %% [markdown]
 """
-`weight` changes while the kernel runs, so it has to be a buffer. It has no dimensions, and `[()]`
-is its one element. A plain Python variable would change only once, while the loops are written.
+Only `weight[()] = ...` became a store. `weight = ...` would just give a Python name a new meaning,
+once, and leave nothing in the IR.
+
+Python's own `for i in range(3)` is allowed too, but it makes no loop in the IR. It writes its body
+down three times over. That would do for 3 rows, but not for a million.
 
 ## Exercise
 
-`ins[0]` and `outs[0]` both have 3 rows and 4 columns. Write loops that give the running totals of
-each row, so that the row 1, 2, 3, 4 becomes 1, 3, 6, 10.
+`ins[0]` and `outs[0]` both have 3 rows and 4 columns. With `loops.for_range`, write loops that give
+the running totals of each row, so that the row 1, 2, 3, 4 becomes 1, 3, 6, 10.
 """
 
 

@@ -77,16 +77,17 @@ The buffer has 3 rows, and nobody told the compiler so. Working out which part i
 | for each row of `Q` | 48 | 768 |
 | inlined | 0 | 768 |
 
-No choice wins both columns. To trade memory against recomputation is much of a schedule's job.
+To trade memory against recomputation is much of a schedule's job. One row at a time is a poor
+trade, as it computes as much as inlining does. But the exercise has a better loop to compute at.
 
 You can watch this on any program. `rc.explain(s, [A, Q]).save("blur.html")` writes a page for your
-browser that shows the steps above, and plays the loads and stores one by one. It is called
-[the explorer](../explorer.md), and it also shows things from later lessons.
+browser, called [the explorer](../explorer.md). Choose its view Bounds for the steps above, and then
+Player, which plays the loads and stores one by one. Its other views will make sense later.
 
 ## Exercise
 
-There is a better trade. Four rows of `Q` read only six rows of `P`, so a strip of four rows at a
-time keeps 96 elements and computes 384. Schedule that. You will need a call from lesson 4.
+Four rows of `Q` read only six rows of `P`. So a strip of four rows at a time keeps 96 elements, and
+computes only 384. Schedule that. You will need a call from lesson 4.
 """
 
 

@@ -47,6 +47,7 @@ the outer loop: here 4 parts, of 250 terms each.
 
 `s.rfactor(C, loop)`, short for "factor the reduction", then makes a new stage, and returns its
 tensor. That has one partial sum for each value of `loop`. All that `C` still does is add them up.
+A call that adds a stage changes the whole schedule, so it is on `s`, and not on `s[C]`.
 """
 
 # %%
@@ -56,9 +57,12 @@ show("With partial sums", rc.lower(s, [A, B, C]))
 
 # %% [markdown]
 """
-The new stage is printed as `C_rf`. It has new axes too, so `part` and `within` are of no use for
-it. Ask the schedule for them: `s[partial].op.axis` lists the ordinary axes, and
-`s[partial].op.reduce_axis` lists the reduce axes.
+The new stage is labelled `C_rf`, or `C.rf` in a message. After it, `C` adds up the four partial
+sums, in a loop labelled `k_outer_v`.
+
+The new stage has axes of its own. They have the same labels as `part` and `within`, but those two
+belonged to `C`, and are now used up. Get the new ones from `s[partial].op`, which is the stage as
+the schedule has it now. Its `axis` lists the ordinary axes, and its `reduce_axis` the reduce axes.
 
 The loop over the parts is now an ordinary axis. Each round has its own element, so there is no
 race.

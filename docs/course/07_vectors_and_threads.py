@@ -9,12 +9,11 @@ A register can hold 4, 8 or 16 floats side by side, depending on the processor. 
 *vector*, and each place in it is a *lane*. One instruction adds two vectors, lane by lane, about as
 quickly as it adds two single numbers. Code that works on single numbers is called *scalar*.
 
-![Two threads, each working through its share in vectors.](pictures/07_vectors_and_threads.svg)
+![Four sums lie in four lanes, and advance together.](pictures/07_vectors_and_threads.svg)
 
 ## A plain kernel, timed
 
 For each point `X[i]` on a line, this program sums its distances to all the points `Y[k]`.
-`best_time` calls a function a few times, and gives the shortest time in seconds.
 """
 
 # %%
@@ -46,7 +45,8 @@ show("Scalar", milliseconds(s))
 ## Vectors
 
 `vectorize(loop)` runs all the rounds of a loop at once, one in each lane. The rounds must not
-depend on each other, so it cannot be `k`. But 16 different sums can advance together:
+depend on each other, which rules out the loop `k`. But 16 different sums can advance together, as
+four do in the picture:
 
 1. Split `i` by 16, to get a short loop for the lanes.
 2. Move that loop innermost, inside `k`.

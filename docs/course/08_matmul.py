@@ -48,8 +48,8 @@ measure("Plain", te.create_schedule(C.op), C)
 
 # %% [markdown]
 """
-The innermost loop is `k`. It walks down a column of `B`, which wastes the cache, and each addition
-must wait for the one before.
+The innermost loop is `k`. It walks down a column of `B`, which wastes the cache. Also, a core
+can have several additions under way at once, but here each needs the result of the one before.
 
 ## Tiles and vectors
 
@@ -69,13 +69,15 @@ measure("Tiles and vectors", s, C)
 """
 ## A small buffer for the sums
 
-The rows of a tile lie far apart in `C`, and each is updated 256 times. It is better to sum in a
-small buffer, and copy that to `C` at the end.
+A tile is small enough for the cache. But a cache cannot put a number just anywhere: the address
+decides its place. The tile's rows lie exactly 1,024 bytes apart in `C`, so they compete for the
+same few places, and push each other out. And each is updated 256 times. It is better to sum in a
+small buffer, whose rows lie side by side, and to copy that to `C` at the end.
 
 `s.cache_write(C, "local")` makes a new stage that does the summing, and leaves `C` just the copy.
-("local" says that the buffer belongs to one thread. It is printed as `C_local`.) The new stage is a
-producer like any other, so `compute_at` gives it a buffer of one tile. As after `rfactor`, ask the
-schedule for its axes.
+Its "cache" is that ordinary buffer, not the processor's, and "local" says that it belongs to one
+thread. The new stage, labelled `C_local`, is a producer like any other, so `compute_at` gives it a
+buffer of one tile. As after `rfactor`, ask the schedule for its axes.
 """
 
 
@@ -83,9 +85,12 @@ schedule for its axes.
 def with_a_buffer(C):
     s = te.create_schedule(C.op)
     sums = s.cache_write(C, "local")
+
+    # The loops that copy each tile to C
     i_outer, j_outer, _, j = s[C].tile(C.op.axis[0], C.op.axis[1], 32, 32)
     s[C].vectorize(j)
 
+    # The loops that sum a tile
     s[sums].compute_at(s[C], j_outer)
     row, column = s[sums].op.axis
     s[sums].reorder(s[sums].op.reduce_axis[0], row, column)
@@ -99,12 +104,15 @@ measure("A buffer for the sums", s, C)
 
 # %% [markdown]
 """
-## Packing, and threads
+## Packing
 
 A tile still reads its 32 columns of `B` from 256 rows that lie far apart. *Packing* first copies
-`B` into the order in which it will be read: one strip of 32 columns after another. That is a change
-of formula, since it adds a stage. Last, the tiles do not depend on each other, so threads can share
-them.
+`B` into the order in which it will be read: one strip of 32 columns after another.
+
+![The strips of B, and the same strips one after another in P.](pictures/08_packing.svg)
+
+That adds a stage `P`, so the formula changes. Column 70 of `B` is in strip 70 // 32 = 2, at place
+70 % 32 = 6. So `B[k, 70]` is `P[2, k, 6]`, and in general `B[k, j]` is `P[j // 32, k, j % 32]`.
 """
 
 # %%
@@ -113,15 +121,29 @@ D = te.compute((N, N), lambda i, j: te.sum(A[i, k] * P[j // 32, k, j % 32], axis
 s, i_outer = with_a_buffer(D)
 measure("Packing", s, D)
 
+# %% [markdown]
+"""
+Expect little gain here, or none. Our `B` fits in the cache whole, so the copy hardly pays for
+itself. It is for larger matrices.
+
+## Threads
+
+The tiles do not depend on each other, so threads can share them. That helps only if the other
+cores are idle.
+"""
+
+# %%
 s[D].parallel(i_outer)
 measure("Threads", s, D)
 
 # %% [markdown]
 """
-Not every step pays on every processor, or at so small a size. That is why one measures.
+Not every step pays on every processor, which is why one measures. If your numbers jump about, close
+other programs. [Performance](../performance.md) has such steps at N = 1024, on a quiet machine.
 
 You need not do all this by hand. `rc.auto_schedule(C)` looks at a formula, and takes such steps by
-itself.
+itself. It also uses the trick of the exercise, with a tile that fits your processor, and threads.
+So it may well stay ahead of you.
 """
 
 # %%
@@ -135,8 +157,14 @@ show("NumPy", speed(lambda: a @ b))
 One trick is left. A tile of 32 by 32 is too large for the registers, so its sums travel to the
 cache and back in each round of `k`. A tile of 4 by 32 is small enough for many processors.
 
-But a register cannot be chosen by a loop's index, so the loop over the 4 rows must go.
-`s[T].unroll(loop)` *unrolls* a loop: it writes the body out once for each round.
+But registers have names, as variables do, and cannot be indexed like a list. So `sums[row]` can be
+in a register only if `row` is a fixed number. To *unroll* a loop is to write its body out once for
+each round, which turns the left into the right:
+
+    for row in range(2):           sums[0] += a[0] * b
+        sums[row] += a[row] * b    sums[1] += a[1] * b
+
+`s[T].unroll(loop)` asks for that. A listing then says `unrolled` in place of `range`.
 
 Schedule `C` as `with_a_buffer` does, but on the `s` that you are given, with tiles of 4 rows and 32
 columns, and with the rows of the sums unrolled. The grader prints your speed.

@@ -21,9 +21,12 @@ Each box of a tree is a *node*. The module `ir` has a class for each kind:
 | `ir.Load` | an element, such as `A[i]` | `source`, the buffer; `indices`, a tuple of nodes |
 | `ir.Call` | arithmetic | `op`, a name such as "add" or "mul"; `args`, a tuple of nodes |
 
-Every node also has a `dtype`. `ir.walk` lists the nodes of a tree, from the bottom up. The loop IR
-is a list of *statements*, such as loops and stores, and a store has the tree of its `value`. (The
-`True` below belongs to the load. It is a condition that says whether the load happens.)
+Every node also has a `dtype`. The trees hang in *statements*, such as loops and stores. A
+function's `body` lists its statements, a loop has a `body` too, and a store has a tree as `value`.
+
+`ir.walk` gives the nodes of a tree, from the bottom up. Equal parts are one and the same node, so
+`A[i]` comes only once. Ignore the `True`: each load has such a switch, which vectors use to leave
+out some lanes.
 """
 
 # %%
@@ -55,8 +58,11 @@ To multiply a whole number by 8 is to shift its bits 3 places to the left, which
 `x << 3` and the IR calls "shl". A shift is cheaper than a multiplication.
 
 Nodes never change, so a pass builds new ones. You write a *rule*: a function that takes one node,
-and returns either a better node or the same one. `everywhere` applies a rule to a whole function.
-In it, `ir.rewrite` rebuilds one tree by the rule, and `ir.map_expressions` does so for each tree.
+and returns either a better node or the same one. The parts of a node must be nodes too, so the
+number 3 is written `ir.Const(3, "int32")`.
+
+`everywhere` applies a rule to a whole function, and you can use it as it is. `ir.map_expressions`
+goes through the function's trees, and `ir.rewrite` calls the rule on each node of one tree.
 
 `DEFAULT_PASSES` holds the passes that refcomp runs anyway. Ours goes after them.
 """

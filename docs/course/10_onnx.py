@@ -8,15 +8,17 @@ To a compiler, a neural network is a long computation on arrays, and is called a
 of standard steps such as "multiply two matrices", which are its *operators*. Some of their inputs
 are arrays that were learnt in training and no longer change: the *weights*.
 
-A model is drawn as a *graph*. Each node of the graph is one use of an operator, and each arrow is a
-tensor. *ONNX* is a file format for such graphs, which PyTorch and others can write.
+A model is drawn as a *graph*. Its boxes are called nodes, like those of a tree, but each is far
+more work: one use of an operator, on whole tensors. *ONNX* is a file format for such graphs, which
+PyTorch and others can write.
 
 ![A graph of four operators: Transpose, MatMul, Add and Relu.](pictures/10_onnx.svg)
 
 ## A small model
 
-ONNX also has a text form, used here for the graph in the picture. The first line gives versions:
-`opset_import` says which edition of the list of operators is meant. Then come the model's name with
+ONNX also has a text form, used here for the graph in the picture. The first line gives versions.
+`ir_version` is that of the file format, and has nothing to do with our loop IR. `["" : 21]` asks
+for edition 21 of ONNX's own operators, whose family name is empty. Then come the model's name with
 its input and output, the weights in angle brackets, and a line for each node. MatMul is the matrix
 product, and Relu replaces each negative number by 0.
 
@@ -76,8 +78,9 @@ show("The check", model.check())
 
 # %% [markdown]
 """
-Four nodes became one kernel. The Transpose reads only weights, so it was done once, while
-compiling: that is *constant folding*. Lesson 12 shows how the other three were joined.
+Four nodes became one kernel, and the time is that of one run. Passes did that: there are passes on
+a graph, as there are on loops. The Transpose reads only weights, so it was done once, while
+compiling. That is *constant folding*. Lesson 12 shows how the other three were joined.
 
 ## An operator of your own
 

@@ -59,21 +59,26 @@ show("The report", report)
 
 # %% [markdown]
 """
-Many cases failed, but they seem to have one cause, so they are reported once, as a *finding*. Here
-is its case after shrinking. The values have become plain ones, which tells you that they do not
-matter. Only the number of elements does.
+Many cases failed, but they seem to have one cause, so they are reported once, as a *finding*. The
+report calls the model's input `x0` and its output `y0`. It also names a script that shows the fault
+again, which we have thrown away with the temporary folder.
+
+Here is the finding's case after shrinking. Its values have all become 1, so the fault needs no
+special ones. But it does seem to need a certain number of elements.
 """
 
 # %%
-x = report.findings[0].case.inputs["x0"]
+case = report.findings[0].case
+x = case.inputs["x0"]
 show("The input", x)
-show("What the back end gives", prepared.run([x])[0])
+show("What the back end gives", Device.prepare(case.model, "CPU").run([x])[0])
 
 # %% [markdown]
 """
-The first few elements are right, and the last ones were never negated. That is a lost tail, as in
-lesson 4: the device works in vectors, and forgets what is left over. Such faults are common, so the
-tester draws many sizes near those of vectors.
+The first few elements are right, and the last ones were never negated. The device works in
+vectors, and forgets what is left over. That is the other way to get lesson 4's tail wrong: it does
+not run past the end, but stops short. Such faults are common, so the tester draws many sizes near
+those of vectors.
 
 ## Exercise
 

@@ -28,14 +28,14 @@ from refcomp import te
 
 X = te.placeholder((64, 64), name="X")
 W = te.placeholder((64, 64), name="W")
-b = te.placeholder((64,), name="b")
+Z = te.placeholder((64,), name="Z")
 k = te.reduce_axis((0, 64), name="k")
 P = te.compute((64, 64), lambda i, j: te.sum(X[i, k] * W[k, j], axis=k), name="P")
-Q = te.compute((64, 64), lambda i, j: P[i, j] + b[j], name="Q")
+Q = te.compute((64, 64), lambda i, j: P[i, j] + Z[j], name="Q")
 Y = te.compute((64, 64), lambda i, j: te.max(Q[i, j], 0), name="Y")
 
 s = te.create_schedule(Y.op)
-show("Apart", rc.lower(s, [X, W, b, Y]))
+show("Apart", rc.lower(s, [X, W, Z, Y]))
 
 # %% [markdown]
 """
@@ -46,7 +46,7 @@ element of `P` and `Q` is read only once, so this costs no recomputation.
 # %%
 s[Q].compute_inline()
 s[P].compute_at(s[Y], Y.op.axis[1])
-show("Fused", rc.lower(s, [X, W, b, Y]))
+show("Fused", rc.lower(s, [X, W, Z, Y]))
 
 # %% [markdown]
 """
@@ -58,14 +58,17 @@ kernel, and stores `Y`.
 
 ## Memory planning
 
-This model has nine nodes. Each Relu is fused with the MatMul before it, which leaves five kernels,
-numbered 0 to 4, and the four intermediates `a`, `b`, `c` and `d` between them.
+The next model is a chain of five MatMuls, with Relus between them. Each Relu is fused with the
+MatMul before it. That leaves five kernels, numbered 0 to 4, and the four intermediates `a`, `b`,
+`c` and `d`.
 
 A tensor's *lifetime* runs from the kernel that writes it to the last kernel that reads it. Two
 tensors whose lifetimes do not overlap can lie in the same place. So the compiler takes a single
 piece of memory, the *arena*, and gives each tensor an *offset*: the byte at which it starts.
 
-The code prints the explorer's line about that. Each intermediate takes 64 x 64 x 4 = 16,384 bytes.
+`rc.explain`, from lesson 5, also takes a model and tells what the compiler did with it. The code
+prints just its sentence about the arena. Each intermediate takes 64 x 64 x 4 bytes, or 16 KiB,
+so the four together take 64 KiB.
 """
 
 # %%
@@ -79,7 +82,7 @@ chain = onnx.parser.parse_model("""
         y = MatMul(d, w)
     }""")
 lines = str(rc.explain(rc.load(chain), measure=False)).splitlines()  # nothing is timed
-show("The memory", next(line for line in lines if "arena" in line))
+show("The memory", next(line for line in lines if "arena" in line).split(". ")[0])
 
 # %% [markdown]
 """

@@ -51,12 +51,13 @@ except rc.ArgumentError as error:
 """
 ## What the compiler no longer knows
 
-A vector has a fixed number of lanes, so a loop of extent `n` cannot be one. Split it by a number
-first. The inner loop then has a fixed extent, and only the outer one depends on `n`.
+A vector has a fixed number of lanes, so a loop of extent `n` cannot be vectorized. Split it by a
+number first. The inner loop then has a fixed extent, and only the outer one depends on `n`.
 
 Is there a tail? That depends on `n` too, so the kernel must be ready for one. A pass writes the
 loop twice. The first copy does the `n // 4` full vectors, and needs no guard. The second has the
-guard, and runs once if something is left over, or else not at all.
+guard, and runs once if something is left over, or else not at all. All the lanes of a vector run at
+once, so there a guard does not skip a round. It turns off the lanes in which it is false.
 """
 
 # %%

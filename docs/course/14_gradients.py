@@ -7,11 +7,13 @@
 To train a model, one measures how wrong it is by a single number, the *loss*. Then one nudges each
 weight in the direction that lowers the loss. For that one needs the loss's derivative with respect
 to each element of a tensor. Together these derivatives are the tensor's *gradient*, which has the
-tensor's shape. This lesson writes `dx` for the gradient of `x`.
+tensor's shape. This lesson writes `dx` for the gradient of `x`, so `dx[k]` is d(loss) / d(x[k]).
 
 Gradients are found from the loss backwards, one stage at a time. Say that a stage computes `y` from
-`x`, and `dy` is known already. By the chain rule, `dx[k]` is a sum over each `y[i]` that read
-`x[k]`: of `dy[i]`, times the derivative of `y[i]` with respect to `x[k]`.
+`x`, and `dy` is known already. A nudge to `x[k]` moves each `y[i]` that reads it, and each of those
+moves the loss. The chain rule adds up these effects:
+
+    dx[k] = the sum over i of dy[i] * (the derivative of y[i] with respect to x[k])
 
 ![Values flow from x to y. Gradients flow back along the same arrows.](pictures/14_gradients.svg)
 
@@ -21,7 +23,8 @@ A formula is a tree, and each kind of node has a known derivative. So a program 
 rule, which is called *automatic differentiation*. `te.gradient(y, [x], head=dy)` returns a list
 with the gradient of each input that you name. `head` is its word for the gradient that is known.
 
-For `y = x * x` the derivative is `2 * x`, so expect `2 * x * dy` in some form.
+For `y = x * x` the derivative is `2 * x`, so expect `2 * x * dy` in some form. The listing labels
+the result `d_x`.
 """
 
 # %%

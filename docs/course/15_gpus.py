@@ -11,12 +11,12 @@ number within that block.
 
 You need no GPU for this lesson. The interpreter of lesson 9 can play the part of one.
 
-![Two blocks of threads. Each copies what it needs to shared memory.](pictures/15_gpus.svg)
+![The threads of a block copy, wait for each other, and compute.](pictures/15_gpus.svg)
 
 ## Loops become threads
 
 The formula stays the same, and only the schedule is new. To *bind* a loop is to give each of its
-rounds to another block, or to another thread. `te.thread_axis` names which. Here 128 elements go to
+rounds a block, or a thread, of its own. `te.thread_axis` names which. Here 128 elements go to
 4 blocks of 32 threads.
 
 A *target* says what a kernel is built for. The default is your own processor, and "interp" is the
@@ -45,26 +45,28 @@ show("The check", rc.check(s, [A, B], target="interp"))
 
 # %% [markdown]
 """
-The target "opencl" writes the kernel in *OpenCL*, a language for GPUs that looks like C. Skip to
-the body, and see that it has no loop. A thread asks for its block with `get_group_id` and for its
-own number with `get_local_id`, and then computes one element.
+The target "opencl" writes the kernel in *OpenCL*, a language for GPUs that looks like C. Here is
+the heart of it, which has no loop. A thread asks for its block with `get_group_id`
+and for its own number with `get_local_id`, and then computes one element. (`const int64_t` is how C
+introduces a whole number.)
 """
 
 # %%
 source = rc.build(s, [A, B], target="opencl").get_source()
-show("In OpenCL", source[source.index("kernel void") : source.index("}") + 1])
+show("In OpenCL", source[source.index("    const int64_t block_x") : source.index("}")])
 
 # %% [markdown]
 """
 ## Sharing
 
-Three threads load each element of `A`, from the GPU's large and slow memory. But each block also
+Each element of `A` is loaded by three threads, from the GPU's large and slow memory. But each block
 has a small and fast *shared memory*, which all its threads can use. They could copy their 34
 elements there once.
 
-`s.cache_read(A, "shared", [B])` makes a stage that copies `A`, and has `B` read the copy. Place it
-with `compute_at`. Since its buffer is shared, bound inference takes the hull of what all the
-block's threads read. Then bind the copy's own loop, so that each thread fetches a part.
+`s.cache_read(A, "shared", [B])` makes a stage that copies `A`, and has `B` read the copy. It is the
+threads that do the copying, so place it inside the thread loop with `compute_at`. The word "shared"
+makes its buffer one for the whole block all the same, large enough for what all its threads read.
+Then bind the copy's own loop, labelled `ax0`, so that each thread fetches a part.
 """
 
 # %%
@@ -76,10 +78,17 @@ show("With shared memory", rc.lower(s, [A, B]))
 
 # %% [markdown]
 """
-Both loops over `threadIdx.x` stand for the same 32 threads. Each copies one element, and the first
-two copy one more.
+Read a bound loop as "which one am I?", and not as a repetition. So the second loop over
+`threadIdx.x` does not make 32 x 32 threads: in thread `t`, both `i_inner` and `ax0_inner` are just
+`t`. And the `allocate` happens once for the block. This is all that thread `t` of block `b` does:
 
-The compiler has also added a *barrier*: a line at which each thread waits, until all the threads of
+    A_shared[t] = A[32 * b + t]
+    if t < 2:
+        A_shared[32 + t] = A[32 * b + 32 + t]
+    barrier()
+    B[32 * b + t] = A_shared[t] + A_shared[t + 1] + A_shared[t + 2]
+
+The compiler has added the *barrier*: a line at which each thread waits, until all the threads of
 its block have got there. Without it, a quick thread would read an element that its neighbour has
 not yet copied. That is a race, and on a real GPU it might show once in a million runs. The
 interpreter notices it every time. To see that, take the barrier out with a pass.

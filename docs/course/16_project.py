@@ -16,15 +16,16 @@ You need only lesson 9's nodes, two more of them, and a few parts of a tensor `T
 | this | is |
 |---|---|
 | `ir.Select` | an `if_then_else`, with the nodes `condition`, `if_true` and `if_false` |
-| `ir.Cast` | the node `value` in another dtype. Here the number always stays the same |
+| `ir.Cast` | the node `value` in another dtype, which listings may hide. Just use `value` |
 | `T.name`, `T.shape` | its name, which no other tensor has, and its extents |
 | `T.op.axis`, `T.op.reduce_axis` | its axes. The second is empty unless `T` is a sum |
 | `axis.var.name` | the name of an axis, which is that of its `ir.Var` in the tree |
 | `axis.dom.min`, `axis.dom.extent` | its first value, and how many values it has |
-| `T.op.values[0]` | the tree of one element. For a sum, it is the tree of one term |
+| `T.op.values[0]` | the tree of one element. For a sum, unlike `T.op.body[0]`, of one term |
 | `T.op.input_tensors` | the tensors that it reads |
 
-In an f-string, an extent prints as its number.
+A first value or an extent is an expression. In an f-string it prints as its number, and to compute
+with it, use `int(extent)`.
 """
 
 # %%
@@ -61,7 +62,8 @@ def expression(node):
     if isinstance(node, ir.Var):
         return node.name
     if isinstance(node, ir.Load):
-        return f"{node.source.name}[{', '.join(expression(index) for index in node.indices)}]"
+        indices = ", ".join(expression(index) for index in node.indices)
+        return f"{node.source.name}[{indices or '()'}]"
     if isinstance(node, ir.Call) and node.op == "add":
         return f"({expression(node.args[0])} + {expression(node.args[1])})"
     kind = f'the call "{node.op}"' if isinstance(node, ir.Call) else type(node).__name__
@@ -114,12 +116,15 @@ functions again before you grade.
 2. **Any number of dimensions** (lesson 3). Write a loop for each axis, one inside the other. With
    no axes there is no loop, and the one element is `T[()]`.
 3. **Choices** (lesson 1). Add `ir.Select` and `ir.Cast`, and the calls "lt", "le", "eq", "ne" and
-   "and", which are `<`, `<=`, `==`, `!=` and `and`. There is no `>`: `te` turns it around.
+   "and", which are `<`, `<=`, `==`, `!=` and `and`. (On whole numbers "and" was `&`, but here it
+   only joins conditions.) There is no `>`: `te` turns it around.
 4. **Sums** (lesson 3). Start the element at 0, and add the terms in a loop for each reduce axis.
 5. **Several stages** (lessons 3 and 5). Compute each producer at root, once, before its consumers.
    Your text can get a buffer with `P = allocate((3, 4))`: the grader supplies that function.
+   The tensors in `inputs` get no loops. Neither they nor the output get an `allocate`, since they
+   are arguments.
 6. **A split** (lesson 4). If `factor` is a number, split the first axis of the output by it. The
-   inner loop is `range(factor)`, and the factor may not divide the extent.
+   inner loop is `range(factor)`. The factor may not divide the extent, so use a guard.
 7. **Random programs** (lesson 11). There is nothing to add, if the rest is right.
 """
 

@@ -1,6 +1,7 @@
 """A judge for each exercise. It tries an answer, and knows the usual ways to go wrong.
 
-A judge's docstring is its first hint. It is shown until the answer runs without an error.
+A judge's docstring holds two hints. The first, a question, is shown before the student has tried.
+The second is for a try that fails in a way that the judge does not know.
 """
 
 import itertools
@@ -11,7 +12,7 @@ import onnx.parser
 import solutions
 from display import best_time, show
 from faulty_device import Device
-from grading import NotYet, assert_means, expect, statements
+from grading import NotYet, assert_means, expect, recipe, statements
 
 import refcomp as rc
 from refcomp import ir, kernels, te
@@ -35,6 +36,11 @@ def buffer_sizes(s, args):
 def expecting_loops(s, args):
     """An `expect` that also shows the student's loops."""
     text = str(rc.lower(s, args))
+    expect(
+        text != str(rc.lower(te.create_schedule(args[-1].op), args)),
+        "the schedule is still the plain one.",
+        "Change the `s` that your function is given, and do not make a new one.",
+    )
     return lambda holds, problem, advice: expect(holds, f"{problem} Your loops:\n{text}", advice)
 
 
@@ -49,8 +55,11 @@ def float32_row(values):
 
 
 def framed(answer):
-    """Start from te.compute((5, 6), lambda i, j: ...). Where i is from 1 to 3 and j from 1 to 4,
-    the element is X[i - 1, j - 1]. Elsewhere X must not be read: use te.if_then_else and te.all."""
+    """For which i and j does the result hold an element of X, and which element is it?
+
+    Start from te.compute((5, 6), lambda i, j: ...). Where i is from 1 to 3 and j from 1 to 4, the
+    element is X[i - 1, j - 1]. Elsewhere X must not be read: use te.if_then_else and te.all.
+    """
     X = te.placeholder((3, 4), name="X")
     advice = "Row 1 of the result holds row 0 of X, and row 3 holds row 2. Check each < and <=."
     assert_means(answer(X), [X], lambda x: np.pad(x, 1), advice)
@@ -58,7 +67,10 @@ def framed(answer):
 
 def revealing_input(answer):
     """Which numbers can be added without any rounding? And which number could be left out of a sum
-    without anyone noticing?"""
+    without anyone noticing?
+
+    Use whole numbers that are small and not 0, in an array of dtype float32.
+    """
     values = float32_row(answer())
     expect(len(values) == 4096, f"there are {len(values)} values.", "Return 4096 of them.")
     expect(np.isfinite(values).all(), "some value is infinite or NaN.", "Use ordinary numbers.")
@@ -74,8 +86,12 @@ def revealing_input(answer):
 
 
 def running_totals(answer):
-    """Start from weighted_rows. Keep the total in a buffer from loops.allocate, and not in a Python
-    variable. Set it to 0 for each row. For each j, add ins[0][i, j] to it, and then store it."""
+    """Which number must be carried from one j to the next? When does it start afresh?
+
+    Start from weighted_rows. Keep the total in a buffer from loops.allocate, and assign to
+    `total[()]`, never to `total`. Set it to 0 for each row. For each j, add ins[0][i, j] to it, and
+    then store it.
+    """
     A = te.placeholder((3, 4), name="A")
     T = te.extern((3, 4), [A], answer, name="totals", reference=lambda a: a.cumsum(axis=1))
     s = te.create_schedule(T.op)
@@ -84,19 +100,27 @@ def running_totals(answer):
     rc.build(s, [A, T], target="interp")(a, found)
     problem = f"for\n{a}\nit gives\n{found}\nbut should give\n{wanted}"
     expect((found != wanted - a).any(), problem, "Add the element first, and then store the total.")
-    expect((found[0] == wanted[0]).all(), problem, running_totals.__doc__)
+    expect((found[0] == wanted[0]).all(), problem, recipe(running_totals))
     expect((found == wanted).all(), problem, "The first row is right. Start each row at 0 again.")
+    expect(
+        loops_of(s, [A, T]),
+        "the values are right, but the IR has no loop: each store is written out by itself.",
+        "Use `with loops.for_range(...)` in place of Python's `for`.",
+    )
     rc.check(s, [A, T])
 
 
 def in_tiles(answer):
-    """Get the two axes with `i, j = T.op.axis`. Split each, and then put both outer loops first.
-    Or do all that with s[T].tile."""
+    """Which two loops should choose a tile, and which two should work through it?
+
+    Get the two axes with `i, j = T.op.axis`. Split each, and then put both outer loops first. Or do
+    all that with s[T].tile.
+    """
     X = te.placeholder((48, 64), name="X")
     T = te.compute((64, 48), lambda i, j: X[j, i], name="T")
     answer(s := te.create_schedule(T.op), T)
     extents, need = [extent(loop) for loop in loops_of(s, [X, T])], expecting_loops(s, [X, T])
-    need(len(extents) == 4, f"there are {len(extents)} loops, not 4.", in_tiles.__doc__)
+    need(len(extents) == 4, f"there are {len(extents)} loops, not 4.", recipe(in_tiles))
     need(
         extents != [8, 8, 3, 16],
         "the splits are right, but the order is still row by row.",
@@ -111,7 +135,10 @@ def in_tiles(answer):
 
 
 def in_strips(answer):
-    """Q has no loop over strips yet. Split its first axis to make one, and compute P at that."""
+    """P can be computed at any loop of Q. Which loop would have a strip in each round?
+
+    Q has no loop over strips yet. Split its first axis to make one, and compute P at that.
+    """
     A = te.placeholder((18, 18), name="A")
     P = te.compute((18, 16), lambda r, c: A[r, c] + A[r, c + 1] + A[r, c + 2], name="P")
     Q = te.compute((16, 16), lambda y, x: P[y, x] + P[y + 1, x] + P[y + 2, x], name="Q")
@@ -151,14 +178,19 @@ def eight_partial_sums(answer):
 
 
 def every_eighth(answer):
-    """After a split by 8, k is 8 * outer + inner. Which of those two is the same for the terms 0, 8
-    and 16? Give that loop to s.rfactor."""
+    """After a split by 8, k is 8 * outer + inner. Which of the two is alike for 0, 8 and 16?
+
+    Split k with factor=8, and call s.rfactor with C and the inner loop.
+    """
     eight_partial_sums(answer)
 
 
 def in_lanes(answer):
-    """Begin with `partial = s.rfactor(...)` as in lesson 6. Its two loops are s[partial].op.axis[0]
-    and s[partial].op.reduce_axis[0]. Reorder them, and vectorize the first."""
+    """Which two loops does the stage of the partial sums have, and which is outside now?
+
+    Begin with `partial = s.rfactor(...)` as in lesson 6. Reorder its loops so that
+    s[partial].op.reduce_axis[0] is outside, and vectorize s[partial].op.axis[0].
+    """
     loops, need = eight_partial_sums(answer)
     inner = [x for loop in loops for x in loop.body if isinstance(x, ir.For) and extent(x) == 8]
     need(
@@ -174,8 +206,11 @@ def in_lanes(answer):
 
 
 def in_registers(answer):
-    """Copy the body of with_a_buffer, without its first line and its last. Change the tile to 4 by
-    32, and unroll `row`."""
+    """Which of the loops in with_a_buffer have the extents of the tile?
+
+    Copy the body of with_a_buffer, without its first line and its last. Change the tile to 4 by 32,
+    and unroll `row`.
+    """
     A, B = te.placeholder((256, 256), name="A"), te.placeholder((256, 256), name="B")
     k = te.reduce_axis((0, 256), name="k")
     C = te.compute((256, 256), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
@@ -203,8 +238,11 @@ def in_registers(answer):
 
 
 def mask_for_remainder(answer):
-    """Start from shift_for_multiply. Look for "floormod", and return ir.Call("and", x, mask), where
-    the mask is ir.Const(n - 1, "int32"). A positive n is a power of two if n & (n - 1) == 0."""
+    """What did shift_for_multiply test before it changed a node? What must you test?
+
+    Start from shift_for_multiply. Look for "floormod", and return ir.Call("and", x, mask), where
+    the mask is ir.Const(n - 1, "int32"). A positive n is a power of two if n & (n - 1) == 0.
+    """
     A = te.placeholder((64,), "int32", name="A")
     for n in (4, 16, 1024, 6, 0, -4, None):
         B = te.compute((64,), lambda i, n=n: A[i] % (A[63 - i] if n is None else n) + 1, name="B")
@@ -229,8 +267,11 @@ def mask_for_remainder(answer):
 
 
 def squared_relu(answer):
-    """Start from `cap`, with `lambda *i` for any number of dimensions. te.max(x[i], 0) replaces a
-    negative element by 0."""
+    """What is the formula for one element? How did `cap` take any number of axes?
+
+    Start from `cap`, with `lambda *i` for any number of dimensions. te.max(x[i], 0) replaces a
+    negative element by 0.
+    """
     for shape in [(4,), (2, 3, 2)]:
         expect(
             isinstance(answer(te.placeholder(shape, name="x")), te.Tensor),
@@ -249,7 +290,10 @@ def squared_relu(answer):
 
 
 def smallest_failure(answer):
-    """Try prepared.run([np.ones(n, "float32")]) for n = 1, 2, 3 and so on."""
+    """How many elements did the device get right above? What does that say about its vectors?
+
+    Try prepared.run([np.ones(n, "float32")]) for n = 1, 2, 3 and so on.
+    """
     x = float32_row(answer())
     (y,) = Device.prepare(None, "CPU").run([x])
     is_wrong = not np.array_equal(y, -x, equal_nan=True)
@@ -258,13 +302,16 @@ def smallest_failure(answer):
         f"the device is right on {x}.",
         "The fault is in the last elements, and a 0 there hides it, since -0 equals 0.",
     )
-    expect(is_wrong, f"the device is right on these {x.size} elements.", smallest_failure.__doc__)
+    expect(is_wrong, f"the device is right on these {x.size} elements.", recipe(smallest_failure))
     expect(x.size == 9, f"{x.size} elements show the fault, but fewer do too.", "Go on shrinking.")
 
 
 def plan_memory(answer):
-    """For each tensor, list those already placed whose lifetimes overlap its own. The only offsets
-    worth trying are 0 and the end of each of those. Take the lowest that collides with none."""
+    """Which of the tensors that are already placed can be in the way of the next?
+
+    For each tensor, list those already placed whose lifetimes overlap its own. The only offsets
+    worth trying are 0 and the end of each of those. Take the lowest that collides with none.
+    """
     random = np.random.default_rng(0)
     problems = [[(1, 0, 1), (1, 1, 2), (1, 2, 3), (1, 3, 4)], [(2, 0, 1), (1, 0, 3), (3, 2, 3)]]
     for count in range(3, 23):
@@ -289,7 +336,7 @@ def plan_memory(answer):
         used += arena_size(tensors, offsets)
         enough += arena_size(tensors, solutions.plan_memory(tensors))
     problem = f"your plans are safe, but take {used} bytes in all, where {enough} are enough."
-    expect(used <= enough * 1.05, problem, plan_memory.__doc__)
+    expect(used <= enough * 1.05, problem, recipe(plan_memory))
 
 
 def arena_size(tensors, offsets):
@@ -297,37 +344,47 @@ def arena_size(tensors, offsets):
 
 
 def for_any_size(answer):
-    """Split the axis by 1024, and the inner of those loops by 16. Of the three loops, the outermost
-    gets the threads and the innermost gets the vectors."""
+    """How many loops does it take, and which of them can have a fixed extent?
+
+    Split the axis by 1024, and the inner of those loops by 16. Of the three loops, the outermost
+    gets the threads and the innermost gets the vectors.
+    """
     n = te.var("n")
     A = te.placeholder((n,), name="A")
     B = te.compute((n,), lambda i: A[i] * 2, name="B")
     answer(s := te.create_schedule(B.op), B)
-    loops, need = loops_of(s, [A, B]), expecting_loops(s, [A, B])
-    need(len(s[B].leaf_iter_vars) == 3, "it takes three loops.", for_any_size.__doc__)
-    need(loops[0].kind == "parallel", "the outermost loop has no threads.", "Make it parallel.")
-    need(
-        "1024" in repr(loops[0].stop) and extent(loops[2]) == 16,
-        "a thread's piece is not 64 rounds of 16 elements.",
-        "Use factor=1024 first, and then factor=16 on the inner loop that it gave you.",
+    loops = loops_of(s, [A, B])
+    expect(len(s[B].leaf_iter_vars) == 3, "it takes three loops.", recipe(for_any_size))
+    expect(loops[0].kind == "parallel", "the outermost loop has no threads.", "Make it parallel.")
+    expect(
+        [repr(axis.dom.extent) for axis in s[B].leaf_iter_vars[1:]] == ["64", "16"],
+        "a thread's piece is not 1,024 elements in vectors of 16.",
+        "Use factor=1024 first: nparts would give the number of pieces, and not their size. Then "
+        "use factor=16 on the inner loop that it gave you.",
     )
-    need(loops[2].kind == "vectorized", "the innermost loop is scalar.", "Vectorize it.")
+    expect(loops[2].kind == "vectorized", "the innermost loop is scalar.", "Vectorize it.")
     for size in (0, 15, 1024, 3001):
         rc.check(s, [A, B], sizes={n: size})
 
 
 def gradient_by_hand(answer):
-    """Every y[i] reads x[k], so dx[k] is a sum over i, and i is now the reduce axis. Each term is
-    dy[i] times the derivative of W[i, k] * x[k] * x[k]. Keep every factor inside the te.sum."""
+    """Which y[i] move if x[k] is nudged, and by how much does each?
+
+    Every y[i] reads x[k], so dx[k] is a sum over i, and i is now the reduce axis. Each term is
+    dy[i] times the derivative of W[i, k] * x[k] * x[k]. Keep every factor inside the te.sum.
+    """
     W, x = te.placeholder((3, 5), name="W"), te.placeholder((5,), name="x")
     dy = te.placeholder((3,), name="dy")
-    advice = "A term has four factors: dy[i], W[i, k], and two from the derivative of x[k] * x[k]."
+    advice = "Each term needs dy[i], W[i, k], and the derivative of x[k] * x[k], which is 2 * x[k]."
     assert_means(answer(W, x, dy), [W, x, dy], lambda w, x, dy: 2 * x * (dy @ w), advice)
 
 
 def on_a_gpu(answer):
-    """s[T].tile gives four loops. Bind the two outer ones to blockIdx.y and blockIdx.x, and the two
-    inner ones to threadIdx.y and threadIdx.x."""
+    """Which loops choose a tile, and which choose an element within it?
+
+    s[T].tile returns i_outer, j_outer, i_inner and j_inner. Bind the two outer loops to blockIdx.y
+    and blockIdx.x, and the two inner ones to threadIdx.y and threadIdx.x.
+    """
     X = te.placeholder((24, 64), name="X")
     T = te.compute((24, 64), lambda i, j: X[i, j] + 1, name="T")
     answer(s := te.create_schedule(T.op), T)
@@ -335,10 +392,10 @@ def on_a_gpu(answer):
     need = expecting_loops(s, [X, T])
     wanted = {"blockIdx.y": 3, "blockIdx.x": 4, "threadIdx.y": 8, "threadIdx.x": 16}
     for name, count in wanted.items():
-        need(name in bound, f"no loop is bound to {name}.", on_a_gpu.__doc__)
+        need(name in bound, f"no loop is bound to {name}.", recipe(on_a_gpu))
         need(
             bound[name] == count,
             f"{name} has {bound[name]} values, not {count}.",
-            "The rows go to y, in tiles of 8. The columns go to x, in tiles of 16.",
+            f"A tile is 8 by 16. {recipe(on_a_gpu)}",
         )
     rc.check(s, [X, T], target="interp")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import project_programs as programs
-from grading import NotYet, describe, expect
+from grading import NotYet, advice_on, describe, expect
 
 import refcomp as rc
 from refcomp import te
@@ -24,7 +24,8 @@ MILESTONES = {
     "Sums": (
         programs.sums,
         "If tensor.op.reduce_axis is not empty, store 0 first. Then add the term to the element, "
-        "inside a loop for each reduce axis. Such a loop starts at axis.dom.min.",
+        "inside a loop for each reduce axis. Such a loop starts at axis.dom.min, and stops "
+        "before min + extent.",
     ),
     "Several stages": (
         programs.stages,
@@ -73,7 +74,10 @@ def tensors_of(tensor):
 
 def formula(tensor):
     axes = ", ".join(axis.var.name for axis in tensor.op.axis) or "()"
-    return f"  {tensor.name}[{axes}] = {tensor.op.body[0]}    # of shape {tensor.shape}"
+    notes = [f"of shape {tensor.shape}"]
+    for axis in tensor.op.reduce_axis:
+        notes.append(f"{axis.var.name} from {axis.dom.min}, with extent {axis.dom.extent}")
+    return f"  {tensor.name}[{axes}] = {tensor.op.body[0]}    # {'; '.join(notes)}"
 
 
 def run(text, inputs, stages, factor):
@@ -94,11 +98,20 @@ def run(text, inputs, stages, factor):
     feeds = {x: random.integers(-4, 5, x.shape).astype("float32") for x in inputs}
     found, wanted = Watched(output.shape), rc.evaluate(output, feeds)
     names["main"](*(Watched(None, array) for array in feeds.values()), found)
-    assert np.allclose(found.values, wanted), (
-        f"it gives\n{found.values}\nbut the oracle gives\n{wanted}\n(nan was never stored)"
+    expect(
+        len(buffers) < len(stages),
+        "it allocates more buffers than there are producers",
+        "Allocate each producer once. The inputs and the output are arguments, and need none.",
     )
-    assert len(buffers) < len(stages), "it allocates more buffers than there are producers"
-    assert not factor or range(factor) in ranges, f"it has no loop over range({factor})"
+    problem = f"it gives\n{found.values}\nbut the oracle gives\n{wanted}"
+    if np.isnan(found.values).any():
+        problem += "\nEach nan is an element that your text never stores."
+    assert np.allclose(found.values, wanted), problem
+    expect(
+        not factor or range(factor) in ranges,
+        f"it has no loop over range({factor})",
+        f"Let the inner loop always run {factor} times, and skip what is too much with a guard.",
+    )
 
 
 def my_lowering(answer):
@@ -115,5 +128,6 @@ def my_lowering(answer):
                 story += ["Your text is", text]
                 run(text, inputs, stages, factor)
             except Exception as error:  # the student's code, or the text that it wrote
+                advice = error.advice if isinstance(error, NotYet) else advice_on(error) or advice
                 raise NotYet("\n".join([*story, describe(error, answer)]), advice) from None
         print(f"Milestone {number}, {title}: done")

@@ -6,6 +6,7 @@ from refcomp import te
 
 X, Z = te.placeholder((10,), name="X"), te.placeholder((10,), name="Z")
 M, N = te.placeholder((3, 4), name="M"), te.placeholder((4, 5), name="N")
+S = te.placeholder((), name="S")
 
 
 def result(shape, element, factor=None):
@@ -21,7 +22,7 @@ def arithmetic():
 def dimensions():
     yield result((4, 3), lambda i, j: M[j, i])
     yield result((3, 4, 5), lambda i, j, p: M[i, j] * N[j, p])
-    yield result((), lambda: X[3] + M[1, 2])
+    yield result((), lambda: X[3] + M[1, 2] * S[()])
 
 
 def choices():

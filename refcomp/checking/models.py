@@ -55,11 +55,13 @@ class ModelReport:
         shapes = " ".join(f"{name}:{list(shape)}" for name, shape in self.shapes.items())
         verdict = "no fault in any pass or kernel" if self.undecided else "agrees with the oracle"
         noise = f"; this output {UNDECIDED}"
+        passes = "1 pass" if len(self.passes) == 1 else f"{len(self.passes)} passes"
+        kernels = "1 kernel," if self.kernels == 1 else f"{self.kernels} kernels, each"
         return "\n".join(
             [
                 f"{verdict} on {shapes or 'its inputs'}",
-                f"  {len(self.passes)} passes changed the graph, and kept the value of each stage",
-                f"  {self.kernels} kernels, each given the right values and within its error bound",
+                f"  {passes} changed the graph, and kept the value of each stage",
+                f"  {kernels} given the right values and within its error bound",
                 *(f"  region {name}: relative error {e:.2g}" for name, e in self.regions.items()),
                 *(
                     f"  {name}: relative error {error:.2g}{noise * (name in self.undecided)}"

@@ -60,15 +60,13 @@ class Comparison:
                 f"{worst.expected!r} {allowed}; "
                 f"{self.mismatches} of {self.elements} elements are wrong"
             )
+        agree = "1 element agrees" if self.elements == 1 else f"{self.elements} elements agree"
         if self.exact == self.elements:
-            return f"{self.name}: {self.elements} elements agree exactly"
+            return f"{self.name}: {agree} exactly"
         undecided = f"; {self.undecided} are undecided" if self.undecided else ""
         # Not as a share of the bound: that is so tight that one right rounding often fills it.
         ulps = f", or {self.ulps:.3g} ULP of the largest element" if self.ulps else ""
-        return (
-            f"{self.name}: {self.elements} elements agree, with errors up to "
-            f"{self.largest_error:.3g}{ulps}{undecided}"
-        )
+        return f"{self.name}: {agree}, with errors up to {self.largest_error:.3g}{ulps}{undecided}"
 
 
 def compare(actual: Any, expectation: Expectation, name: str = "result") -> Comparison:

@@ -31,7 +31,8 @@ def exercise_of(lesson):
 def test_a_lesson_gives_a_hint_and_accepts_its_solution(lesson, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(lesson)])
     names = runpy.run_path(str(lesson), run_name="__main__")
-    assert re.search(r"\nNot yet: .+\nTry next: [^\n]+\n$", capsys.readouterr().out, re.DOTALL)
+    hint = re.search(r"\nNot yet: .+\nTry next: ([^\n]+)\n$", capsys.readouterr().out, re.DOTALL)
+    assert hint[1].endswith("?") or lesson == LESSONS[-1]  # it must not give the answer away
 
     name, judges = exercise_of(lesson), names.get("judges") or names["project_judge"]
     monkeypatch.setattr(sys, "argv", [str(lesson), "--solution"])

@@ -245,7 +245,10 @@ class Stage:
             self.computation(primitive)  # a scan, too, may have outer loops
         if (position := self.scheme.position(axis)) is not None:
             return position
-        self.refuse(primitive, f"{self.why_no_loop(axis)}. The loops are {self._loop_names()}")
+        why = self.why_no_loop(axis)
+        if any(leaf.name == getattr(axis, "name", None) for leaf in self.scheme.leaves):
+            self.refuse(primitive, f"{why}. The two only share a name")
+        self.refuse(primitive, f"{why}. The loops are {self._loop_names()}")
 
     def why_no_loop(self, axis: Any) -> str:
         """Why `axis` is not among the loops. It may well have the name of one that is."""

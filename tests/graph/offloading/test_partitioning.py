@@ -150,7 +150,7 @@ def test_the_example_runs_from_the_command_line(tmp_path):
     onnx.save(model_of(nodes), path := tmp_path / "net.onnx")
     expected = {
         "summary": ["1 x MatMul + Add + Relu", "acme: no pattern matches its Softmax"],
-        "check": ["region acme_0: relative error", "region acme_1", "1 kernels"],
+        "check": ["region acme_0: relative error", "region acme_1", "1 kernel,"],
         "explain": ["acme runs it, as the composite dense"],
     }
     for command, texts in expected.items():

@@ -81,6 +81,7 @@ def test_another_stages_loop_of_the_same_name_is_told_from_its_own():
     _, inner = s[Q].split(Q.op.axis[0], 4)
     s[P].split(P.op.axis[0], 4)
     told = "i.inner is a loop of Q, not of P. Its own i.inner is s[P].leaf_iter_vars[1]"
+    told += ". The two only share a name"
     with pytest.raises(rc.ScheduleError, match=re.escape(told)):
         s[P].vectorize(inner)
 
