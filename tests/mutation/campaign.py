@@ -46,7 +46,7 @@ def outcome_on(subject, fault):
 
 def subjects_for(fault, kind):
     if fault in LOWERING_FAULTS:
-        return subjects.for_lowering_faults(kind, fault.is_unsafe)
+        return subjects.for_lowering_faults(kind, fault.is_unsafe, fault.target)
     return subjects.for_graph_faults(kind)
 
 
@@ -66,7 +66,8 @@ def main():
     for kind in subjects.KINDS:  # without a fault, each must pass
         for subject in (
             *subjects.for_graph_faults(kind),
-            *subjects.for_lowering_faults(kind, False),
+            *subjects.for_lowering_faults(kind),
+            *subjects.for_lowering_faults(kind, target="c"),
         ):
             subject.check()
     print(f"| place | fault | {' | '.join(subjects.KINDS)} |\n|---|---|---|---|---|")

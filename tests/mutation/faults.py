@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 
 class Fault(NamedTuple):
-    """`site` is the pass. A fault that races or strays out of bounds `is_unsafe` to run."""
+    """`site` is a pass of `target`. A fault that races or leaves its bounds `is_unsafe` to run."""
 
     site: str
     description: str
     old: str
     new: str
     is_unsafe: bool = False
+    target: str = "numba"
 
 
 _FOLDED = "te.constant(values[tensor], tensor.name)"
@@ -191,6 +192,14 @@ LOWERING_FAULTS = (
         "op, c, a, a",
     ),
     Fault(
+        "spell_out_dot_products",
+        "each product is subtracted",
+        "map_expressions(function.body, spelt_out)",
+        "map_expressions(function.body, lambda root: rewrite(root, lambda n:"
+        " Call('neg', spelt_out(n)) if getattr(n, 'op', '') in DOT_PRODUCTS else n))",
+        target="c",
+    ),
+    Fault(
         "mask_conditionals",
         "a guarded load is masked where it is needed too",
         "risks.masked(node.if_true, node.condition,",
@@ -208,7 +217,7 @@ LOWERING_FAULTS = (
         "flatten_indices",
         "rows are one element short",
         "flat_offset(indices, buffer.extents,",
-        "flat_offset(indices, [type(e)(e.value - 1) for e in buffer.extents],",
+        "flat_offset(indices, [e if e.vars else type(e)(e.value - 1) for e in buffer.extents],",
     ),
     Fault("vectorize_loops", "all lanes are the first", "Ramp(first, ONE,", "Ramp(first, ZERO,"),
     Fault(

@@ -23,6 +23,7 @@ KINDS = {
 class ModelSubject:
     model: RandomModel
     side: int
+    target: str = "numba"
 
     @property
     def inputs(self):
@@ -31,10 +32,11 @@ class ModelSubject:
         )
 
     def check(self):
-        rc.load(self.model.proto).check(self.inputs)
+        rc.load(self.model.proto).check(self.inputs, target=self.target)
 
     def run(self):
-        return Session(rc.load(self.model.proto).network, ahead=False).run(self.inputs)
+        network = rc.load(self.model.proto).network
+        return Session(network, self.target, ahead=False).run(self.inputs)
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,8 @@ class OpenSubject:
 
     def program(self):
         A = te.placeholder((te.var("m"), te.var("n")), self.dtype, name="A")
-        k = te.reduce_axis((0, A.shape[1]), "k")
-        B = te.compute(A.shape[:1], lambda i: te.sum(A[i, k], axis=k), name="B")
+        k, one = te.reduce_axis((0, A.shape[1]), "k"), te.const(1, self.dtype)
+        B = te.compute(A.shape[:1], lambda i: te.sum(A[i, k] + one, axis=k), name="B")
         s = te.create_schedule(B.op)
         P = s.rfactor(B, s[B].split(k, 4)[1], 1)
         s[P].compute_at(s[B], s[B].split(s[B].op.axis[0], 3)[0])
@@ -116,17 +118,22 @@ def _classifier(b, x):
 def for_graph_faults(kind):
     precision = KINDS[kind][0]
     text = _tied_embedding, layers.rotation, layers.attention
+    codes = [  # products whose weights are dequantised, as the integer operators' are not
+        ModelSubject(stacked(1, "int4", "tokens", 128, [layers.dense]), 0),
+        ModelSubject(stacked(1, "qdq", "images", 32, [layers.residual_block]), 7),
+    ]
     return [
         ModelSubject(stacked(1, precision, "ids", 64, text), 0),
         ModelSubject(stacked(1, precision, "images", 32, [layers.residual_block] * 2), 14),
         ModelSubject(stacked(1, precision, "tokens", 40, [layers.dense, layers.recurrence]), 0),
+        *(codes if kind == "quantised" else ()),
     ]
 
 
-def for_lowering_faults(kind, is_unsafe):
+def for_lowering_faults(kind, is_unsafe=False, target="numba"):
     """These are compiled again for each fault, so they are small."""
     precision, dtype = KINDS[kind]
-    model = ModelSubject(stacked(1, precision, "images", 8, [_classifier]), 7)
+    model = ModelSubject(stacked(1, precision, "images", 8, [_classifier]), 7, target)
     return (
         [ScheduleSubject(dtype)]
         if is_unsafe

@@ -1,5 +1,7 @@
 """Each pass has a fault that still applies, and a few of the faults are tried."""
 
+from itertools import chain
+
 import pytest
 
 from refcomp.compiler.pipeline import graph_passes
@@ -13,7 +15,8 @@ from tests.mutation.planting import planted
 
 
 def test_every_pass_has_a_fault():
-    on_loops = (*pipeline.DEFAULT_PASSES, *pipeline.native_passes(Target.parse("numba"), False))
+    native = (pipeline.native_passes(Target.parse(kind), False) for kind in ("numba", "c"))
+    on_loops = chain(pipeline.DEFAULT_PASSES, *native)
     assert {fault.site for fault in LOWERING_FAULTS} == set(map(pass_name, on_loops))
     on_graphs = graph_passes(machine_for("numba"), strict=False)
     assert {fault.site for fault in GRAPH_FAULTS} == {*on_graphs, "memory"}
