@@ -18,7 +18,7 @@ class Fault(NamedTuple):
     target: str = "numba"
 
 
-_FOLDED = "te.constant(values[tensor], tensor.name)"
+_FOLDED = "_Folded(tensor, values.pop(tensor))"
 _BY_COLUMNS = "values[tensor].ravel('F').reshape(values[tensor].shape)"
 _PACKED = "derived(group[0].source, elements, in_panels"
 _KRONECKER = "np.kron(transform, transform)"
@@ -47,7 +47,7 @@ GRAPH_FAULTS = (
         "fold constants",
         "a result is stored by columns",
         _FOLDED,
-        f"te.constant(values[tensor] if views_too else {_BY_COLUMNS}, tensor.name)",
+        f"_Folded(tensor, values[tensor] if views_too else {_BY_COLUMNS})",
     ),
     Fault(
         "fuse",
@@ -86,7 +86,7 @@ GRAPH_FAULTS = (
         "fold views",
         "a view is copied by columns",
         _FOLDED,
-        f"te.constant({_BY_COLUMNS} if views_too else values[tensor], tensor.name)",
+        f"_Folded(tensor, {_BY_COLUMNS} if views_too else values[tensor])",
     ),
     Fault(
         "pack constants",
