@@ -12,7 +12,7 @@ from refcomp.conformance import adapter_host
 from refcomp.conformance.backends import Adapter, adapter_for, known_names
 from refcomp.conformance.case import Case
 from refcomp.conformance.judging.precision import Precision
-from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.judging.reference import CaseReference
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.conformance.judging.verdicts import Outcome, judge, reference_for
 from refcomp.conformance.messages import condensed, fingerprint, symptom_of
@@ -89,11 +89,11 @@ class Subject:
         """The back end's version, if it tells."""
         return self.worker().call(adapter_host.version)
 
-    def reference(self, case: Case) -> Reference:
+    def reference(self, case: Case) -> CaseReference:
         """What the back end may give for a case."""
         return reference_for(case, Tolerances(self.allowances, self.precision))
 
-    def trial(self, case: Case, reference: Reference | None = None) -> Outcome:
+    def trial(self, case: Case, reference: CaseReference | None = None) -> Outcome:
         """Run a case, and judge the result."""
         if lack := self.support.lack(case):
             return Outcome("unsupported", lack)
@@ -136,7 +136,7 @@ class Subject:
         return Outcome("unsupported" if refused else "crash", condensed(whole), symptom, mark)
 
 
-def judge_calls(case: Case, outputs: Sequence[Any], reference: Reference) -> Outcome:
+def judge_calls(case: Case, outputs: Sequence[Any], reference: CaseReference) -> Outcome:
     """The verdict on the outputs of every call: that of the first to fail, or to be undecided."""
     names, outcomes = [port.name for port in case.model.graph.output], []
     for number, pair in enumerate(zip(outputs, reference.calls, strict=True), 1):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case
 from refcomp.conformance.causes import Cause
-from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.judging.reference import CaseReference
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.narrowed_dtypes import narrowing_behind
 from refcomp.conformance.results import CaseResult
@@ -27,7 +27,7 @@ class Finding:
     cause: Cause
     case: Case
     outcome: Outcome
-    reference: Reference | None
+    reference: CaseReference | None
     cases: list[str] = field(default_factory=list)
 
     @classmethod

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from refcomp.conformance import simplifications
 from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case
-from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.judging.reference import CaseReference
 from refcomp.conformance.judging.verdicts import Outcome
 from refcomp.conformance.seeded_examples import Enough, simplify
 from refcomp.conformance.simplifications import Variant
@@ -57,7 +57,7 @@ class Shrinker:
             seconds = max(seconds, _TIMEOUTS_ALLOWED * subject.timeout)
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         self._tried = {case.digest}
-        self._original: Reference | None = None
+        self._original: CaseReference | None = None
 
     def fewest_nodes(self) -> None:
         """Only remove calls and nodes: enough to tell what is to blame."""
@@ -129,7 +129,7 @@ class Shrinker:
         return outcome if same else None
 
 
-def _doubts(reference: Reference) -> set[str]:
+def _doubts(reference: CaseReference) -> set[str]:
     """What could make a failure another one, or none at all."""
     empty = any(not x.size for call in reference.calls for x in tensors_in(call.arrays))
     matters = {matter for call in reference.calls for matter in call.open_matters}

@@ -20,7 +20,7 @@ from refcomp.conformance.campaign import PathLike, Progress
 from refcomp.conformance.case import Case, assemble
 from refcomp.conformance.cases import strategies
 from refcomp.conformance.cases.schemas import OLDEST_OPSET, allowed_dtypes
-from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.judging.reference import CaseReference
 from refcomp.conformance.messages import shortened
 from refcomp.conformance.seeded_examples import draw
 from refcomp.conformance.suite import Suite
@@ -123,7 +123,7 @@ class _Probe:
 
     def _runs(self, case: Case) -> bool:
         unasked = [None] * len(case.model.graph.output)  # which spares the oracle's time
-        outcome = self._subject.trial(replace(case, later=()), Reference(unasked, unasked))
+        outcome = self._subject.trial(replace(case, later=()), CaseReference(unasked, unasked))
         has_died = outcome.symptom.startswith("the process ")  # which is a fault, never a refusal
         if refused := outcome.verdict in ("crash", "unsupported") and not has_died:
             self._complaint = shortened(outcome.message, 120)

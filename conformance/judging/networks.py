@@ -10,7 +10,7 @@ import numpy as np
 from refcomp.checking.outputs import allowed_errors
 from refcomp.conformance.case import Case, Published
 from refcomp.conformance.judging.precision import FULL, Precision
-from refcomp.conformance.judging.reference import Reference, run_on_oracle
+from refcomp.conformance.judging.reference import CaseReference, run_on_oracle
 from refcomp.conformance.judging.verdicts import published_reference
 from refcomp.graph.ir import Network
 from refcomp.graph.values import Value, map_tensors, tensors_in
@@ -22,12 +22,14 @@ _LEAST_NARROW = 1 / 64  # a long sum in float16 errs about as a few steps in bfl
 _MARGIN = 4
 
 
-def strictest_reference(case: Case, values: Mapping[str, Value], precision: Precision) -> Reference:
+def strictest_reference(
+    case: Case, values: Mapping[str, Value], precision: Precision
+) -> CaseReference:
     """With the least tolerance that any network gets. `values` are the oracle's, by name."""
     return _within(_LEAST if precision == FULL else _LEAST_NARROW, case, values, precision)
 
 
-def noise_reference(case: Case, values: Mapping[str, Value], precision: Precision) -> Reference:
+def noise_reference(case: Case, values: Mapping[str, Value], precision: Precision) -> CaseReference:
     """With as much more as this network makes of rounding errors, which takes a run to find."""
     outputs = [values[port.name] for port in case.graph.outputs]
     tolerance = max(allowed_errors(Network(case.graph), case.inputs, outputs))
@@ -40,7 +42,7 @@ def noise_reference(case: Case, values: Mapping[str, Value], precision: Precisio
 
 def _within(
     tolerance: float, case: Case, values: Mapping[str, Value], precision: Precision
-) -> Reference:
+) -> CaseReference:
     outputs = [values[port.name] for port in case.graph.outputs]
     # An integer that comes from floats may flip on any rounding, so only its node is judged.
     read = tensors_in(values[name] for node in case.graph.nodes for name in node.reads)

@@ -59,7 +59,7 @@ class Bounded(NamedTuple):
 
 
 @dataclass
-class Reference:
+class CaseReference:
     """What is expected of a case.
 
     expected      an `Expectation` for each output; a list for a sequence; strings as they are
@@ -74,11 +74,11 @@ class Reference:
     arrays: list[Value] = field(default_factory=list)
     open_matters: list[str] = field(default_factory=list)
     open_shapes: bool = False
-    later: Sequence[Reference] = ()
+    later: Sequence[CaseReference] = ()
     precision: Precision = FULL
 
     @property
-    def calls(self) -> list[Reference]:
+    def calls(self) -> list[CaseReference]:
         """What is expected of each call."""
         return [self, *self.later]
 
@@ -91,7 +91,7 @@ def run_on_oracle(node: Node, values: Mapping[str, Value]) -> dict[str, Value]:
     return dict(zip(outputs, results, strict=True))
 
 
-def bound_case(case: Case, tolerances: Tolerances) -> Reference:
+def bound_case(case: Case, tolerances: Tolerances) -> CaseReference:
     """The oracle's reference. Raises a `RefcompError` if refcomp cannot run the case."""
     graph = case.graph
     operator_lookup.check_support(Network(graph))
@@ -141,7 +141,7 @@ class _Walk:
     def __init__(self, tolerances: Tolerances, in_graph: bool) -> None:
         self._exact: set[Node] = set()
         self._tolerances, self._precision = tolerances, tolerances.precision
-        self.found, self._in_graph = Reference(precision=self._precision), in_graph
+        self.found, self._in_graph = CaseReference(precision=self._precision), in_graph
 
     def graph(self, graph: Graph, given: Mapping[str, Value]) -> list[Value]:
         values = {**_exactly(graph.initializers), **given}

@@ -9,7 +9,7 @@ import numpy as np
 from refcomp.conformance.case import Case, Published, single_calls
 from refcomp.conformance.judging.accuracy import is_only_inaccurate
 from refcomp.conformance.judging.precision import FULL, Precision
-from refcomp.conformance.judging.reference import Reference, bound_case
+from refcomp.conformance.judging.reference import CaseReference, bound_case
 from refcomp.conformance.judging.slack import Tolerances
 from refcomp.errors import RefcompError
 from refcomp.graph.values import Value, map_tensors, tensors_in
@@ -52,7 +52,7 @@ class Outcome:
         return self.verdict in FAILURES
 
 
-def reference_for(case: Case, tolerances: Tolerances) -> Reference:
+def reference_for(case: Case, tolerances: Tolerances) -> CaseReference:
     """The oracle's bounds. One of ONNX's own cases may also give the outputs that ONNX lists."""
     if case.later:
         first, *later = (reference_for(call, tolerances) for call in single_calls(case))
@@ -73,7 +73,7 @@ def reference_for(case: Case, tolerances: Tolerances) -> Reference:
     return replace(reference, expected=expected)
 
 
-def _checked_against_declaration(case: Case, reference: Reference) -> Reference:
+def _checked_against_declaration(case: Case, reference: CaseReference) -> CaseReference:
     """Where ONNX's shape inference contradicts the text, a back end may follow either."""
     for port, array in zip(case.graph.outputs, reference.arrays, strict=True):
         declared = port.type and port.type.fixed_shape
@@ -91,7 +91,7 @@ def _including(expected: Expectation, array: Array) -> Expectation:
 
 def published_reference(
     published: Published, is_open: Callable[[str], bool], precision: Precision = FULL
-) -> Reference:
+) -> CaseReference:
     """Given outputs, each with a tolerance relative to its largest element.
 
     One whose dtype `is_open` may hold any values.
@@ -110,12 +110,12 @@ def published_reference(
 
     with np.errstate(all="ignore"):
         expected = map_tensors(expectation, list(published.outputs))
-    return Reference(
+    return CaseReference(
         expected, list(published.outputs), ["the values are not fixed"], precision=precision
     )
 
 
-def judge(outputs: Sequence[Value], reference: Reference, names: Sequence[str]) -> Outcome:
+def judge(outputs: Sequence[Value], reference: CaseReference, names: Sequence[str]) -> Outcome:
     """The verdict on the outputs of a back end."""
     if len(outputs) != len(names):
         return Outcome("mismatch", f"there are {len(outputs)} outputs, not {len(names)}", "form")

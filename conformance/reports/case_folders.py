@@ -11,7 +11,7 @@ from refcomp.conformance.adapters.tensor_files import bounds_file, fed_inputs, w
 from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import Case
 from refcomp.conformance.findings import Finding
-from refcomp.conformance.judging.reference import Reference
+from refcomp.conformance.judging.reference import CaseReference
 from refcomp.conformance.overwrites import FAILURES, finding_folders, remove_case
 from refcomp.conformance.reports.upstream import to_markdown
 from refcomp.conformance.reproducers import reproducer
@@ -24,7 +24,7 @@ NOTE = "report.md"
 def save_case(
     folder: Path,
     case: Case,
-    reference: Reference | None,
+    reference: CaseReference | None,
     more: Mapping[str, bytes | Path] | None = None,
 ) -> None:
     """Write a case's folder, whole or not at all. It replaces the case of the same name.

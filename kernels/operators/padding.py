@@ -7,7 +7,7 @@ from refcomp import te
 from refcomp.errors import ExprError
 from refcomp.kernels.operators.axes import normal_axes
 from refcomp.kernels.operators.operands import check_choice, integers, listed_sizes, only_element
-from refcomp.kernels.operators.slicing import Progression, sliced
+from refcomp.kernels.operators.slicing import SlicePositions, sliced
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import (
     Size,
@@ -78,7 +78,7 @@ def _extended(x: Tensor, margins: Margins, mode: str) -> Tensor:
     added = _without_zeros({a: (larger(m[0], 0), larger(m[1], 0)) for a, m in margins.items()})
     for axis, (low, high) in margins.items():
         start = larger(-low, 0)
-        kept[axis] = Progression(start, sizes[axis] - start - larger(-high, 0))
+        kept[axis] = SlicePositions(start, sizes[axis] - start - larger(-high, 0))
         require(
             kept[axis].length >= smaller(sum(added.get(axis, ())), 1),
             f"axis {axis} of {sizes} has no elements left to {mode}-pad with",

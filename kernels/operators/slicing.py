@@ -28,7 +28,7 @@ from refcomp.kernels.static import (
 from refcomp.te import Expr, Tensor
 
 
-class Progression(NamedTuple):
+class SlicePositions(NamedTuple):
     """`length` positions, `step` apart, from `start` on. Unlike in a `range`, they may be open."""
 
     start: Size
@@ -50,7 +50,7 @@ class Progression(NamedTuple):
         return is_certain(self.length == size) and (in_order or is_certain(size == 0))
 
 
-def sliced(x: Tensor, spans: Mapping[int, Progression]) -> Tensor:
+def sliced(x: Tensor, spans: Mapping[int, SlicePositions]) -> Tensor:
     """`x` at the positions that `spans` gives for some of its axes."""
     sizes = shape_of(x)
     cuts = {axis: span for axis, span in spans.items() if not span.is_all_of(sizes[axis])}
@@ -65,7 +65,7 @@ def sliced(x: Tensor, spans: Mapping[int, Progression]) -> Tensor:
     )
 
 
-def _span(start: Any, end: Any, step: int, size: Size) -> Progression:
+def _span(start: Any, end: Any, step: int, size: Size) -> SlicePositions:
     """What Slice takes of an axis. Unlike in Python, it may go backward from before the start.
 
     Of a bound that comes from data, as in a loop's `x[i : i + 1]`, only the length is asked for,
@@ -89,7 +89,9 @@ def _span(start: Any, end: Any, step: int, size: Size) -> Progression:
         first = within(start, 0, size - 1, (True, True))
         stop = within(end, -1, size - 1, (True, False))
     distance = stop - first if step > 0 else first - stop
-    return Progression(first, size_from(te.max((distance + abs(step) - 1) // abs(step), 0)), step)
+    return SlicePositions(
+        first, size_from(te.max((distance + abs(step) - 1) // abs(step), 0)), step
+    )
 
 
 def _bounds(operand: Any, what: str) -> list[Any]:
@@ -130,7 +132,7 @@ def pieces(x: Tensor, axis: int, lengths: Sequence[Size]) -> tuple[Tensor, ...]:
     )
     starts = map(as_size, accumulate(lengths, initial=0))
     return tuple(
-        sliced(x, {axis: Progression(*part)}) for part in zip(starts, lengths, strict=False)
+        sliced(x, {axis: SlicePositions(*part)}) for part in zip(starts, lengths, strict=False)
     )
 
 

@@ -9,7 +9,7 @@ from refcomp.kernels.operators.convolution import conv
 from refcomp.kernels.operators.creation import filled
 from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape
 from refcomp.kernels.operators.precision import narrowed, widened
-from refcomp.kernels.operators.slicing import Progression, concat, sliced
+from refcomp.kernels.operators.slicing import SlicePositions, concat, sliced
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import Size, is_certain, presume, same_shape, shape_of
 from refcomp.te import Expr, Tensor
@@ -40,7 +40,7 @@ def causal_conv_with_state(
     y = conv(widened(whole), weight, bias, dilations=[dilation], group=groups) if groups else x
     if activation != "none":
         y = elementwise(lambda z: z * te.sigmoid(z), y, name="silu")
-    return narrowed(y, x.dtype), sliced(whole, {2: Progression(length, history)})
+    return narrowed(y, x.dtype), sliced(whole, {2: SlicePositions(length, history)})
 
 
 def _states(

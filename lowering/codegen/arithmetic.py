@@ -17,7 +17,7 @@ from refcomp.lowering.codegen.primitives import (
     I64,
     Builder,
     Number,
-    Span,
+    SubscriptSpan,
     Typed,
     Value,
     Word,
@@ -329,7 +329,7 @@ def lanes_outside(builder: Builder, at: Number, value: Value, limit: Value, *mas
 
 
 @primitive("outside")
-def _outside(at: Number | Span, extent: Number, *mask: Number) -> Typed:
+def _outside(at: Number | SubscriptSpan, extent: Number, *mask: Number) -> Typed:
     kind = at if isinstance(at, Number) else Number(dtypes.INDEX, at.lanes)
 
     def emit(builder: Builder, *values: Value) -> Value:

@@ -18,10 +18,10 @@ from refcomp.lowering.codegen.primitives import (
     I32,
     I64,
     POINTER,
+    BufferPointer,
     Builder,
+    Bundle,
     Number,
-    Pointer,
-    Record,
     Type,
     Typed,
     Value,
@@ -41,11 +41,11 @@ def _truth(condition: Number) -> Typed:
 @primitive("range", "unrolled")
 def _range(name: str, *bounds: Number) -> Typed:
     """The next statement takes the bounds apart, so they stay a pair of Python's."""
-    return Record(name, (Number(INDEX), Number(INDEX))), lambda _, *given: (I64(0), *given)[-2:]
+    return Bundle(name, (Number(INDEX), Number(INDEX))), lambda _, *given: (I64(0), *given)[-2:]
 
 
 @primitive("getiter")
-def _start_loop(bounds: Record) -> Typed:
+def _start_loop(bounds: Bundle) -> Typed:
     """An iterator is the address of the counter, and the value at which to stop."""
 
     def emit(builder: Builder, values: Value) -> Value:
@@ -55,11 +55,11 @@ def _start_loop(bounds: Record) -> Typed:
             builder.loop_entries.append(builder.block)
         return builder.record([counter, values[1]])
 
-    return Record("iterator", (Pointer(INDEX), Number(INDEX))), emit
+    return Bundle("iterator", (BufferPointer(INDEX), Number(INDEX))), emit
 
 
 @primitive("iternext")
-def _advance_loop(iterator: Record) -> Typed:
+def _advance_loop(iterator: Bundle) -> Typed:
     def emit(builder: Builder, state: Value) -> Value:
         counter, stop = (builder.extract_value(state, position) for position in range(2))
         value = builder.load(counter, typ=I64)
@@ -84,7 +84,7 @@ def mark_unrolled_loops(builder: Builder) -> None:
 
 @primitive("more")
 def _more(*members: Type) -> Typed:
-    return Record("more", members), lambda builder, *values: builder.record(values)
+    return Bundle("more", members), lambda builder, *values: builder.record(values)
 
 
 def _flatten(builder: Builder, values: Sequence[Value]) -> Iterator[Value]:
@@ -118,7 +118,7 @@ def _define(module: Any, name: str, *parameters: Any) -> tuple[Builder, Any]:
 
 
 @primitive("parallel")
-def _parallel(runtime: Pointer, function: Word, *arguments: Type) -> Typed:
+def _parallel(runtime: BufferPointer, function: Word, *arguments: Type) -> Typed:
     """Hand the pool a task, `int32 task(closure, start, stop)`, that calls `function`."""
 
     def emit(
@@ -138,7 +138,7 @@ def _parallel(runtime: Pointer, function: Word, *arguments: Type) -> Typed:
 
 
 @primitive("call_packed")
-def _call_packed(runtime: Pointer, description: Word, *arguments: Type) -> Typed:
+def _call_packed(runtime: BufferPointer, description: Word, *arguments: Type) -> Typed:
     def emit(builder: Builder, table: Value, _: Value, *packed: Value) -> Value:
         values = list(_flatten(builder, packed))
         slots = builder.local(ll.ArrayType(I64, len(values)))
@@ -156,7 +156,9 @@ def _call_packed(runtime: Pointer, description: Word, *arguments: Type) -> Typed
 
 
 @primitive("bad_index")
-def _bad_index(runtime: Pointer, status: Number, text: Word, mask: Number, *parts: Number) -> Typed:
+def _bad_index(
+    runtime: BufferPointer, status: Number, text: Word, mask: Number, *parts: Number
+) -> Typed:
     tell, at = _call_packed(runtime, text)[1], parts[0]
 
     def emit(

@@ -17,10 +17,10 @@ from refcomp.lowering.codegen.primitives import (
     NOTHING,
     POINTER,
     VOID,
+    BufferPointer,
     Builder,
     Number,
-    Pointer,
-    Span,
+    SubscriptSpan,
     Typed,
     Value,
     Word,
@@ -39,23 +39,30 @@ _NONE = Word("None")
 @primitive("span")
 def _span(start: Number, lanes: Number, stride: Number | None = None) -> Typed:
     offsets = [lane * (stride.known if stride else 1) for lane in range(lanes.known)]
-    return Span(offsets), lambda builder, first, *_: first
+    return SubscriptSpan(offsets), lambda builder, first, *_: first
 
 
 @primitive("pattern")
 def _pattern(start: Number, offsets: Word) -> Typed:
-    return Span([int(word) for word in offsets.text.split()]), lambda builder, first, _: first
+    return SubscriptSpan(
+        [int(word) for word in offsets.text.split()]
+    ), lambda builder, first, _: first
 
 
 class _Access:
     """The elements `base[at]`, in the form that they have in memory."""
 
     def __init__(
-        self, builder: Builder, buffer: Pointer, subscript: Number | Span, base: Value, at: Value
+        self,
+        builder: Builder,
+        buffer: BufferPointer,
+        subscript: Number | SubscriptSpan,
+        base: Value,
+        at: Value,
     ) -> None:
         self.builder, self.buffer, self.base, self.at = builder, buffer, base, at
         self.lanes = subscript.lanes
-        self.offsets = subscript.offsets if isinstance(subscript, Span) else []
+        self.offsets = subscript.offsets if isinstance(subscript, SubscriptSpan) else []
         self.is_run = self.lanes == 1 or self.offsets == list(range(self.lanes))
         self.type = shaped(buffer.element, self.lanes)
         self.zero = ll.Constant(self.type, None)
@@ -165,7 +172,7 @@ def _guarded(builder: Builder, mask: Value, access: Callable[[Value], Value]) ->
 
 
 @primitive("getitem", "load")
-def _load(name: str, buffer: Pointer, subscript: Number | Span, *_: Number) -> Typed:
+def _load(name: str, buffer: BufferPointer, subscript: Number | SubscriptSpan, *_: Number) -> Typed:
     def emit(builder: Builder, base: Value, at: Value, mask: Value = None) -> Value:
         access = _Access(builder, buffer, subscript, base, at)
         value = _guarded(builder, mask, access.read)
@@ -175,7 +182,9 @@ def _load(name: str, buffer: Pointer, subscript: Number | Span, *_: Number) -> T
 
 
 @primitive("setitem", "store")
-def _store(name: str, buffer: Pointer, subscript: Number | Span, *_: Number) -> Typed:
+def _store(
+    name: str, buffer: BufferPointer, subscript: Number | SubscriptSpan, *_: Number
+) -> Typed:
     def emit(builder: Builder, base: Value, at: Value, value: Value, mask: Value = None) -> Value:
         access = _Access(builder, buffer, subscript, base, at)
         value = builder.splat(value, subscript.lanes)
@@ -187,7 +196,7 @@ def _store(name: str, buffer: Pointer, subscript: Number | Span, *_: Number) -> 
 
 
 @primitive("prefetch")
-def _prefetch(buffer: Pointer, subscript: Number) -> Typed:
+def _prefetch(buffer: BufferPointer, subscript: Number) -> Typed:
     def emit(builder: Builder, base: Value, at: Value) -> Value:
         at = builder.extract_element(at, I32(0)) if subscript.lanes > 1 else at
         for_reading, into_every_cache, as_data = I32(0), I32(3), I32(1)
@@ -200,7 +209,7 @@ def _prefetch(buffer: Pointer, subscript: Number) -> Typed:
 
 @primitive("stack")
 def _stack(dtype: Word, size: Number) -> Typed:
-    buffer = Pointer(dtype.text)
+    buffer = BufferPointer(dtype.text)
 
     def emit(builder: Builder, *_: Value) -> Value:
         cell = builder.local(ll.ArrayType(buffer.element, size.known))
@@ -215,7 +224,7 @@ def _stack(dtype: Word, size: Number) -> Typed:
 @primitive("allocate")
 def _allocate(dtype: Word, *extents: Number) -> Typed:
     """Heap memory. A cell on the stack owns it, and the word before it points to that cell."""
-    buffer = Pointer(dtype.text)
+    buffer = BufferPointer(dtype.text)
 
     def emit(builder: Builder, _: Value, *sizes: Value) -> Value:
         size = I64(buffer.itemsize)
@@ -241,17 +250,17 @@ def _allocate(dtype: Word, *extents: Number) -> Typed:
 
 
 @primitive("missing")
-def _missing(buffer: Pointer) -> Typed:
+def _missing(buffer: BufferPointer) -> Typed:
     return Number("bool"), lambda builder, start: builder.icmp_unsigned("==", start, _NULL)
 
 
 @primitive("apart")
-def _apart(first: Pointer, second: Pointer) -> Typed:
+def _apart(first: BufferPointer, second: BufferPointer) -> Typed:
     return Number("bool"), lambda builder, a, b: builder.icmp_unsigned("!=", a, b)
 
 
 @primitive("release")
-def _release(buffer: Pointer) -> Typed:
+def _release(buffer: BufferPointer) -> Typed:
     def emit(builder: Builder, start: Value) -> Value:
         free(builder, builder.load(builder.element(start, POINTER, -1), typ=POINTER))
         return NOTHING

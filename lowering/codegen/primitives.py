@@ -58,7 +58,7 @@ class Number(Type):
         super().__init__(f"{dtype}x{lanes}={known}", shaped(element, lanes))
 
 
-class Pointer(Type):
+class BufferPointer(Type):
     """A flat buffer. A bool takes a byte in it."""
 
     def __init__(self, dtype: str) -> None:
@@ -67,7 +67,7 @@ class Pointer(Type):
         super().__init__(f"{dtype}*", POINTER)
 
 
-class Span(Type):
+class SubscriptSpan(Type):
     """Subscripts at constant distances from one that is held."""
 
     def __init__(self, offsets: Sequence[int]) -> None:
@@ -75,7 +75,7 @@ class Span(Type):
         super().__init__(f"span{self.offsets}", I64)
 
 
-class Record(Type):
+class Bundle(Type):
     """Several values as one."""
 
     def __init__(self, role: str, members: tuple[Type, ...]) -> None:
@@ -97,9 +97,9 @@ class Word(Type):
 def parse_type(annotation: str) -> Type:
     """The type that an annotation in generated source names."""
     if annotation == "runtime":
-        return Pointer("uint8")
+        return BufferPointer("uint8")
     if annotation.endswith("*"):
-        return Pointer(annotation[:-1])
+        return BufferPointer(annotation[:-1])
     dtype, _, lanes = annotation.rpartition("x")
     return Number(dtype, int(lanes)) if lanes.isdigit() else Number(annotation)
 

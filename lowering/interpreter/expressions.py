@@ -28,7 +28,7 @@ from refcomp.ir.nodes import (
 from refcomp.ir.traversal import loads, walk
 from refcomp.lowering.interpreter import scalars
 from refcomp.lowering.interpreter.encoding import reinterpret
-from refcomp.lowering.interpreter.machine import Machine, StatementSite
+from refcomp.lowering.interpreter.machine import MachineState, StatementSite
 from refcomp.runtime.bad_indices import details, origin_of
 
 Thunk = Callable[[], Any]
@@ -74,7 +74,7 @@ def _resumed(root: Thunk) -> Any:
 class Expressions:
     """The closures for `roots`, in `thunks`. Call `forget` before each new evaluation."""
 
-    def __init__(self, machine: Machine, site: StatementSite, roots: Sequence[Node]) -> None:
+    def __init__(self, machine: MachineState, site: StatementSite, roots: Sequence[Node]) -> None:
         self._machine, self._site = machine, site
         self._scalars: dict[Node, Any] = {}
         self._lane: dict[Node, Any] = {}

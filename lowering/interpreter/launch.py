@@ -11,7 +11,7 @@ from typing import Any
 from refcomp.ir.nodes import Node
 from refcomp.ir.statements import Body, For, If, Let, Statement, While, walk_statements
 from refcomp.lowering.interpreter.expressions import Expressions
-from refcomp.lowering.interpreter.machine import Machine, StatementSite
+from refcomp.lowering.interpreter.machine import MachineState, StatementSite
 
 # Starts a thread, which yields the site of each barrier that it comes to.
 Thread = Callable[[], Iterator[StatementSite]]
@@ -26,7 +26,9 @@ def is_gpu_loop(statement: Statement) -> bool:
     )
 
 
-def _measure(machine: Machine, site: StatementSite, body: Body, extents: dict[str, int]) -> None:
+def _measure(
+    machine: MachineState, site: StatementSite, body: Body, extents: dict[str, int]
+) -> None:
     """Raise each tag's extent to the largest stop of its loops in `body`.
 
     A stop may depend on the loops around it, which are then stepped through, storing nothing.
@@ -64,7 +66,7 @@ def _measure(machine: Machine, site: StatementSite, body: Body, extents: dict[st
 
 
 def _measure_apart(
-    machine: Machine, site: StatementSite, body: Body, extents: dict[str, int]
+    machine: MachineState, site: StatementSite, body: Body, extents: dict[str, int]
 ) -> None:
     """`_measure`, leaving no variable bound that a later step could take for a constant."""
     outside = dict(machine.bindings)
@@ -80,7 +82,7 @@ def _grid(extents: dict[str, int], blocks: bool) -> list[dict[str, int]]:
     return [dict(zip(tags, point, strict=True)) for point in points]
 
 
-def launch(machine: Machine, site: StatementSite, thread: Thread) -> None:
+def launch(machine: MachineState, site: StatementSite, thread: Thread) -> None:
     """Run `thread` at every point of the grid that the loop at `site` spans."""
     extents: dict[str, int] = {}
     _measure_apart(machine, site, (site.statement,), extents)
@@ -94,7 +96,7 @@ def launch(machine: Machine, site: StatementSite, thread: Thread) -> None:
 
 
 def _run_block(
-    machine: Machine,
+    machine: MachineState,
     threads: list[tuple[dict[str, int], dict[Any, Any], Iterator[StatementSite]]],
     site: StatementSite,
 ) -> None:

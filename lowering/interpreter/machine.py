@@ -64,7 +64,7 @@ class Memory:
         return f"{self.buffer.name}[{', '.join(map(str, indices)) or '()'}]"
 
 
-class Machine:
+class MachineState:
     """What the closures of one run share."""
 
     def __init__(self, observer: Observer | None, eager: bool = False) -> None:

@@ -29,7 +29,7 @@ from refcomp.ir.statements import (
 from refcomp.lowering.interpreter.encoding import decode
 from refcomp.lowering.interpreter.expressions import Expressions
 from refcomp.lowering.interpreter.launch import is_gpu_loop, launch
-from refcomp.lowering.interpreter.machine import Machine, Memory, Observer, StatementSite
+from refcomp.lowering.interpreter.machine import MachineState, Memory, Observer, StatementSite
 from refcomp.lowering.interpreter.scalars import fitting
 from refcomp.runtime.global_functions import get_global_func
 
@@ -58,7 +58,7 @@ def interpret(
     nothing wrote, a store to an input, a race or a missed barrier. `observer` sees every access.
     If `eager`, loads must be in range in both arms of a conditional, as native code needs them.
     """
-    machine = Machine(observer, eager)
+    machine = MachineState(observer, eager)
     for thing in (*function.params, *function.sizes):
         if thing not in values:
             raise ArgumentError(f"{function.name} needs a value for {thing.name}")
@@ -82,7 +82,7 @@ def interpret(
         machine.bindings[output].to_array()
 
 
-def _bound(machine: Machine, buffer: Buffer, array: Any, is_output: bool) -> Memory:
+def _bound(machine: MachineState, buffer: Buffer, array: Any, is_output: bool) -> Memory:
     extents = Expressions(machine, StatementSite(Allocate(buffer), ()), buffer.extents)
     shape = tuple(extent() for extent in extents.thunks)
     if array.size != math.prod(shape) or array.itemsize != dtypes.itemsize(buffer.dtype):
@@ -95,11 +95,11 @@ def _bound(machine: Machine, buffer: Buffer, array: Any, is_output: bool) -> Mem
     return Memory(buffer, shape, decode(array, buffer.dtype), math.inf, False, array)
 
 
-def _steps(machine: Machine, body: Body, loops: tuple[Var, ...], launched: bool) -> _Steps:
+def _steps(machine: MachineState, body: Body, loops: tuple[Var, ...], launched: bool) -> _Steps:
     return [_step(machine, StatementSite(statement, loops), launched) for statement in body]
 
 
-def _step(machine: Machine, site: StatementSite, launched: bool) -> _Step:
+def _step(machine: MachineState, site: StatementSite, launched: bool) -> _Step:
     statement, loops = site
     code = Expressions(machine, site, expressions(statement))
 
@@ -158,7 +158,7 @@ def _compound(control: _Control, inside: _Steps) -> _Step:
     return _Step(run_between_barriers if waits else run, waits)
 
 
-def _loop(machine: Machine, loop: For, code: Expressions, body: _Steps) -> _Control:
+def _loop(machine: MachineState, loop: For, code: Expressions, body: _Steps) -> _Control:
     bindings, var, (start, stop) = machine.bindings, loop.var, code.thunks
     on_gpu = is_gpu_loop(loop)
     # A barrier puts the iterations of a virtual thread in order.
@@ -180,7 +180,7 @@ def _loop(machine: Machine, loop: For, code: Expressions, body: _Steps) -> _Cont
 
 
 def _store(
-    machine: Machine, site: StatementSite, store: Store, code: Expressions
+    machine: MachineState, site: StatementSite, store: Store, code: Expressions
 ) -> Callable[[], None]:
     *indices, value, mask = code.thunks
     buffer, lanes = store.buffer, max(node.lanes for node in expressions(store))
@@ -206,7 +206,7 @@ def _store(
     return store_scalar if lanes == 1 else store_vector
 
 
-def _let(machine: Machine, var: Var, code: Expressions) -> None:
+def _let(machine: MachineState, var: Var, code: Expressions) -> None:
     code.forget()
     lanes = []
     for lane in range(var.lanes):
@@ -215,7 +215,7 @@ def _let(machine: Machine, var: Var, code: Expressions) -> None:
     machine.bindings[var] = lanes if var.lanes > 1 else lanes[0]
 
 
-def _allocate(machine: Machine, buffer: Buffer, code: Expressions) -> None:
+def _allocate(machine: MachineState, buffer: Buffer, code: Expressions) -> None:
     code.forget()
     shape = tuple([extent() for extent in code.thunks])
     if buffer.scope == "shared" and machine.thread:
@@ -232,7 +232,7 @@ def _require(holds: Callable[[], bool], message: str) -> None:
         raise ArgumentError(message)
 
 
-def _call(machine: Machine, site: StatementSite, call: CallPacked, code: Expressions) -> None:
+def _call(machine: MachineState, site: StatementSite, call: CallPacked, code: Expressions) -> None:
     code.forget()
     memories = {arg: machine.bindings[arg] for arg in call.args if isinstance(arg, Buffer)}
     arrays = {

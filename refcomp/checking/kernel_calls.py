@@ -14,7 +14,7 @@ import numpy as np
 from refcomp import oracle
 from refcomp.checking.graph_passes import check_passes, same
 from refcomp.checking.observation import ObservedCall, ObservedPlan, Sizes, Values, place_of
-from refcomp.compiler.trace import Append, Carried
+from refcomp.compiler.trace import AppendRows, Carried
 from refcomp.errors import MismatchError
 from refcomp.ir.constants import value_at
 from refcomp.oracle.evaluation import inputs_of
@@ -74,7 +74,9 @@ class RunCheck:
     def _check_growth(self, carried: Carried, found: Array, sizes: Sizes) -> None:
         """A state that grows is its earlier rows and the new ones, wherever it is read."""
         trace, (before, after), axis = self.plan.trace, carried.views, carried.axis
-        (event,) = (e for e in trace.events if isinstance(e, Append) and e.target is carried.given)
+        (event,) = (
+            e for e in trace.events if isinstance(e, AppendRows) and e.target is carried.given
+        )
         rows = self.plan.results[trace.outputs.index(event.source)]
         start = value_at(event.start, {var: sizes[var.handle] for var in event.start.vars})  # type: ignore[attr-defined]
         given = self._values[carried.given]

@@ -123,16 +123,16 @@ class _Planner:
         match event:
             case events.Compute(tensors):
                 return self._calls_for(tensors)
-            case events.Read(var, tensor, position, key):
+            case events.SizeRead(var, tensor, position, key):
                 calls = self._calls_for([tensor])
                 return [*calls, Read(var, self._entry_of(self._new[tensor]), position, key)]
-            case events.Store(tensor, target, row):
+            case events.Fill(tensor, target, row):
                 calls, source = self._calls_for([tensor]), self._entry_of(self._new[tensor])
                 entry = self._held.setdefault(target, _entry(self._unused(target.name), target))
                 start = 0 if row is None else Call("mul", row, as_node(source.size))
                 end = Call("add", as_node(start), as_node(source.size)) if start else source.size
                 return [*calls, Reserve(((entry, end),), bool(start)), Copy(source, entry, start)]
-            case events.Append(tensor, target, start):
+            case events.AppendRows(tensor, target, start):
                 calls, source = self._calls_for([tensor]), self._entry_of(self._new[tensor])
                 return [*calls, Append(source, self._slots[target], as_size(start))]
             case Branch(condition, body, orelse):

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 from refcomp import te
 from refcomp.compiler.rewrite import define, operations, readers_of, rebuild, simplified
-from refcomp.compiler.trace import Append, Carried, Read, Trace, needed_by, with_tensors
+from refcomp.compiler.trace import AppendRows, Carried, SizeRead, Trace, needed_by, with_tensors
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.constants import exact, likely_value
 from refcomp.ir.dtypes import INDEX, MAX_SIZE
@@ -68,7 +68,7 @@ class _Carrier:
         self._views: dict[Operation, ComputeOp] = {}  # what stands for each input that grows
         self._outputs: dict[Operation, Carried] = {}
         self._events: dict[Operation, list[Any]] = {}  # that fill each grown tensor
-        self._counts: dict[Hashable, Read] = {}
+        self._counts: dict[Hashable, SizeRead] = {}
         readers, wanted = readers_of(operations(trace.outputs)), set(trace.outputs)
         for given, number in pairs:
             result = trace.results[number]
@@ -93,11 +93,11 @@ class _Carrier:
         if start is None:
             events.append(count := self._count(growth, op, given))
             start = (polynomial(carried.extents[growth.axis]) - count.var).node()
-        events.append(Append(_rows_from(op, growth.axis, start), carried.given, start))
+        events.append(AppendRows(_rows_from(op, growth.axis, start), carried.given, start))
         self._events[carried.views[-1].op] = events
         return _view(carried.views[-1], op.output(0))
 
-    def _count(self, growth: _Growth, op: ComputeOp, given: Tensor) -> Read:
+    def _count(self, growth: _Growth, op: ComputeOp, given: Tensor) -> SizeRead:
         """How many rows change, where data decides it. Layers that agree on it read it once."""
         limit = reduce(partial(Call, "min"), (Cast(x, "int64") for x in growth.limits))
         for _ in range(_DEEPEST_LIMIT):
@@ -115,7 +115,7 @@ class _Carrier:
             count = te.compute((), lambda: (from_index(rows) - start).astype("int64"), "count")
             least.op.attrs, count.op.attrs = dict(op.attrs), dict(op.attrs)
             name = f"{op.attrs.get('node', op.name)} #state {len(self._counts)}"
-            self._counts[key] = Read(_size("new_rows", _LIKELY_ROWS), count, 0, name)
+            self._counts[key] = SizeRead(_size("new_rows", _LIKELY_ROWS), count, 0, name)
         return self._counts[key]
 
     def interleaved(self, events: Sequence[Any], results: Sequence[Tensor]) -> Iterator[Any]:

@@ -3,12 +3,12 @@
 An *event* is whatever must happen at a certain moment: a guard, a branch, a loop, or reading a size
 from data. A tensor is computed when an event needs it, and the results at the end.
 
-A value that leaves a branch, or goes round a loop, is a placeholder that a `Store` event fills. So
+A value that leaves a branch, or goes round a loop, is a placeholder that a `Fill` event fills. So
 all the tensors form one graph without cycles, and the graph passes need not know of control flow.
 A loop that doubles `x` three times is:
 
-    Store(x, state)   Assign(i = 0)
-    Loop(i < 3):      Store(state * 2, state)   Assign(i = i + 1)
+    Fill(x, state)    Assign(i = 0)
+    Loop(i < 3):      Fill(state * 2, state)   Assign(i = i + 1)
 """
 
 from __future__ import annotations
@@ -21,9 +21,19 @@ from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Node, Var
 from refcomp.runtime.plans import Assign, Branch, Loop
 from refcomp.te import Schedule, Tensor
-from refcomp.te.sizes import Read
+from refcomp.te.sizes import SizeRead
 
-__all__ = ["Append", "Assign", "Branch", "Compute", "Guard", "Loop", "Read", "Store", "Trace"]
+__all__ = [
+    "AppendRows",
+    "Assign",
+    "Branch",
+    "Compute",
+    "Fill",
+    "Guard",
+    "Loop",
+    "SizeRead",
+    "Trace",
+]
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Store:
+class Fill:
     """The placeholder `target` becomes a copy of `source`, or gains it as the row `row`."""
 
     source: Tensor
@@ -43,7 +53,7 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Append:
+class AppendRows:
     """The input `target`, which is state, gets `source` as its rows from the row `start` on."""
 
     source: Tensor
@@ -56,7 +66,7 @@ class Carried:
     """The input `given` is state: the result of this number replaces it, and has `extents`.
 
     If it grows along an `axis`, its memory has room for `capacity` rows. `views` are then
-    placeholders for that memory, before and after its `Append`. The latter stands as the result.
+    placeholders for that memory, before and after its `AppendRows`. The latter is the result.
     """
 
     given: Tensor
@@ -96,7 +106,7 @@ def needed_by(events: Sequence[Any]) -> Iterator[Tensor]:
         match event:
             case Compute(tensors):
                 yield from tensors
-            case Read(_, tensor) | Store(tensor) | Append(tensor):
+            case SizeRead(_, tensor) | Fill(tensor) | AppendRows(tensor):
                 yield tensor
             case Branch(_, body, orelse):
                 yield from needed_by((*body, *orelse))
@@ -111,9 +121,9 @@ def with_tensors(events: Sequence[Any], new: Mapping[Tensor, Tensor]) -> tuple[A
         match event:
             case Compute(tensors):
                 return Compute(tuple(new[tensor] for tensor in tensors))
-            case Read(_, tensor):
+            case SizeRead(_, tensor):
                 return replace(event, tensor=new[tensor])
-            case Store(source) | Append(source):
+            case Fill(source) | AppendRows(source):
                 return replace(event, source=new[source])
             case Branch(condition, body, orelse):
                 return Branch(condition, with_tensors(body, new), with_tensors(orelse, new))

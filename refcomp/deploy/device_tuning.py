@@ -26,7 +26,7 @@ from refcomp.oracle.scalars import Array
 from refcomp.runtime.plans import Entry, KernelCall, Output, Plan
 from refcomp.runtime.toolchain import workspace
 from refcomp.tuning import paired_timing
-from refcomp.tuning.measurement import Code, TrialJob, TrialSetup, failure
+from refcomp.tuning.measurement import Code, TrialBaseline, TrialJob, failure
 from refcomp.tuning.tasks import plan_tasks
 from refcomp.tuning.trials import Bench, Trials, TuneOptions
 from refcomp.tuning.tuner import run_tasks
@@ -68,46 +68,48 @@ class _DeviceBench:
         self._defaults: dict[str, ModelCode] = {}
         self._installed = ""
 
-    def time_default(self, setup: TrialSetup) -> tuple[str, float]:
+    def time_default(self, baseline: TrialBaseline) -> tuple[str, float]:
         """On zeros, which are in range wherever they serve as indices."""
         with workspace() as folder:
-            self._install([default := self._default(setup)], folder)
+            self._install([default := self._default(baseline)], folder)
             zeros = [np.zeros(tensor.shape, to_numpy(tensor.dtype)) for tensor in default.inputs]
-            return setup.key, float(np.median(self._run(setup, [default], zeros, 3).seconds))
+            return baseline.key, float(np.median(self._run(baseline, [default], zeros, 3).seconds))
 
     def measure(self, job: TrialJob) -> tuple[str, Outcome]:
-        setup, count = job.baseline, self._input_counts[job.baseline.key]
+        baseline, count = job.baseline, self._input_counts[job.baseline.key]
         *_, last = job.examples.values()
 
         def call(*arrays: Array) -> None:
-            results = self._run(setup, models[:1], arrays[:count], 0)
+            results = self._run(baseline, models[:1], arrays[:count], 0)
             for array, result in zip(arrays[count:], results.outputs[0], strict=True):
                 array[...] = result
 
         def rounds(number: int, _: float = math.inf) -> list[tuple[float, float]]:
-            seconds = self._run(setup, models, last[:count], number).seconds  # type: ignore[arg-type]
+            seconds = self._run(baseline, models, last[:count], number).seconds  # type: ignore[arg-type]
             return [(candidate, default) for candidate, default in seconds.tolist()]
 
         try:
             with workspace() as folder:
-                candidate = self._model("candidate", setup, job.candidate, folder / "candidate")
-                self._install(models := [candidate, self._default(setup)], folder)
-                paired_timing.check_calls(call, setup.course, job.examples)
-                return job.schedule, paired_timing.decide(rounds, setup.course, job.to_beat)
+                candidate = self._model("candidate", baseline, job.candidate, folder / "candidate")
+                self._install(models := [candidate, self._default(baseline)], folder)
+                paired_timing.check_calls(call, baseline.setup, job.examples)
+                return job.schedule, paired_timing.decide(rounds, baseline.setup, job.to_beat)
         except Unreachable:
             raise
         except RefcompError as error:
             return job.schedule, failure(error)
 
-    def _default(self, setup: TrialSetup) -> ModelCode:
-        if setup.key not in self._defaults:
+    def _default(self, baseline: TrialBaseline) -> ModelCode:
+        if baseline.key not in self._defaults:
             folder = self._folder / str(len(self._defaults))
-            self._defaults[setup.key] = self._model("default", setup, setup.default, folder)
-        return self._defaults[setup.key]
+            self._defaults[baseline.key] = self._model(
+                "default", baseline, baseline.default, folder
+            )
+        return self._defaults[baseline.key]
 
-    def _model(self, name: str, setup: TrialSetup, code: Code, folder: Path) -> ModelCode:
+    def _model(self, name: str, baseline: TrialBaseline, code: Code, folder: Path) -> ModelCode:
         """One call of the kernel."""
-        count, params = self._input_counts[setup.key], setup.course.params
+        count, params = self._input_counts[baseline.key], baseline.setup.params
         tensors = [EdgeTensor(name, dtype, shape) for name, shape, dtype in params]
         entries = tuple(Entry(tensor.name, tensor.dtype, tensor.shape) for tensor in tensors)
         call = KernelCall(name, name, entries[:count], entries[count:], name)
@@ -124,7 +126,11 @@ class _DeviceBench:
         self._installed = self._device.install("trial", {RUNNER: folder / RUNNER})
 
     def _run(
-        self, setup: TrialSetup, models: Sequence[ModelCode], inputs: Sequence[Array], rounds: int
+        self,
+        baseline: TrialBaseline,
+        models: Sequence[ModelCode],
+        inputs: Sequence[Array],
+        rounds: int,
     ) -> Results:
-        least = setup.course.min_repeat_ms
+        least = baseline.setup.min_repeat_ms
         return self._device.run(self._abi, self._installed, models, inputs, rounds, least)

@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from refcomp.compiler.planner import plan_trace
-from refcomp.compiler.trace import Read, Trace
+from refcomp.compiler.trace import SizeRead, Trace
 from refcomp.errors import UnsupportedError
 from refcomp.graph.declarations import contradictions, warn_of
 from refcomp.graph.input_checks import blank_inputs, with_shapes
@@ -91,7 +91,7 @@ def _deciding_shapes(trace: Trace, weights: Arrays) -> set[str]:
     """What decides a shape with no help from an input, as Resize's scales do, is not a weight."""
     found: set[str] = set()
     for event in walk_steps(tuple(trace.events)) if weights else ():
-        if isinstance(event, Read):
+        if isinstance(event, SizeRead):
             behind = dependency_order([event.tensor.op])
             needed = {op.name for op in behind if type(op) is PlaceholderOp}
             found |= needed if needed <= weights.keys() else set()

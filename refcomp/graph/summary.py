@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from refcomp.compiler.trace import Loop, Read
+from refcomp.compiler.trace import Loop, SizeRead
 from refcomp.errors import RefcompError, UnsupportedError
 from refcomp.graph import tracing
 from refcomp.graph.example_inputs import assumed_shapes, example_inputs
@@ -99,7 +99,7 @@ def _arithmetic(network: Network) -> tuple[Counter[str], str]:
     except RefcompError as error:
         return Counter(), f"FLOPs: unknown{assuming}; {error}"
     flops = _flops_by_operator(graph, trace.outputs)
-    reads = (event.key.rpartition(" #")[0] for event in trace.events if isinstance(event, Read))
+    reads = (event.key.rpartition(" #")[0] for event in trace.events if isinstance(event, SizeRead))
     label = next(reads, None)
     rest = f", and more that data decides, from {label} on" if label else ""
     loops = ", with one turn of each loop" * any(isinstance(e, Loop) for e in trace.events)

@@ -34,7 +34,7 @@ _LIKELY_COUNT = 128  # of a size that data decides
 
 
 @dataclass(frozen=True)
-class Read:
+class SizeRead:
     """From this point on, `var` is element `position` of the flattened int64 `tensor`."""
 
     var: Var
@@ -79,7 +79,7 @@ class OpenSizes:
         self.label, self.facts, self.has_learnt = "", Facts(), False
         self.live: frozenset[Var] = frozenset()  # the variables that have a value here
         self._own: set[Var] = set()  # those of the innermost block that may be solved for
-        self._reads: dict[Var, Read] = {}
+        self._reads: dict[Var, SizeRead] = {}
         self._counts: Counter[str] = Counter()
 
     @contextmanager
@@ -138,7 +138,7 @@ class OpenSizes:
         var = self.new(key, "count", _LIKELY_COUNT, self._observed.get(key))
         if self._observed.get(key, 0) > MAX_SIZE and is_size:
             raise ExprError(f"a size can be at most {MAX_SIZE}, but is {self._observed[key]}")
-        self._reads[var] = Read(var, tensor, position, key)
+        self._reads[var] = SizeRead(var, tensor, position, key)
         self.events.append(self._reads[var])
         if is_size:
             fits = Call("le", var, Const(MAX_SIZE))

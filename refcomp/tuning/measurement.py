@@ -31,12 +31,12 @@ _PATIENCE_SECONDS = 0.1  # for the lock at one go, during which Ctrl-C is not he
 
 
 @dataclass(frozen=True)
-class TrialSetup:
+class TrialBaseline:
     """What the trials of one task have in common. `timeout` is for a candidate's first calls."""
 
     key: str
     default: Code
-    course: TimingSetup
+    setup: TimingSetup
     target: Target
     threads: int
     timeout: float
@@ -46,21 +46,21 @@ class TrialSetup:
 class TrialJob:
     """One trial, which the tuner knows by the digest of its `schedule`."""
 
-    baseline: TrialSetup
+    baseline: TrialBaseline
     schedule: str
     candidate: Code
     examples: Examples
     to_beat: float
 
 
-def time_default(baseline: TrialSetup) -> tuple[str, float]:
+def time_default(baseline: TrialBaseline) -> tuple[str, float]:
     """A task's key, and the seconds of its default kernel: 0 if that does not run on zeros."""
     worker = _worker(baseline)
     try:
         with sharing_the_machine():
             default = _compiled(worker, baseline.default, baseline.target)
         with sharing_the_machine(alone=True):
-            arguments = default, baseline.course
+            arguments = default, baseline.setup
             return baseline.key, worker.call(
                 paired_timing.time_alone, *arguments, seconds=SETUP_SECONDS
             )
@@ -70,7 +70,7 @@ def time_default(baseline: TrialSetup) -> tuple[str, float]:
 
 def measure(job: TrialJob) -> tuple[str, Outcome]:
     """The job's schedule, and how it fared."""
-    baseline, course = job.baseline, job.baseline.course
+    baseline, setup = job.baseline, job.baseline.setup
     worker = _worker(baseline)
     *_, last = job.examples.values()
     inputs = {position: x for position, x in enumerate(last) if isinstance(x, np.ndarray)}
@@ -79,12 +79,12 @@ def measure(job: TrialJob) -> tuple[str, Outcome]:
             default = _compiled(worker, baseline.default, baseline.target)
             candidate = _compiled(worker, job.candidate, baseline.target)
             worker.call(
-                paired_timing.check, candidate, course, job.examples, seconds=baseline.timeout
+                paired_timing.check, candidate, setup, job.examples, seconds=baseline.timeout
             )
-        calls = 2 * (1 + paired_timing.CONFIRMING) * course.repeat * course.number
+        calls = 2 * (1 + paired_timing.CONFIRMING) * setup.repeat * setup.number
         limit = SETUP_SECONDS + calls * baseline.timeout
         with sharing_the_machine(alone=True):
-            arguments = candidate, default, course, inputs, job.to_beat
+            arguments = candidate, default, setup, inputs, job.to_beat
             return job.schedule, worker.call(paired_timing.race, *arguments, seconds=limit)
     except RefcompError as error:
         return job.schedule, failure(error)
@@ -115,7 +115,7 @@ def sharing_the_machine(alone: bool = False) -> Iterator[None]:
         yield
 
 
-def _worker(baseline: TrialSetup) -> Worker:
+def _worker(baseline: TrialBaseline) -> Worker:
     environment = {"REFCOMP_NUM_THREADS": str(baseline.threads), "OPENBLAS_NUM_THREADS": "1"}
     return kept_worker((__name__, baseline.threads), lambda: Worker(environment=environment))
 

@@ -62,27 +62,27 @@ class TimingSetup:
 
 
 def check(
-    runner: Runner, course: TimingSetup, examples: Mapping[str, Sequence[Array | Expectation]]
+    runner: Runner, setup: TimingSetup, examples: Mapping[str, Sequence[Array | Expectation]]
 ) -> None:
     """Raise MismatchError unless it agrees with each example, which has a value for each param."""
     kernel, constants = runner
 
     def call(*arrays: Array) -> None:
-        if course.gpu:
-            DeviceLane(kernel, course.gpu, [*arrays, *course.sizes, *constants]).run_into(arrays)
+        if setup.gpu:
+            DeviceLane(kernel, setup.gpu, [*arrays, *setup.sizes, *constants]).run_into(arrays)
         else:
-            Steps([(kernel, course.slots(arrays, constants))]).run()
+            Steps([(kernel, setup.slots(arrays, constants))]).run()
 
-    check_calls(call, course, examples)
+    check_calls(call, setup, examples)
 
 
 def check_calls(
     call: Callable[..., None],
-    course: TimingSetup,
+    setup: TimingSetup,
     examples: Mapping[str, Sequence[Array | Expectation]],
 ) -> None:
     """The same for anything that is called as a built module is."""
-    args = [te.placeholder(shape, dtype, name) for name, shape, dtype in course.params]
+    args = [te.placeholder(shape, dtype, name) for name, shape, dtype in setup.params]
     trials = []
     for label, values in examples.items():
         pairs = list(zip(args, values, strict=True))
@@ -92,37 +92,37 @@ def check_calls(
     run_trials(call, trials)
 
 
-def time_alone(runner: Runner, course: TimingSetup) -> float:
+def time_alone(runner: Runner, setup: TimingSetup) -> float:
     """The seconds of one call, on zeros, which are in range wherever they serve as indices."""
-    lane = _lane(_Memory(course, {}), runner, course)
-    return statistics.median(lane.lap() for _ in range(course.repeat))
+    lane = _lane(_Memory(setup, {}), runner, setup)
+    return statistics.median(lane.lap() for _ in range(setup.repeat))
 
 
 def race(
     candidate: Runner,
     default: Runner,
-    course: TimingSetup,
+    setup: TimingSetup,
     inputs: Mapping[int, Array],
     to_beat: float,
 ) -> Outcome:
     """Time both in turns."""
-    return decide(partial(_rounds, candidate, default, course, inputs), course, to_beat)
+    return decide(partial(_rounds, candidate, default, setup, inputs), setup, to_beat)
 
 
 def decide(
     rounds: Callable[[int, float], Sequence[tuple[float, float]]],
-    course: TimingSetup,
+    setup: TimingSetup,
     to_beat: float,
 ) -> Outcome:
     """A ratio under `to_beat` is measured again, from scratch and longer.
 
     `rounds` takes their number, and a ratio so hopeless that it may stop early.
     """
-    outcome = judge(rounds(course.repeat, _HOPELESS * to_beat), is_final=False)
+    outcome = judge(rounds(setup.repeat, _HOPELESS * to_beat), is_final=False)
     if outcome.ratio >= min(to_beat, _WORTHWHILE):
         return outcome
     # The least of many noisy times is too low. The second run is free of that bias.
-    count = max(CONFIRMING * course.repeat, _FEWEST_CONFIRMING)
+    count = max(CONFIRMING * setup.repeat, _FEWEST_CONFIRMING)
     return judge(rounds(count, math.inf), is_final=True)
 
 
@@ -137,13 +137,13 @@ def judge(times: Sequence[tuple[float, float]], is_final: bool) -> Outcome:
 def _rounds(
     candidate: Runner,
     default: Runner,
-    course: TimingSetup,
+    setup: TimingSetup,
     inputs: Mapping[int, Array],
     count: int,
     hopeless: float,
 ) -> list[tuple[float, float]]:
-    memory = _Memory(course, inputs)
-    ours, theirs = _lane(memory, candidate, course), _lane(memory, default, course)
+    memory = _Memory(setup, inputs)
+    ours, theirs = _lane(memory, candidate, setup), _lane(memory, default, setup)
     times: list[tuple[float, float]] = []
     for number in range(count):
         laps = {lane: lane.lap() for lane in ((ours, theirs) if number % 2 else (theirs, ours))}
@@ -161,14 +161,14 @@ class _Memory:
     model's weights do, so each is as cold as it will be there.
     """
 
-    def __init__(self, course: TimingSetup, inputs: Mapping[int, Array]) -> None:
-        self.arrays = [aligned_empty(shape, to_numpy(dtype)) for _, shape, dtype in course.params]
+    def __init__(self, setup: TimingSetup, inputs: Mapping[int, Array]) -> None:
+        self.arrays = [aligned_empty(shape, to_numpy(dtype)) for _, shape, dtype in setup.params]
         for position, array in enumerate(self.arrays):
             array[...] = inputs.get(position, 0)
-        own = sum(self.arrays[position].nbytes for position in course.weights)
-        self._count = max(min(course.footprint, _MOST_COPIED) // max(own, ALIGNMENT), 1)
+        own = sum(self.arrays[position].nbytes for position in setup.weights)
+        self._count = max(min(setup.footprint, _MOST_COPIED) // max(own, ALIGNMENT), 1)
         self._copies, self._turn = {}, 0
-        for position in course.weights:
+        for position in setup.weights:
             data = self.arrays[position].reshape(-1).view(np.uint8)
             stride = -(-data.size // ALIGNMENT) * ALIGNMENT
             self._copies[position] = aligned_empty((self._count, stride), np.uint8)
@@ -183,11 +183,11 @@ class _Memory:
 class _Lane:
     """One kernel, warmed up, and with enough calls in a row for the clock."""
 
-    def __init__(self, memory: _Memory, runner: Runner, course: TimingSetup) -> None:
+    def __init__(self, memory: _Memory, runner: Runner, setup: TimingSetup) -> None:
         self._memory, (kernel, self._constants) = memory, runner
-        call = kernel, course.slots(memory.arrays, self._constants)
+        call = kernel, setup.slots(memory.arrays, self._constants)
         self._steps = Steps([call])
-        self._steps = Steps([call] * course.calls_in_a_round(min(self.lap(), self.lap())))
+        self._steps = Steps([call] * setup.calls_in_a_round(min(self.lap(), self.lap())))
 
     def lap(self) -> float:
         """The seconds of one call, on average."""
@@ -197,9 +197,9 @@ class _Lane:
         return max(statistics.fmean(self._steps.profile()), 1e-9)
 
 
-def _lane(memory: _Memory, runner: Runner, course: TimingSetup) -> _Lane | DeviceLane:
-    if not course.gpu:
-        return _Lane(memory, runner, course)
+def _lane(memory: _Memory, runner: Runner, setup: TimingSetup) -> _Lane | DeviceLane:
+    if not setup.gpu:
+        return _Lane(memory, runner, setup)
     kernel, constants = runner
-    lane = DeviceLane(kernel, course.gpu, [*memory.arrays, *course.sizes, *constants])
-    return lane.warmed_up(course.calls_in_a_round)
+    lane = DeviceLane(kernel, setup.gpu, [*memory.arrays, *setup.sizes, *constants])
+    return lane.warmed_up(setup.calls_in_a_round)

@@ -23,7 +23,7 @@ from refcomp.lowering.target import Target
 from refcomp.runtime.host import thread_count
 from refcomp.te import Tensor
 from refcomp.tuning import measurement
-from refcomp.tuning.measurement import Code, TrialJob, TrialSetup
+from refcomp.tuning.measurement import Code, TrialBaseline, TrialJob
 from refcomp.tuning.paired_timing import TimingSetup
 from refcomp.tuning.search import STRATEGIES, Point, Search
 from refcomp.tuning.tasks import Task
@@ -70,7 +70,7 @@ class Bench(NamedTuple):
 
     cluster: Cluster
     cpu: str
-    time_default: Callable[[TrialSetup], tuple[str, float]] = measurement.time_default
+    time_default: Callable[[TrialBaseline], tuple[str, float]] = measurement.time_default
     measure: Callable[[TrialJob], tuple[str, Outcome]] = measurement.measure
 
 
@@ -96,7 +96,7 @@ class Trials:
         self._refused: list[tuple[str, Outcome]] = []
         self._left, self._deadline = 0.0, 0.0
 
-    def baseline(self) -> TrialSetup:
+    def baseline(self) -> TrialBaseline:
         task, options = self.task, self._options
         at = {size.symbol: value for size, value in task.sizes.items()}
         params = [
@@ -106,9 +106,9 @@ class Trials:
         timing = options.number, options.repeat, options.min_repeat_ms
         gpu = self._target if self._target.traits.is_gpu else None
         footprint = 0 if gpu else task.footprint
-        course = TimingSetup(params, task.weights, footprint, *timing, tuple(at.values()), gpu)
+        setup = TimingSetup(params, task.weights, footprint, *timing, tuple(at.values()), gpu)
         default, threads = self._code(self._default), self._setting.threads
-        return TrialSetup(task.key, default, course, self._target, threads, options.timeout)
+        return TrialBaseline(task.key, default, setup, self._target, threads, options.timeout)
 
     def run(self, bench: Bench, count: float, deadline: float) -> Iterator[Record]:
         """At most `count` trials, of which none but the first starts after the deadline."""

@@ -9,7 +9,7 @@ from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Call
 from refcomp.oracle import evaluate
 from refcomp.te.expr import from_index
-from refcomp.te.sizes import OpenSizes, Read
+from refcomp.te.sizes import OpenSizes, SizeRead
 
 
 class BrokenGuard(Exception):
@@ -58,7 +58,7 @@ class OpenTrace:
             if values[var] != value_at(self.sizes.equal[var], values):
                 raise BrokenGuard(Guard(Call("eq", var, self.sizes.equal[var]), ""))
         for event in self.sizes.events:
-            if isinstance(event, Read):
+            if isinstance(event, SizeRead):
                 read = np.ravel(self._evaluate(event.tensor, arrays, values))[event.position]
                 values[event.var] = int(read)
             elif not value_at(event.condition, values):

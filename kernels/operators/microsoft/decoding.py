@@ -20,7 +20,7 @@ from refcomp.kernels.operators.operands import check_rank, check_shape, one_size
 from refcomp.kernels.operators.pointwise import wide
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reshaping import moved, reshaped
-from refcomp.kernels.operators.slicing import Progression, concat, pieces, sliced
+from refcomp.kernels.operators.slicing import SlicePositions, concat, pieces, sliced
 from refcomp.kernels.operators.softmax import softmax
 from refcomp.kernels.static import shape_of
 from refcomp.te import Expr, Tensor
@@ -31,7 +31,7 @@ def _softmax_with_sink(scores: Tensor, sinks: Tensor) -> Tensor:
     check_shape(sinks, "head_sink", shape_of(scores)[1:2])
     column = te.compute((*scores.shape[:3], 1), lambda b, h, i, _: wide(sinks[h]), "sink")
     return sliced(
-        softmax(concat(scores, column, axis=3), [3]), {3: Progression(0, shape_of(scores)[3])}
+        softmax(concat(scores, column, axis=3), [3]), {3: SlicePositions(0, shape_of(scores)[3])}
     )
 
 

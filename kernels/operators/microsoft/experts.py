@@ -15,7 +15,7 @@ from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reductions import reduce_sum
 from refcomp.kernels.operators.reshaping import reshaped, unsqueeze
-from refcomp.kernels.operators.slicing import Progression, sliced
+from refcomp.kernels.operators.slicing import SlicePositions, sliced
 from refcomp.kernels.operators.softmax import softmax
 from refcomp.kernels.operators.sorting import top_k
 from refcomp.kernels.registry import onnx_operator
@@ -40,7 +40,8 @@ def _swiglu(x: Tensor, fusion: int, alpha: float, beta: float, limit: float) -> 
         raise UnsupportedError(f"swiglu is not implemented with the swiglu_fusion {fusion}")
     half = as_size(shape_of(x)[1] // 2)
     spans = (
-        Progression(n, half, 2) if fusion == 1 else Progression(n * half, half) for n in range(2)
+        SlicePositions(n, half, 2) if fusion == 1 else SlicePositions(n * half, half)
+        for n in range(2)
     )
 
     def gated(gate: Expr, value: Expr) -> Expr:

@@ -16,7 +16,7 @@ from refcomp.kernels.operators.pointwise import pointwise
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.quantization import dequantize_linear
 from refcomp.kernels.operators.reductions import reduce_mean, reduce_sum, squared
-from refcomp.kernels.operators.slicing import Progression, sliced
+from refcomp.kernels.operators.slicing import SlicePositions, sliced
 from refcomp.kernels.registry import operator
 from refcomp.kernels.static import require, shape_of
 from refcomp.te import Tensor
@@ -86,7 +86,7 @@ def embed_layer_normalization(
     check_shape(mask, "the mask", (batch, length))
     if position_ids is None:
         require(length <= places, f"there are {length} tokens, but only {places} positions")
-        placed = sliced(positions, {0: Progression(0, length)})
+        placed = sliced(positions, {0: SlicePositions(0, length)})
     else:
         placed = gather(positions, position_ids)
     total = plus(gather(words, input_ids), placed, "the positions' embedding")

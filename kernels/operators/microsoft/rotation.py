@@ -8,7 +8,7 @@ from refcomp import te
 from refcomp.kernels.operators.attention import rotary_embedding
 from refcomp.kernels.operators.microsoft import contrib_operator
 from refcomp.kernels.operators.operands import check_choice, check_rank, only_element
-from refcomp.kernels.operators.slicing import Progression, sliced
+from refcomp.kernels.operators.slicing import SlicePositions, sliced
 from refcomp.kernels.static import as_size, require, shape_of
 from refcomp.te import Tensor
 
@@ -31,7 +31,7 @@ def rotary_embedding_by_position(
         position_ids = te.compute(tokens, lambda _, t: first + t, "positions")
     half = rotary_embedding_dim // 2 or shape_of(cos_cache)[1]
     require(half <= cos_cache.shape[1], f"cos_cache {cos_cache.shape} needs {half} columns")
-    cos, sin = (sliced(cache, {1: Progression(0, half)}) for cache in (cos_cache, sin_cache))
+    cos, sin = (sliced(cache, {1: SlicePositions(0, half)}) for cache in (cos_cache, sin_cache))
     return rotary_embedding(
         x,
         cos,

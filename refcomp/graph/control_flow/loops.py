@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refcomp import te
-from refcomp.compiler.trace import Assign, Compute, Guard, Loop, Store
+from refcomp.compiler.trace import Assign, Compute, Fill, Guard, Loop
 from refcomp.errors import RefcompError, UnsupportedError
 from refcomp.graph.control_flow.subgraph_calls import (
     TracedNode,
@@ -121,8 +121,8 @@ class Repetition:
                 sizes.events.append(Assign(((size, ZERO),)))
                 body += [Guard(is_same, label, _UNEVEN), Assign(((size, extent),))]
         stack = holder(row, [number, *extents], "rows")
-        sizes.events.append(Store(te.constant(np.zeros(0, row.dtype), "no_rows"), stack))
-        body.append(Store(row, stack, number))
+        sizes.events.append(Fill(te.constant(np.zeros(0, row.dtype), "no_rows"), stack))
+        body.append(Fill(row, stack, number))
         return stack
 
     def _unrolled(self) -> list[Value]:

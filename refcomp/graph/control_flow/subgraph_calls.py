@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from refcomp import te
-from refcomp.compiler.trace import Assign, Compute, Store
+from refcomp.compiler.trace import Assign, Compute, Fill
 from refcomp.errors import FormatError, RefcompError
 from refcomp.graph.ir import Graph, Node
 from refcomp.graph.operator_lookup import place_of
@@ -106,4 +106,4 @@ def handing_over(sources: Sequence[Tensor], holders: Sequence[Tensor], own: set[
     pairs = list(zip(sources, holders, strict=True))
     values = [pair for a, b in pairs for pair in zip(b.extents, a.extents, strict=True)]
     changed = tuple((var, value) for var, value in values if var in own and var is not value)
-    return [*(Store(a, b) for a, b in pairs if a is not b), Assign(changed)]  # type: ignore[arg-type]
+    return [*(Fill(a, b) for a, b in pairs if a is not b), Assign(changed)]  # type: ignore[arg-type]
