@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import refcomp as rc
+from refcomp.compiler.pipeline import graph_passes
+from refcomp.kernels.scheduling.scheduler import machine_for
 from refcomp.lowering import pipeline
 from refcomp.lowering.custom_passes import pass_name
 from refcomp.lowering.target import Target
@@ -41,7 +43,7 @@ def test_the_core_is_as_long_as_it_is_said_to_be():
 
 
 def test_the_files_in_the_tables_exist():
-    cells = [row[0] for row in (*table("Layers"), *table("What the core takes on trust"))]
+    cells = [row[0] for row in (*table("Folders"), *table("What the core takes on trust"))]
     cells += [row[1] for row in table("From a model to a Plan")]
     paths = [path for cell in cells for path in files(cell)]
     assert [p for p in paths if not (p.exists() or (ROOT / p.name).is_dir())] == []
@@ -49,13 +51,18 @@ def test_the_files_in_the_tables_exist():
 
 def test_the_passes_are_listed_in_order():
     passes = *pipeline.DEFAULT_PASSES, *pipeline.native_passes(Target.parse("numba"), False)
-    listed = [row[0].strip("`") for row in table("The passes")]
+    listed = [row[0].strip("`") for row in table("The loop passes")]
     assert listed == list(dict.fromkeys(map(pass_name, passes)))
+
+
+def test_the_graph_passes_are_listed_in_order():
+    listed = [row[0] for row in table("The graph passes")]
+    assert listed == list(graph_passes(machine_for("numba"), strict=False))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_the_passes_that_are_said_to_be_needed_are_enough(dtype, monkeypatch):
-    needed = {name.strip("`") for name, is_needed, _ in table("The passes") if is_needed}
+    needed = {name.strip("`") for name, is_needed, _ in table("The loop passes") if is_needed}
     every = pipeline.native_passes
     monkeypatch.setattr(
         pipeline, "native_passes", lambda *args: [p for p in every(*args) if pass_name(p) in needed]

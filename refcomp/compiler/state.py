@@ -8,7 +8,7 @@ appended to the input's own memory, where all who read the output then find it:
 
 becomes
 
-    Append(new, row n of past)
+    AppendRows(new, row n of past)
     scores[h, t]  = f(grown[h, t])          grown is the memory of past, with its spare rows
 
 This goes by the form of the definition, not by its operator. Any other output is computed as usual,
