@@ -12,6 +12,7 @@ from refcomp.errors import ExprError
 from refcomp.ir import dtypes
 from refcomp.kernels.operators.alignment import broadcasts_to
 from refcomp.kernels.operators.operands import check_choice, check_rank, check_shape, element_type
+from refcomp.kernels.operators.pointwise import wide
 from refcomp.kernels.operators.precision import narrowed, widened
 from refcomp.kernels.operators.reductions import reduce_max
 from refcomp.kernels.operators.reshaping import expand, moved, reshaped
@@ -75,15 +76,16 @@ def by_head(x: Tensor, heads: int | None, what: str) -> Tensor:
 
 
 def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+    """Narrow keys are widened as they are read, as the values are, so a cache is never copied."""
     batch, heads, queries, width = shape_of(q)
     _, fewer, keys, _ = shape_of(k)
     check_shape(k, "K, by head,", (batch, fewer, keys, width))
     d = te.reduce_axis((0, width), "d")
-    products: Tensor = te.compute(
-        (batch, heads, queries, keys),
-        lambda b, h, i, j: te.sum(q[b, h, i, d] * k[b, shared_head(h, heads, fewer), j, d], axis=d),
-        "query_key",
-    )
+
+    def element(b: Expr, h: Expr, i: Expr, j: Expr) -> Any:
+        return te.sum(q[b, h, i, d] * wide(k[b, shared_head(h, heads, fewer), j, d]), axis=d)
+
+    products: Tensor = te.compute((batch, heads, queries, keys), element, "query_key")
     return products * (default_scale(width, products.dtype) if scale is None else scale)
 
 
@@ -140,7 +142,8 @@ def weighted_values(probabilities: Tensor, v: Tensor) -> Tensor:
     j = te.reduce_axis((0, keys), "j")
 
     def element(b: Expr, h: Expr, i: Expr, d: Expr) -> Any:
-        return te.sum(probabilities[b, h, i, j] * v[b, shared_head(h, heads, fewer), j, d], axis=j)
+        value = v[b, shared_head(h, heads, fewer), j, d].astype(probabilities.dtype)
+        return te.sum(probabilities[b, h, i, j] * value, axis=j)
 
     return te.compute((batch, heads, queries, width), element, "attention")
 
@@ -194,7 +197,7 @@ def attention(
         )
         return conditions + [distance <= limit for distance, limit in limits if limit >= 0]
 
-    capped = scores = scaled_scores(widened(queries), widened(keys), scale)
+    capped = scores = scaled_scores(widened(queries), keys, scale)
     if softcap:
         capped = elementwise(lambda s: softcap * te.tanh(s / softcap), scores, name="softcap")
     plain = attn_mask is None and not visible(*[te.const(0)] * 3)
@@ -204,7 +207,7 @@ def attention(
     if not dtypes.is_float(precision):
         raise ExprError(f"softmax_precision must name a float, but names {precision}")
     probabilities = narrowed(_probabilities(widened(narrowed(masked, precision)), bias), precision)
-    y = weighted_values(narrowed(probabilities, scores.dtype), narrowed(values, scores.dtype))
+    y = weighted_values(narrowed(probabilities, scores.dtype), values)
     y = narrowed(y if q.ndim == 4 else join_heads(moved(y, 1, 2)), q.dtype)
     shown = (scores, capped, masked, probabilities)[qk_matmul_output_mode]
     return y, keys, values, narrowed(shown, q.dtype)

@@ -15,8 +15,10 @@ from typing import Any, TypeVar
 from refcomp.compiler.trace import Trace
 from refcomp.errors import ArgumentError
 from refcomp.runtime.executor import Array, BrokenGuard, Executor, Watch
+from refcomp.runtime.garbage_collector import give_back_memory
 
 KEPT_PLANS = 16
+_MANY_CALLS = 128  # of a plan whose compile leaves enough behind to be worth collecting
 _MOST_TRACES = 1000  # for one call; each ends at a later guard than the last
 
 Dimension = tuple[int, int]  # the number of an input, and an axis
@@ -61,9 +63,7 @@ class Dispatcher:
         signature = request.signature
         with self._locks[os.getpid()]:
             if not self._known(signature):
-                trace = self._trace(replace(request, are_blank=True))
-                if not trace.is_probe:
-                    self._keep(signature, self._compile(trace, signature))
+                self._compiled(replace(request, are_blank=True))
 
     def __call__(
         self, request: Request, watch: Watch | None = None
@@ -112,11 +112,20 @@ class Dispatcher:
                 request = replace(
                     request, observed=observed, doubted=request.doubted | {failure.label}
                 )
-            trace = self._trace(request)
-            executor = self._compile(trace, signature)
-            if not trace.is_probe:
-                self._keep(signature, executor)
+            executor = self._compiled(request)
+            assert executor is not None
             return executor
+
+    def _compiled(self, request: Request) -> Executor | None:
+        """A probe is not kept, and without values to read it is not even compiled."""
+        trace = self._trace(request)
+        if trace.is_probe:
+            return None if request.are_blank else self._compile(trace, request.signature)
+        self._keep(request.signature, executor := self._compile(trace, request.signature))
+        del trace
+        if len(executor.plan.calls) >= _MANY_CALLS:
+            give_back_memory()
+        return executor
 
 
 def _changing(executors: Sequence[Executor], arrays: Sequence[Array]) -> dict[Dimension, Hashable]:

@@ -32,7 +32,6 @@ from refcomp.runtime.kernel import Kernel
 from refcomp.runtime.object_loader import Library
 from refcomp.runtime.plans import Plan
 from refcomp.runtime.progress import Report, progress_bar, silent
-from refcomp.runtime.system import trim_heap
 from refcomp.te import Tensor
 
 _OPERATIONS_FOR_A_WORKER = 64
@@ -46,8 +45,6 @@ def compiling(outputs: Sequence[Tensor], target: Target) -> Iterator[None]:
     worth = len(operations(outputs)) // _OPERATIONS_FOR_A_WORKER if target.traits.uses_llvm else 0
     with workers_ahead(worth), collecting_seldom():
         yield
-    if worth:
-        trim_heap()
 
 
 def lower_workload(
@@ -124,6 +121,7 @@ def compile_trace(
     """The whole way, for this process.
 
     `keep` stores the plan's weights while its kernels compile, and gives what stores the rest.
+    Like one that is read back, such a plan can only be run: its definitions are let go of.
     """
     target = Target.parse(target)
     is_native = target.traits.is_native
@@ -142,6 +140,7 @@ def compile_trace(
             plan, kernels = compile_plan(plan, target, strict, records, report)
         if keeping:
             keeping.result()(plan, kernels)
+            plan = plan.with_calls(lambda call: replace(call, source=None))
         return linked(plan, kernels, target)
 
 

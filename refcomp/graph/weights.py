@@ -14,9 +14,11 @@ from onnx import helper, numpy_helper
 from refcomp.errors import FormatError
 from refcomp.ir import dtypes
 from refcomp.runtime.formats.git_lfs import refuse_pointer
+from refcomp.runtime.system import forget_pages
 
 # A mapping holds a file descriptor, and a model may keep thousands of tensors in a file each.
 _SMALLEST_MAPPED_FILE = 2**22
+_SMALLEST_MAPPED_TENSOR = 2**16  # bytes; reading one would bring in far more of the file
 
 
 def dtype_name(element_type: int) -> str:
@@ -51,6 +53,9 @@ class WeightReader:
         except (ValueError, TypeError, OSError, OverflowError) as error:
             raise FormatError(f"the tensor {tensor.name!r} cannot be read: {error}") from error
         array = np.require(array, requirements=["A", "C"])
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            array = array.copy() if array.nbytes < _SMALLEST_MAPPED_TENSOR else array
+            forget_pages(raw)  # which a copy or a checksum has read
         array.flags.writeable = False
         return array
 

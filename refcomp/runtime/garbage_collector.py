@@ -8,6 +8,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from refcomp.runtime.system import trim_heap
+
 _ALLOCATIONS = 100_000  # between two collections
 
 
@@ -23,3 +25,9 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(usual, *older)
+
+
+def give_back_memory() -> None:
+    """After a large compile, whose graphs may take as much memory as its weights."""
+    gc.collect()
+    trim_heap()

@@ -130,21 +130,18 @@ def mapped(file: BinaryIO) -> Any:
 
 
 def forget_pages(array: Any) -> None:
-    """If a contiguous array lies in a mapped file, take its pages out of this process's memory.
+    """If an array lies in a mapped file, take that file's pages out of this process's memory.
 
-    Nothing is lost, since they are read again when they are next used.
+    Nothing is lost, since they are read again when they are next used. It takes all of them,
+    because the system maps megabytes around each byte that is read.
     """
-    import numpy as np  # a worker may start without it
-
     owner = array
     while not isinstance(owner, mmap.mmap | None):
         owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    if owner is not None and array.nbytes and hasattr(mmap, "MADV_DONTNEED"):
-        whole = np.frombuffer(owner, np.uint8)
-        if not whole.flags.writeable:  # or else its pages may be the only copy
-            early = (start := array.ctypes.data - whole.ctypes.data) % mmap.PAGESIZE
-            with suppress(OSError):  # they may be locked
-                owner.madvise(mmap.MADV_DONTNEED, start - early, early + array.nbytes)
+    # The pages of a mapping that can be written may be the only copy.
+    if owner is not None and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
+        with suppress(OSError):  # they may be locked
+            owner.madvise(mmap.MADV_DONTNEED)
 
 
 def trim_heap() -> None:

@@ -1,5 +1,9 @@
 """Weights that lie in files beside the model."""
 
+import sys
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -9,6 +13,7 @@ from refcomp import backend
 from tests.graph.text import parse
 
 WEIGHT = np.float32([1, 2, 3, 4])
+NUMPY = np.lib.tracemalloc_domain
 
 
 def save(path, location, shape=(4,), **entries):
@@ -79,3 +84,29 @@ def test_a_weight_of_over_two_gigabytes_loads_whole(tmp_path, target):
         file.seek(4 * (count - 1))
         file.write(np.float32(7).tobytes())
     assert element(save(tmp_path / "m.onnx", "w.bin", (count,)), count - 1, target) == 7
+
+
+def resident_bytes(path):
+    """How much of a mapped file is in this process's memory."""
+    regions = Path("/proc/self/smaps").read_text("utf-8").split(str(path))[1:]
+    assert regions
+    return sum(1024 * int(text.partition("\nRss:")[2].split()[0]) for text in regions)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("product", ["y = MatMul(x, w)", "v = Neg(w) y = MatMul(x, v)"])
+def test_a_mapped_weight_leaves_memory_once_it_is_packed(tmp_path, product):
+    model = parse(f"g (float[8, 1024] x) => (y) {{ {product} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1024, 1024), "f"), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    backend.prepare(
+        tmp_path / "m.onnx"
+    )  # so that the kernel is compiled before allocations are traced
+    loaded = rc.load(tmp_path / "m.onnx")
+    tracemalloc.start()
+    prepared = backend.prepare(loaded)
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, NUMPY)])
+    tracemalloc.stop()
+    assert (abs(prepared.run([np.ones((8, 1024), "f")])[0]) == 1024).all()
+    assert resident_bytes(tmp_path / "w.bin") == 0
+    assert sum(block.size for block in held.traces) < 1.5 * loaded.params["w"].nbytes

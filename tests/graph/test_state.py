@@ -4,11 +4,14 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import refcomp as rc
 from refcomp import backend
 from refcomp.compiler import state as rewriting
+from refcomp.export.standalone_plan import plan_model
+from refcomp.lowering.target import Target
 from refcomp.runtime.bytecode import Bytecode
 from refcomp.runtime.plans import Append
 from tests.graph.stateful_models import (
@@ -176,3 +179,25 @@ def test_check_finds_new_rows_that_are_not_the_outputs(monkeypatch):
     monkeypatch.setattr(rewriting, "_rows_from", lambda *args: -rows_from(*args))
     with pytest.raises(rc.MismatchError, match="each pass and kernel is right on its own"):
         check()
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Attention<q_num_heads = 2, kv_num_heads = 2>(x, x, x, "", k, v)',
+        'com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, "", "", "", k, v)',
+        "com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(x, x, x, k, v, i, j)",
+    ],
+)
+def test_the_cache_of_each_attention_grows_in_place(node, dtype):
+    source = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]>
+        g ({dtype}[1, n, 32] x, {dtype}[1, 2, t, 16] k, {dtype}[1, 2, t, 16] v, int32[1] i, int32 j)
+            => (y, keys, values) {{ y, keys, values = {node} }}""")
+    model = rc.load(source, state={"k": "keys", "v": "values"})
+    plan = plan_model(model.network, Target.parse("numba"), False, state=model.state)
+    assert [slot.axis for slot in plan.state] == [2, 2]
+    by_row = [entry.shape[-2] for entry in plan.made if entry.shape[-1:] == (16,)]
+    assert by_row
+    assert plan.inputs[1].shape[2] not in {var for n in by_row for var in getattr(n, "vars", ())}

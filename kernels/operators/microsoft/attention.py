@@ -59,6 +59,11 @@ def _is_padding(mask: Tensor, batch: Size, queries: Size, keys: Size) -> Callabl
     return lambda b, i, j: (j >= mask[b]) | (j < te.if_then_else(count > batch, mask[batch + b], 0))
 
 
+def _extended(past: Tensor, new: Tensor) -> Tensor:
+    """A cache stays narrow, unless its new rows are wider."""
+    return concat(*((past, new) if past.dtype == new.dtype else map(widened, (past, new))), axis=2)
+
+
 def _attend(
     projected: Sequence[Tensor],
     past: Sequence[Tensor | None],
@@ -71,14 +76,15 @@ def _attend(
     unidirectional: int,
 ) -> tuple[Tensor, ...]:
     """The result, all keys, all values, and the scores that softmax was given."""
-    q, k, v = (by_head(widened(x), heads, name) for x, name in zip(projected, "QKV", strict=True))
+    q, k, v = (by_head(x, heads, name) for x, name in zip(projected, "QKV", strict=True))
     past_key, past_value = past
     if (past_key is None) != (past_value is None):
         raise ExprError("give past_key and past_value together")
     if past_key and past_value:
-        k, v = concat(widened(past_key), k, axis=2), concat(widened(past_value), v, axis=2)
+        k, v = _extended(past_key, k), _extended(past_value, v)
     check_shape(v, "V, by head,", (*shape_of(k)[:3], shape_of(v)[3]))
-    scores, earlier = scaled_scores(q, k, scale or None), shape_of(past_key)[2] if past_key else 0
+    scores = scaled_scores(widened(q), k, scale or None)
+    earlier = shape_of(past_key)[2] if past_key else 0
     batch, _, queries, keys = shape = shape_of(scores)
     is_padding = mask and _is_padding(mask, batch, queries, keys)
     added = bias and stretched(bias, shape, "attention_bias")

@@ -117,7 +117,7 @@ def group_query_attention(
     window = local_window_size if sliding_window_cache else None
     step = CacheStep(capacity, window, starts_of(k), last, total)
     keys, values = step.extended(past_key, k), step.extended(past_value, v)
-    scores = scaled_scores(widened(q), widened(keys), scale or None)
+    scores = scaled_scores(widened(q), keys, scale or None)
     if attention_bias is not None:
         covered = shape_of(attention_bias)[-1]
         added = stretched(attention_bias, (batch, num_heads, length, covered), "attention_bias")
@@ -135,7 +135,7 @@ def group_query_attention(
     masked = te.compute(scores.shape, score, "masked")
     sinks = head_sink or (filled((num_heads,), 0, "float32") if smooth_softmax == 1 else None)
     shares = _softmax_with_sink(masked, sinks) if sinks else softmax(masked, [3])
-    y = mixed = join_heads(moved(weighted_values(shares, widened(values)), 1, 2))
+    y = mixed = join_heads(moved(weighted_values(shares, values), 1, 2))
     if local_window_size > 0:
 
         def unless_blind(b: Expr, i: Expr, d: Expr) -> Expr:

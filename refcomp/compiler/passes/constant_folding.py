@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from refcomp import oracle
+from refcomp.compiler.passes.fusion import reshaped_source
 from refcomp.compiler.rewrite import operations, rebuild, recurrent, simplified
 from refcomp.ir.nodes import Const, Load, Node
 from refcomp.ir.traversal import replace_loads
@@ -91,8 +92,11 @@ def _evaluated(tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, NDArray[Any]
     """A few at a time, so that a model's weights are never all in memory in two forms."""
     batch, size = list[Tensor](), 0
     for tensor in tensors:
-        batch.append(tensor)
-        size += volume(tensor.extents)
+        if (same := reshaped_source(tensor.op)) and isinstance(same.op, ConstantOp):
+            yield tensor, same.op.value.reshape([volume([extent]) for extent in tensor.extents])
+        else:
+            batch.append(tensor)
+            size += volume(tensor.extents)
         if size >= _FOLDED_AT_ONCE or tensor is tensors[-1]:
             yield from zip(batch, oracle.evaluate(batch), strict=True)
             for source in dependency_order([tensor.op for tensor in batch]):

@@ -12,7 +12,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from refcomp import oracle, te
-from refcomp.compiler.rewrite import define, rebuild, split_axis
+from refcomp.compiler.passes.constant_folding import let_go
+from refcomp.compiler.rewrite import define, operations, readers_of, rebuild, split_axis
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select
@@ -31,6 +32,7 @@ _STREAMS = 4
 _STREAMED = 1 << 18  # bytes; smaller weights are read before a second stream is up to speed
 # Layers that share weights share the copy too, and so do a model's several plans.
 _packed: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
+_arrays: WeakValueDictionary[Hashable, NDArray[Any]] = WeakValueDictionary()  # which outlast those
 
 
 def elements_of(load: Load, accesses: Accesses, axes: Sequence[IterVar]) -> NDArray[Any] | None:
@@ -60,12 +62,23 @@ def derived(
     """The constant `make(elements, *options)`, where `elements` is a view of `source`."""
     key = source, elements.ctypes.data, elements.shape, elements.strides, make, options
     if (found := _packed.get(key)) is None:
-        found = _packed[key] = te.constant(make(elements, *options), source.name)
+        if (array := _arrays.get(key)) is None:
+            array = _arrays[key] = make(elements, *options)
+        found = _packed[key] = te.constant(array, source.name)
     return found
 
 
 def pack_constants(outputs: Sequence[Tensor], machine: Machine, strict: bool) -> list[Tensor]:
-    def rule(_: Operation, op: Operation) -> Operation:
+    readers, still_read = readers_of(operations(outputs)), set(outputs)
+
+    def rule(old: Operation, op: Operation) -> Operation:
+        still_read.update((new := with_packed(op)).input_tensors)
+        for tensor in set(op.input_tensors) - still_read:
+            if readers[tensor.op][-1:] == [old]:
+                let_go(tensor.op)
+        return new
+
+    def with_packed(op: Operation) -> Operation:
         if not isinstance(op, ComputeOp) or not any(_is_matrix(t) for t in op.input_tensors):
             return op
         accesses = Accesses(op)
