@@ -99,7 +99,8 @@ class _Carrier:
 
     def _count(self, growth: _Growth, op: ComputeOp, given: Tensor) -> SizeRead:
         """How many rows change, where data decides it. Layers that agree on it read it once."""
-        limit = reduce(partial(Call, "min"), (Cast(x, "int64") for x in growth.limits))
+        limits: list[Node] = [Cast(limit, "int64") for limit in growth.limits]
+        limit = reduce(partial(Call, "min"), limits)
         for _ in range(_DEEPEST_LIMIT):
             limit = replace_loads(limit, _expanded)
         axes = [axis for axis in op.axis if axis.symbol in limit.vars]

@@ -32,7 +32,7 @@ class Blocks:
         kept = {*plan.params, *(slot.entry for slot in plan.state)}
         sources = {source for _, source in plan.outputs} - {slot.entry for slot in plan.state}
         self._handed_out: dict[Home, list[Any]] = {source: [] for source in sources}
-        self._passing = [*{*plan.inputs, *sources} - kept]
+        self._passing: list[Home] = [*{*plan.inputs, *sources} - kept]
         self._capacities = register_numbers(self._blocks[e].capacity for e in self._passing)
 
     @property

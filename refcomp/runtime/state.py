@@ -93,7 +93,7 @@ class State:
             rows = max(rows, shape[slot.axis])
             shape[slot.axis] = capacity = rows + max(rows // 2, _FEWEST_SPARE_ROWS)
         block = aligned_empty(shape, value.dtype)
-        block[(..., *map(slice, value.shape))] = value
+        block[tuple(slice(size) for size in value.shape)] = value
         self._pointers[slot.entry] = pointer = self._storage.holding(block)
         place = self._storage.address(pointer), block.nbytes, capacity
         self._words[self._spans[slot]] = (*place, *value.shape)
