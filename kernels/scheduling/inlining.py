@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 from refcomp.ir.algebra import simplify
-from refcomp.ir.dtypes import INDEX
+from refcomp.ir.dtypes import INDEX, itemsize
 from refcomp.ir.nodes import Call, Const, Load, Node, Select
 from refcomp.ir.traversal import loads, substitute, walk
 from refcomp.kernels.scheduling.accesses import (
@@ -21,7 +21,7 @@ from refcomp.kernels.scheduling.accesses import (
     slope,
     volume,
 )
-from refcomp.te import ComputeOp, IterVar, Operation
+from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 
 _LARGEST_BODY = 400  # nodes; past this a stage takes longer to compile than fusing it saves
 _MOST_READS = 16  # of a view
@@ -126,7 +126,7 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
         visits = sum(volume(a.extent for a in (*r.axis, *r.reduce_axis)) for r, _ in mine)
         elements = volume(op.output(0).extents)
         is_large = len(mine) == 1 and elements >= _LARGE_MATRIX and not is_view(op)
-        if is_large and all(contracts(use[0]) and _serves_few_rows(use) for use in mine):
+        if is_large and all(contracts(use[0]) and _serves_few_rows(op, use) for use in mine):
             return True
         if len(mine) <= 2 and visits <= elements:
             return not any(contracts(reader) for reader, _ in mine) or _is_plain(op)
@@ -156,12 +156,19 @@ def choose_inlined(order: Sequence[Operation], kept: Collection[Operation]) -> s
     return inlined
 
 
-def _serves_few_rows(use: Use) -> bool:
+def _serves_few_rows(op: ComputeOp, use: Use) -> bool:
+    """Open rows may be few. If they are many, widening narrow weights again costs little."""
     reader, indices = use
     axes = (*reader.axis, *reader.reduce_axis)
     rows = [a.extent for a in axes if not any(a.symbol in index.vars for index in indices)]
     is_windowed = any(len(index.vars) > 1 for index in indices)
-    return not is_windowed and not any(map(is_open, rows)) and volume(rows) <= _FEW_ROWS
+    if any(map(is_open, rows)):
+        return not is_windowed and 2 * sum(map(_bytes, op.input_tensors)) <= _bytes(op.output(0))
+    return not is_windowed and volume(rows) <= _FEW_ROWS
+
+
+def _bytes(tensor: Tensor) -> int:
+    return volume(tensor.extents) * itemsize(tensor.dtype)
 
 
 def _is_one_product(op: ComputeOp) -> bool:

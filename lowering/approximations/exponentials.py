@@ -33,17 +33,21 @@ def _reduce(x: Expr, bias: int) -> tuple[Expr, Expr]:
 
 
 def _scaled_exp(exponents: Expr, r: Expr) -> Expr:
-    """As two factors, `2**n` can overflow and underflow, and only the last product rounds."""
+    """As two factors, `2**n` can overflow and underflow, and only the last product rounds.
+
+    Intel's CPUs take ten times as long over a product that underflows. So the callers clamp to
+    n = -254, where both factors are 0, and what a mask set to minus infinity costs nothing extra.
+    """
     half = exponents >> 1
     return polynomial(r, (1.0, *_EXP)) * power_of_two(half) * power_of_two(exponents - half)
 
 
 def exp(x: Expr) -> Expr:
-    return _scaled_exp(*_reduce(clamp(x, -104.0, 89.0), 2 * BIAS))
+    return _scaled_exp(*_reduce(clamp(x, -176.0, 89.0), 2 * BIAS))
 
 
 def exp2(x: Expr) -> Expr:
-    x, offset = clamp(x, -151.0, 129.0), ROUNDER + 2 * BIAS
+    x, offset = clamp(x, -254.0, 129.0), ROUNDER + 2 * BIAS
     shifted = x + offset
     return _scaled_exp(reinterpret(shifted, "uint32"), (x - (shifted - offset)) * LN2)
 
