@@ -23,6 +23,13 @@ for operator, shapes in CASES.values():
     for choices in (usual, Choices(dict.fromkeys(usual.space, 1))):
         rc.check(schedule_with(choices, output, target, False), [*inputs, output], target="opencl")
 """
+EDGE_CASES = """
+import refcomp as rc
+from tests.lowering.gpu.edge_cases import assert_kept
+
+for dtype in ("int8", "uint16", "int32", "int64", "uint64"):
+    assert_kept(dtype, lambda *program: rc.build(*program, target="opencl"))
+"""
 PLANTED = """
 import re, numpy as np, refcomp as rc
 from refcomp.runtime.devices.module import DeviceModule
@@ -38,7 +45,10 @@ for fault in (r"barrier\\(.*", r"(?<== A\\[)"):
 
 
 def findings(log, *arguments, options=()):
-    """Its optimiser would hoist loads out of branches, and it would then report those."""
+    """Its optimiser would hoist loads out of branches, and it would then report those.
+
+    It also makes instructions, such as `llvm.abs`, that its own simulator lacks.
+    """
     checks = "--data-races", "--check-api", "--build-options", "-cl-opt-disable"
     command = ["oclgrind", *checks, "--log", log, *options, sys.executable]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True)
@@ -54,6 +64,10 @@ def test_the_schedules_are_clean_on_a_device_of_64_threads_and_2_kib(tmp_path):
 def test_random_programs_are_clean(tmp_path):
     campaign = "tests.lowering.codegen.opencl.campaign"
     assert findings(tmp_path / "log", "-m", campaign, "--programs", "30") == ""
+
+
+def test_the_edge_cases_of_integers_keep_their_meaning(tmp_path):
+    assert findings(tmp_path / "log", "-c", EDGE_CASES) == ""
 
 
 def test_a_missing_barrier_and_a_read_past_the_end_are_found(tmp_path):
