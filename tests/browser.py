@@ -29,10 +29,11 @@ LAYOUT_FAULTS = """() => {
         [left, right] = [Math.max(left, clip.left), Math.min(right, clip.right)];
         [top, bottom] = [Math.max(top, clip.top), Math.min(bottom, clip.bottom)];
       }
-      const under = boxes.find((box) => Math.min(right, box.right) - Math.max(left, box.left) > 2
+      const under = boxes.find((box) => box.text !== text
+        && Math.min(right, box.right) - Math.max(left, box.left) > 2
         && Math.min(bottom, box.bottom) - Math.max(top, box.top) > 4);
-      if (under) faults.push(`"${text.data}" is printed over "${under.data}"`);
-      if (left < right && top < bottom) boxes.push({ left, right, top, bottom, data: text.data });
+      if (under) faults.push(`"${text.data}" is printed over "${under.text.data}"`);
+      if (left < right && top < bottom) boxes.push({ left, right, top, bottom, text });
     }
   }
   return faults;

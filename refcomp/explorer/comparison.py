@@ -7,6 +7,7 @@ from refcomp.errors import ArgumentError
 from refcomp.explorer.counts import Counts
 from refcomp.explorer.listings import Listing
 from refcomp.explorer.program import ProgramViews
+from refcomp.explorer.speed import SHORTEST_TELLING, TOO_SHORT
 from refcomp.explorer.wording import digits, duration, listed, percent, size_text
 
 Sides = Sequence[ProgramViews]
@@ -50,6 +51,7 @@ def compare(first: ProgramViews, second: ProgramViews, names: Sequence[str]) -> 
     operations = [side.totals.operations for side in sides]
     answer = [
         _on_time(sides, names),
+        *[TOO_SHORT] * any(0 < (side.speed.seconds or 0) < SHORTEST_TELLING for side in sides),
         *_ratio(names, memory, "memory besides its arguments", size_text),
         *_ratio(names, operations, "arithmetic", lambda count: f"{count:,} operations"),
     ]

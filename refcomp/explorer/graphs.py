@@ -98,6 +98,11 @@ def imported(graph: ir.Graph, placements: Mapping[ir.Node, tuple[str, str]]) -> 
 
 
 def _place(node: ir.Node) -> str:
+    """A Conv that absorbed a normalisation is recorded under that, but keeps its own weight."""
+    parent = node.module.rpartition(".")[0]
+    for owner, _, role in (name.rpartition(".") for name in node.inputs if node.module):
+        if role == "weight" and owner.rpartition(".")[0] == parent:
+            return owner
     return node.module or node.name or next(filter(None, node.outputs), "")
 
 

@@ -39,7 +39,7 @@ class KernelFigures:
     """The figures of one call in one run of the model, with all its `turns` if it is in a loop.
 
     `code` is a number in the list of distinct kernels, and `variant` the one of it that these
-    sizes choose. `seconds` are the lower quartile, the median and the upper quartile.
+    sizes choose. `seconds` are the best, the median and the worst of the runs.
     """
 
     flops: int
@@ -59,9 +59,9 @@ class Timings:
     turns: Counter[KernelCall] = field(default_factory=Counter)
     runs: list[Stopwatch] = field(default_factory=list)
 
-    def quartiles(self, call: KernelCall) -> list[float] | None:
+    def spread(self, call: KernelCall) -> list[float] | None:
         seconds = [run.seconds.get(call, 0.0) for run in self.runs]
-        return np.quantile(seconds, [0.25, 0.5, 0.75]).tolist() if seconds else None
+        return np.quantile(seconds, [0, 0.5, 1]).tolist() if seconds else None
 
 
 def time_kernels(run_model: Callable[[Watch], object]) -> Timings:
@@ -160,12 +160,13 @@ class Codes:
         known = {size: Const(value) for size, value in values.items()}
         holds = [simplify(substitute(test, known), Facts()) is TRUE for test, _ in branches]
         turns = timings.turns[call] if timings.runs else 1
-        arguments = [f"input{n}: {names.get(e, e.name)}" for n, e in enumerate(call.inputs)]
+        read = enumerate(zip(call.inputs, call.source.inputs, strict=True))
+        arguments = [f"input{n}: {names.get(entry, tensor.name)}" for n, (entry, tensor) in read]
         return KernelFigures(
             turns * sum(map(_flops, workload.ops)),
             turns * sum(likely_bytes(entry.size) for entry in (*call.inputs, *call.outputs)),
             turns,
-            timings.quartiles(call),
+            timings.spread(call),
             code,
             holds.index(True),
             [*arguments, *(f"{size} = {value}" for size, value in values.items())],

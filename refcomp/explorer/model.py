@@ -36,6 +36,7 @@ from refcomp.graph.network_trace import request_for, trace_network
 from refcomp.graph.offloading.partitioning import Partition, partition
 from refcomp.graph.operator_lookup import check_support
 from refcomp.graph.session import Session
+from refcomp.graph.state import with_state
 from refcomp.graph.values import Value
 from refcomp.ir.nodes import Var
 from refcomp.kernels.scheduling.accesses import assuming_sizes
@@ -103,12 +104,17 @@ def model_views(
     timings = Timings()
     if measure:
         session = Session(
-            network, ahead=False, backends=model.backends, compile_with=compile_watched
+            network,
+            ahead=False,
+            backends=model.backends,
+            compile_with=compile_watched,
+            state=model.state,
         )
         timings = time_kernels(partial(session.runner.run, feeds))
     else:
         for part, blanks in _own_stages(parts) if parts else [(graph, feeds)]:
-            compile_watched(trace_network(replace(network, graph=part), request_for(blanks)))
+            trace = trace_network(replace(network, graph=part), request_for(blanks))
+            compile_watched(with_state(trace, part, {} if parts else model.state))
 
     calls: list[Vertex] = []
     kernels: list[KernelFigures] = []
@@ -156,7 +162,7 @@ def model_views(
         sizes,
         {
             "Graph": [fusion, *_on_sizes(sizes)],
-            "Kernels": [_on_time(rows, kernels)],
+            "Kernels": [_on_time(rows, kernels), *_on_noise(kernels)],
             "Memory": [_on_memory(rows, blocks, live, arena_bytes)],
         },
         [*table.numbers],
@@ -210,7 +216,7 @@ def _on_sizes(sizes: Mapping[str, int]) -> Iterator[str]:
 
 def _on_time(rows: Sequence[Row], kernels: Sequence[KernelFigures]) -> str:
     is_timed = any(kernel.seconds for kernel in kernels)
-    weights = [kernel.seconds[1] if kernel.seconds else kernel.flops for kernel in kernels]
+    weights = [kernel.seconds[0] if kernel.seconds else kernel.flops for kernel in kernels]
     if not (total := sum(weights)):
         return "No kernel does any arithmetic." if kernels else "The model needs no kernel."
     alike = defaultdict(list)
@@ -221,8 +227,16 @@ def _on_time(rows: Sequence[Row], kernels: Sequence[KernelFigures]) -> str:
     who += f" and {plural(len(others), 'other call')} of the same kernel" * bool(others)
     share = percent(sum(weights[number] for number in most) / total)
     if is_timed:
-        return f"The kernels take {duration(total)} in all, and {share} of that goes to {who}."
+        return (
+            f"At their best the kernels take {duration(total)}, and {share} of that goes to {who}."
+        )
     return f"Nothing was timed. Of the arithmetic, {share} is in {who}."
+
+
+def _on_noise(kernels: Sequence[KernelFigures]) -> Iterator[str]:
+    best, median = (sum(each.seconds[n] for each in kernels if each.seconds) for n in (0, 1))
+    if median > 2 * best:
+        yield f"Their median times add up to {duration(median)}, so the machine may have been busy."
 
 
 def _on_memory(rows: Sequence[Row], blocks: Sequence[Block], live: list[int], arena: int) -> str:

@@ -28,6 +28,8 @@ from refcomp.te.tensor import dependency_order
 
 _MOST_TIMED = 200_000_000  # loads and stores of a scalar or a vector: a fraction of a second
 MOST_BYTES = 1 << 30
+SHORTEST_TELLING = 5e-6  # seconds
+TOO_SHORT = "Much of so short a time is the call from Python, so larger sizes would say more."
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,9 @@ def findings(speed: Speed) -> Iterator[str]:
     for_arithmetic, for_memory = speed.flops / roof.flops, speed.bytes / roof.bytes
     limit = "do its arithmetic" if for_arithmetic > for_memory else "move its bytes once"
     least, threads = max(for_arithmetic, for_memory), plural(roof.threads, "thread")
-    if least >= speed.seconds:
+    if speed.seconds < SHORTEST_TELLING:
+        yield f"{took}. {TOO_SHORT}"
+    elif least >= speed.seconds:
         yield f"{took}, which is as fast as {threads} of this machine were measured to {limit}."
     else:
         yield (

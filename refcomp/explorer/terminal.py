@@ -142,13 +142,12 @@ def model_text(views: "ModelViews") -> str:
     passes = [(graph.title, graph.answer) for graph in views.graphs[1:]]
     calls, lines = views.graphs[-1], []
     for number, kernel in enumerate(views.kernels):
-        row, (low, median, high) = views.rows[calls.rows[number]], kernel.seconds or (0, 0, 0)
+        row, (best, median, worst) = views.rows[calls.rows[number]], kernel.seconds or (0, 0, 0)
         lines.append(
             (
                 str(number),
-                f"{median * 1e3:.3f}" if median else "",
-                f"{low * 1e3:.3f} to {high * 1e3:.3f}" if median else "",
-                f"{kernel.flops / median / 1e9:.1f}" if median else "",
+                *(f"{time * 1e3:.3f}" if time else "" for time in (best, median, worst)),
+                f"{kernel.flops / best / 1e9:.1f}" if best else "",
                 row.name + f", {row.part}" * bool(row.part),
                 row.place,
                 row.detail + f", {row.layout}" * bool(row.layout),
@@ -157,17 +156,17 @@ def model_text(views: "ModelViews") -> str:
     for repeat in reversed(calls.repeats):
         rest = slice(repeat.start + repeat.length, repeat.start + repeat.length * repeat.count)
         remark = f"and the last {repeat.length}, {repeat.count - 1} more times"
-        lines[rest] = [("...", "", "", "", remark, "", "")]
-    timed = ("ms", "middle half", "GFLOP/s") if views.runs else ("", "", "")
+        lines[rest] = [("...", "", "", "", "", remark, "", "")]
+    timed = ("best ms", "median", "worst", "GFLOP/s") if views.runs else ("",) * 4
     method = (
-        f"Each time is the median of {plural(views.runs, 'run')}, on "
+        f"The times are from {plural(views.runs, 'run')}, on "
         f"{plural(views.threads, 'thread')} of {views.machine}."
     )
     sections: dict[str, Iterable[str]] = {
         "Graph": [*views.answers["Graph"], *table(passes, "<<")],
         "Kernels": [
             *views.answers["Kernels"],
-            *table([("", *timed, "kernel", "at", "result"), *lines], ">>>><<<"),
+            *table([("", *timed, "kernel", "at", "result"), *lines], ">>>>><<<"),
             *[method] * bool(views.runs),
         ],
         "Memory": [*views.answers["Memory"], f"The weights take {size_text(views.weight_bytes)}."],

@@ -75,7 +75,7 @@ def test_a_kernel_lists_its_variants_and_the_one_that_runs():
     assert taken[0].startswith("n <") and taken[1] == ""
 
 
-def test_one_slow_run_does_not_move_a_time(monkeypatch):
+def test_one_slow_run_shows_only_in_the_spread(monkeypatch):
     calls = itertools.count()
 
     def disturbed(self, call, run, launch):
@@ -84,4 +84,4 @@ def test_one_slow_run_does_not_move_a_time(monkeypatch):
 
     monkeypatch.setattr(executor.Stopwatch, "__call__", disturbed)
     found = views(rc.explain(parse("g (float[4] x) => (y) { y = Relu(x) }")))
-    assert found["runs"] >= 9 and found["kernels"][0]["seconds"] == [1, 1, 1]
+    assert found["runs"] >= 9 and found["kernels"][0]["seconds"] == [1, 1, 16]

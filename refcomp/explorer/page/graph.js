@@ -48,7 +48,7 @@ shell.add("Graph", () => {
     const others = chosen ? counterparts(chosen, pair[1 - side]) : [];
 
     const titles = isPass(pass) ? ["Before", "After"].map((word) => `${word} “${pair[1].title}”`)
-      : ["ONNX nodes", pass === last ? "Kernels" : "Stages"];
+      : ["ONNX", pass === last ? "Kernels" : "Stages"];
     panes.forEach((pane, n) => {
       put(pane.title, titles[n], h("span.chip", found[n] ? `${count(found[n].length)} of ` : "", count(rows[n].length)));
       pane.show(pair[n], { found: found[n], changed: changed[n], marked: n === side ? [cursor] : others, isUnfolded: state.unfolded });

@@ -3,7 +3,7 @@
 const kernels = data.kernels.map((kernel, number) => ({ ...rowsOf(data.graphs.at(-1))[number], ...kernel, number }));
 
 shell.add("Kernels", () => {
-  const isTimed = data.runs > 0, weight = (kernel) => (isTimed ? kernel.seconds[1] : kernel.flops);
+  const isTimed = data.runs > 0, weight = (kernel) => (isTimed ? kernel.seconds[0] : kernel.flops);
   const total = (group, of) => sum(group.map(of)), whole = total(kernels, weight);
   const body = h("tbody"), panel = h("div.column");
   const search = searchBox("Search operators, places and shapes", { kernel: null, variant: null });
@@ -19,11 +19,11 @@ shell.add("Kernels", () => {
     const most = greatest(groups.map((group) => total(group, weight)));
     rows = groups.map((group) => {
       const own = total(group, weight), flops = total(group, (kernel) => kernel.flops);
-      const spread = isTimed && total(group, ({ seconds }) => seconds[2] - seconds[0]) / 2 / own;
+      const spread = isTimed && own > 0 && percent(total(group, ({ seconds }) => seconds[1]) / own - 1);
       return h("tr", { onclick: () => choose(group[0]) },
         h("td.named", rowLabel(group[0], group.length > 1 && h("span.chip.accent", `${group.length} calls`))),
         h("td.nowrap", isTimed ? duration(own) : metric(flops, "FLOP"),
-          spread >= 0 && isTimed && h("span.faint", ` ±${percent(spread)}`), bar(own / most)),
+          spread && h("span.faint", ` +${spread}`), bar(own / most)),
         isTimed && h("td.right.faint.wide", own > 0 && digits(flops / own / 1e9)));
     });
     put(body, rows.length ? rows : h("tr", h("td.note", "No kernel is left.")));
@@ -40,13 +40,13 @@ shell.add("Kernels", () => {
   }
 
   function describe(state) {
-    const variants = data.codes[chosen.code], [low, median, high] = chosen.seconds ?? [];
+    const variants = data.codes[chosen.code], [best, median, worst] = chosen.seconds ?? [];
     calls = kernels.filter((kernel) => kernel.code === chosen.code);
     variant = position(state.variant, variants.length, chosen.variant);
     const work = `${metric(chosen.flops, "FLOP")} on ${bytes(chosen.bytes)}${chosen.turns > 1 ? `, in ${chosen.turns} turns of a loop` : ""}`;
     const sentence = !isTimed ? `It does ${work}.` : !chosen.turns ? "It did not run on these inputs."
-      : `It does ${work} in ${duration(median)}, which is ${percent(median / whole)} of the time. `
-        + `Half the runs took from ${duration(low)} to ${duration(high)}.`;
+      : `It does ${work} in ${duration(best)} at best, which is ${percent(best / whole)} of the time. `
+        + `The median run took ${duration(median)}, and the worst ${duration(worst)}.`;
     put(panel,
       h("div.toolbar", h("div.grow",
         h("h2", `Kernel ${chosen.number}: ${chosen.name}`, chosen.part && h("span.chip", chosen.part)),
@@ -70,7 +70,7 @@ shell.add("Kernels", () => {
       answer(data.answers.Kernels, {
         Kernel: "one compiled function. Layers of one shape call the same one",
         FLOP: "one arithmetic operation",
-        ...(isTimed && { Time: `the median of ${plural(data.runs, "run")} on ${plural(data.threads, "thread")}, ± half the range of their middle half. It includes a few µs for timing each call from Python` }),
+        ...(isTimed && { Time: `the best of ${plural(data.runs, "run")} on ${plural(data.threads, "thread")}, and how much longer the median one took. It includes a few µs for timing each call from Python` }),
       }),
       h("div.pair",
         h("div.column",
