@@ -82,7 +82,8 @@ def log_accesses(
 ) -> AccessLog:
     """`real` has the counts of the whole program, by the `identities` of its buffers."""
     function = _with_inputs_cut(small.function, sample)
-    arguments: dict[Any, Any] = dict(zip(function.params, small.args, strict=True)) | small.outputs
+    arguments: dict[Any, Any] = dict(zip(function.params, small.args, strict=True))
+    arguments.update(small.outputs)
     counts = {b: real.get(key) for b, key in identities(function, arguments, schedule).items()}
     names = Names()
     for buffer, found in counts.items():  # so that each is named as in the real code

@@ -11,7 +11,6 @@ from refcomp.explorer.sample import Sample
 from refcomp.explorer.wording import digits, listed
 from refcomp.ir.dtypes import INDEX, itemsize
 from refcomp.ir.nodes import FALSE, TRUE, ZERO, Call, Load, Node, Select, conjunction, negation
-from refcomp.ir.operations import PREDICATES
 from refcomp.ir.printer import Names, function_lines
 from refcomp.ir.statements import (
     Allocate,
@@ -27,6 +26,7 @@ from refcomp.ir.statements import (
 from refcomp.ir.traversal import substitute, walk
 from refcomp.lowering.bounds import Bounds
 from refcomp.te import ComputeOp, Schedule, Tensor
+from refcomp.te.flops import operations_in
 
 
 @dataclass
@@ -125,7 +125,7 @@ def count_accesses(
         if isinstance(statement, Store):
             counts = counts_of(statement.buffer)
             counts.stores = _plus(counts.stores, domain.where(statement.mask).count)
-        if isinstance(statement, Store | Let) and (each := _arithmetic(statement.value)):
+        if isinstance(statement, Store | Let) and (each := operations_in(statement.value)):
             operations = _plus(operations, domain.count, each)
     return found, Totals([*found.values()], operations)
 
@@ -201,12 +201,6 @@ def _either(first: Node, second: Node) -> Node:
     return (
         TRUE if TRUE in (first, second) or first is negation(second) else Call("or", first, second)
     )
-
-
-def _arithmetic(value: Node) -> int:
-    """By the rule of `count_flops`: subscripts, comparisons and casts are free."""
-    nodes = walk(value, enter=lambda node: node.reads and not isinstance(node, Load))
-    return sum(isinstance(n, Call) and n.op not in PREDICATES and n.dtype != INDEX for n in nodes)
 
 
 def recomputation(totals: Totals) -> str:

@@ -3,6 +3,7 @@
 import html
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from refcomp.errors import ArgumentError, UnsupportedError
@@ -81,6 +82,15 @@ class Explanation:
         page, title = html.escape(self.html()), html.escape(self._views.title)
         attributes = f'sandbox="allow-scripts" title="{title}" style="{style}"'
         return f'<iframe {attributes} srcdoc="{page}"></iframe>'
+
+    # What follows serves the other modules.
+
+    def with_remark(self, remark: str) -> "Explanation":
+        """The same, with one more sentence on what its loops and its time are those of."""
+        views = self._views
+        assert isinstance(views, ProgramViews)
+        more = {name: [*views.answers[name], remark] for name in ("Timeline", "Speed")}
+        return Explanation(replace(views, answers=views.answers | more))
 
 
 def explain(

@@ -12,13 +12,14 @@ from refcomp.explorer.graphs import Describer, Row, Vertex, constants_in, type_o
 from refcomp.explorer.listings import Listing, clipped
 from refcomp.ir.algebra import Facts, simplify
 from refcomp.ir.nodes import TRUE, Const, Node, Var
-from refcomp.ir.statements import Assert, Function, If
+from refcomp.ir.statements import Assert, Body, Function, If
 from refcomp.ir.traversal import substitute
 from refcomp.kernels.scheduling.accesses import likely
 from refcomp.lowering.trip_counts import facts_at
 from refcomp.runtime.executor import Run, Stopwatch, Watch
 from refcomp.runtime.plans import KernelCall, Size, as_node
 from refcomp.te import Operation
+from refcomp.te.expr import ScalarVar
 from refcomp.te.flops import count_flops
 
 _FEWEST_RUNS, _MOST_RUNS = 9, 60
@@ -126,8 +127,8 @@ def _operators(nodes: Sequence[int], owner: int | None, describer: Describer) ->
 
 
 def _flops(op: Operation) -> int:
-    sizes = {var for node in (*op.expressions, *op.output(0).extents) for var in node.vars}
-    return count_flops(op, facts_at({var: likely(var) for var in sizes if hasattr(var, "handle")}))
+    used = {var for node in (*op.expressions, *op.output(0).extents) for var in node.vars}
+    return count_flops(op, facts_at({v: likely(v) for v in used if isinstance(v, ScalarVar)}))
 
 
 def likely_bytes(size: Size | None) -> int:
@@ -176,7 +177,7 @@ class Codes:
 def _branches(function: Function) -> Iterator[tuple[Node, Function]]:
     """The bodies that tests on sizes choose among. The first whose test holds is the one."""
     checks = tuple(s for s in function.body if isinstance(s, Assert))
-    body = tuple(s for s in function.body if not isinstance(s, Assert))
+    body: Body = tuple(s for s in function.body if not isinstance(s, Assert))
     while len(body) == 1 and isinstance(test := body[0], If) and test.orelse:
         if test.condition.reads:
             break

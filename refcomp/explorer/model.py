@@ -17,6 +17,7 @@ from refcomp.compiler.pipeline import graph_passes
 from refcomp.compiler.planner import plan_trace
 from refcomp.compiler.trace import Trace
 from refcomp.driver.model import Model
+from refcomp.errors import ArgumentError
 from refcomp.explorer.graphs import Describer, GraphListing, Row, RowTable, Vertex, effect, imported
 from refcomp.explorer.kernels import (
     Codes,
@@ -110,7 +111,13 @@ def model_views(
             compile_with=compile_watched,
             state=model.state,
         )
-        timings = time_kernels(partial(session.runner.run, feeds))
+        try:
+            timings = time_kernels(partial(session.runner.run, feeds))
+        except ArgumentError as error:
+            if feeds.keys() <= inputs.keys():
+                raise
+            advice = "Its inputs were made up: give real ones, as inputs= or --inputs"
+            raise ArgumentError(f"{error}. {advice}") from None
     else:
         for part, blanks in _own_stages(parts) if parts else [(graph, feeds)]:
             trace = trace_network(replace(network, graph=part), request_for(blanks))
@@ -155,7 +162,7 @@ def model_views(
         ),
     ]
     return ModelViews(
-        model.files[0].name if model.files else _title(graph),
+        _title(model),
         target.cpu,
         thread_count(),
         len(timings.runs),
@@ -176,8 +183,12 @@ def model_views(
     )
 
 
-def _title(graph: Graph) -> str:
-    """For a model that came from no file. Exporters give every graph the same name."""
+def _title(model: Model) -> str:
+    """Exporters give every graph the same name, and many a file too."""
+    if model.files:
+        path = model.files[0]
+        return f"{path.parent.name}/{path.name}" if path.stem == "model" else path.name
+    graph = model.network.graph
     ports = [[port.name for port in ports] for ports in (graph.required_inputs, graph.outputs)]
     inputs, outputs = (", ".join(names[:2]) + ", ..." * (len(names) > 2) for names in ports)
     return f"a model from {inputs or 'nothing'} to {outputs}"

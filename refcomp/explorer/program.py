@@ -17,7 +17,7 @@ from refcomp.explorer.origins import Origins, SourceLine
 from refcomp.explorer.sample import Sample
 from refcomp.explorer.timeline import Timeline, TimelineEntry
 from refcomp.explorer.vectors import InnerLoop, inner_loops
-from refcomp.explorer.wording import identifier, listed, percent, plural, size_text
+from refcomp.explorer.wording import digits, identifier, listed, percent, plural, size_text
 from refcomp.ir.statements import Function
 from refcomp.lowering import pipeline, simplify_statements
 from refcomp.lowering.custom_passes import Pass, pass_name
@@ -90,9 +90,9 @@ def program_views(
         log, gap = None, [f"It could not be played: {error}."]
 
     speed, untimed = _timed(lowered, prepared, sample, target, strict, measure)
-    loops = inner_loops(lowered, later, emitted.assembly, sample, target, origins)
+    names: dict[object, str] = {b.tensor: found.name for b, found in counts.items() if b.tensor}
+    loops = inner_loops(lowered, later, emitted.assembly, sample, target, origins, names)
     guards = remaining_guards(lowered, bounds, sample, origins)
-    names = {buffer.tensor: found.name for buffer, found in counts.items()}
     return ProgramViews(
         _title(lowered, schedule, origins),
         target.cpu,
@@ -101,7 +101,7 @@ def program_views(
         {
             "Timeline": [journey, *remarks],
             "Bounds": [*_memory(totals), _guards_left(guards)],
-            "Player": [recomputation(totals), *gap],
+            "Player": [recomputation(totals), *_extra_arithmetic(totals, speed), *gap],
             "Speed": [*timing.findings(speed), *untimed, *_vector_share(loops)],
         },
         origins.lines,
@@ -155,6 +155,13 @@ def _memory(totals: Totals) -> Iterator[str]:
             size = size_text(sum(counts.bytes or 0 for counts in rest))
             parts.append(f"{size} for {plural(len(rest), 'smaller buffer')}")
         yield f"Besides its arguments, the program needs {listed(parts)}."
+
+
+def _extra_arithmetic(totals: Totals, speed: timing.Speed) -> Iterator[str]:
+    """An inlined stage stores nothing, so only this shows that it is computed again."""
+    if totals.operations and totals.operations > 1.05 * speed.flops > 0:
+        times = digits(totals.operations / speed.flops)
+        yield f"Its loops do {times} times the arithmetic that its definitions ask for."
 
 
 def _guards_left(guards: Sequence[GuardNote]) -> str:

@@ -47,10 +47,14 @@ def inner_loops(
     sample: Sample,
     target: Target,
     origins: Origins,
+    names: Mapping[object, str],
 ) -> list[InnerLoop]:
-    """The busiest first. `later` is the function after each of the target's passes."""
-    names, functions = list(later), list(later.values())
-    flat, prepared = functions[names.index(vectorize_loops.__name__) - 1], functions[-1]
+    """The busiest first. `later` is the function after each of the target's passes.
+
+    `names` has what the code calls the buffer of each stage.
+    """
+    passes, functions = list(later), list(later.values())
+    flat, prepared = functions[passes.index(vectorize_loops.__name__) - 1], functions[-1]
     owners = dict(zip(map(id, _leaves(prepared.body)), _owners(flat, target), strict=True))
     lines = defaultdict(list)
     for position, line in enumerate(assembly):
@@ -65,8 +69,8 @@ def inner_loops(
         usage = usage_of([assembly[position].text for position in lines[id(loop)]])
         is_marked = (loop.axis or loop.var) in marked
         verdict, reason = _verdict(loop, usage, bool(lines[id(loop)]), is_marked, bool(marked))
-        stores = [s for s in ir.walk_statements(loop.body) if isinstance(s, ir.Store)]
-        writes = ", ".join(dict.fromkeys(identifier(store.buffer.name) for store in stores))
+        written = (s.buffer for s in _leaves(loop.body) if isinstance(s, ir.Store))
+        writes = ", ".join({names.get(b.tensor) or identifier(b.name): None for b in written})
         bits, cited = usage.bits if verdict != "scalar" else 0, origins.of_statement(loop, flat)
         row = InnerLoop(identifier(loop.var.name), writes, verdict, bits, reason, cited, [], 0)
         old = found.setdefault(key := (loop.axis or loop.var, writes, verdict, reason), row)

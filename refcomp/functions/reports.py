@@ -57,7 +57,9 @@ def explain_call(operator: Operator, library: ArrayLibrary, given: list[Any]) ->
     trace, feeds = _traced(operator, library, given)
     target, strict = operator.options.target, operator.options.strict
     passed: list[Sequence[Tensor]] = [trace.outputs]
-    plan_trace(trace, target, strict, lambda name, outputs: passed.append(outputs))
+    plan = plan_trace(trace, target, strict, lambda name, outputs: passed.append(outputs))
     outputs = [t for t in dict.fromkeys(passed[-1]) if not isinstance(t.op, PlaceholderOp)]
     schedule = trace.schedule or auto_schedule(outputs, target, strict)
-    return explain(schedule, [*trace.inputs, *outputs], target, inputs=feeds, strict=strict)
+    found = explain(schedule, [*trace.inputs, *outputs], target, inputs=feeds, strict=strict)
+    remark = f"A real call runs this work as {len(plan.calls)} kernels, and not as one."
+    return found.with_remark(remark) if len(plan.calls) > 1 else found

@@ -23,10 +23,16 @@ def assumed_shapes(graph: Graph) -> Shapes:
     """A shape for each input that leaves sizes open. A size that leads a shape is a batch of 1."""
     declared = {p.name: p.type.shape for p in graph.required_inputs if p.type and p.type.shape}
     batches = {shape[0] for shape in declared.values()} - {None}
+    # A mask whose length has a name of its own spans the other lengths: a cache and the new tokens.
+    named = {name: {x for x in s if isinstance(x, str)} - batches for name, s in declared.items()}
+    lengths = {x for name, own in named.items() if "mask" not in name.lower() for x in own}
+    spanning = set().union(*named.values()) - lengths if len(lengths) > 1 else set()
 
     def assumed(axis: int, size: Size) -> int:
         if isinstance(size, int):
             return size
+        if size in spanning:
+            return 2 * _ASSUMED_SIZE
         return 1 if axis == 0 or size in batches else _ASSUMED_SIZE
 
     shapes = {name: tuple(map(assumed, range(len(s)), s)) for name, s in declared.items()}

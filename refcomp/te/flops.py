@@ -4,11 +4,17 @@ import math
 
 from refcomp.ir.algebra import Facts
 from refcomp.ir.dtypes import INDEX
-from refcomp.ir.nodes import Call, Load
+from refcomp.ir.nodes import Call, Load, Node
 from refcomp.ir.operations import PREDICATES
 from refcomp.ir.traversal import walk
 from refcomp.te.computation import ComputeOp
 from refcomp.te.tensor import Operation
+
+
+def operations_in(*values: Node) -> int:
+    """Those of one evaluation, by the rule of `count_flops`."""
+    nodes = walk(*values, enter=lambda n: n.reads and not isinstance(n, Load))
+    return sum(isinstance(n, Call) and n.op not in PREDICATES and n.dtype != INDEX for n in nodes)
 
 
 def count_flops(op: Operation, facts: Facts | None = None) -> int:
@@ -18,8 +24,6 @@ def count_flops(op: Operation, facts: Facts | None = None) -> int:
     """
     if not isinstance(op, ComputeOp):
         return 0
-    nodes = walk(*op.values, enter=lambda n: n.reads and not isinstance(n, Load))
-    each = sum(isinstance(n, Call) and n.op not in PREDICATES and n.dtype != INDEX for n in nodes)
     extents = [(facts or Facts()).interval(axis.extent) for axis in (*op.axis, *op.reduce_axis)]
     points = math.prod(max(low, 0) for low, high in extents if low == high)
-    return points * (each + bool(op.reduction))
+    return points * (operations_in(*op.values) + bool(op.reduction))

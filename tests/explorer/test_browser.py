@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ def test_a_line_leads_to_its_step_and_back_returns(saved):
     with opened(saved("matmul")) as page:
         page.get_by_role("button", name="s[C.local].vectorize").click()
         page.locator(".view .line", has_text="C_local[i_c, j_c] = 0.0").click()
-        assert "cache_write" in page.locator(".source .cited").first.inner_text()
+        assert "te.sum(" in page.locator(".source .cited").first.inner_text()
         page.locator(".view .line", has_text="if i_outer * 6 + i_inner").click()
         assert "tile(" in page.locator(".source .cited").first.inner_text()
         assert "i_inner" in page.inner_text(".view .cited")
@@ -122,6 +123,15 @@ def test_a_node_opens_its_main_kernel_and_a_pass_shows_what_it_removed(saved):
         assert page.locator(".row.removed").count() > page.locator(".row.added").count() > 0
 
 
+@contextmanager
+def pictured(page, path):
+    """Leaves a picture of how it ended, to look at if it failed."""
+    try:
+        yield
+    finally:
+        page.screenshot(path=path)
+
+
 def test_the_page_works_inside_a_jupyter_notebook(tmp_path):
     import nbformat
 
@@ -140,7 +150,7 @@ def test_the_page_works_inside_a_jupyter_notebook(tmp_path):
                 assert server.poll() is None
                 time.sleep(0.2)
             running = json.loads(next(tmp_path.glob("RUNTIME/jpserver-*.json")).read_text())
-            with new_page() as page:
+            with new_page() as page, pictured(page, tmp_path / "notebook.png"):
                 page.set_default_timeout(120_000)
                 page.goto(f"{running['url']}notebooks/blur.ipynb?token={running['token']}")
                 page.wait_for_selector(
@@ -148,12 +158,13 @@ def test_the_page_works_inside_a_jupyter_notebook(tmp_path):
                 )
                 page.click(".jp-Cell .cm-content")
                 page.keyboard.press("Control+Enter")
+                page.wait_for_selector(".jp-OutputArea-output")
+                assert page.inner_text(".jp-OutputArea-output") == ""  # and not a traceback
                 frame, url = page.frame_locator(".jp-OutputArea iframe"), page.url
                 frame.get_by_role("tab", name="Bounds").click()
                 assert "A 4 by 5 tile of Q reads 4 + 2 rows" in frame.locator("main").inner_text()
                 press(page, "3", "Home", "ArrowRight")  # in the notebook, 3 would make a heading
                 assert frame.locator(".clock").inner_text().startswith("2 /")
                 assert page.url == url and page.locator(".jp-CodeCell").count() == 1
-                page.screenshot(path=tmp_path / "notebook.png")
         finally:
             server.terminate()

@@ -85,3 +85,24 @@ def test_one_slow_run_shows_only_in_the_spread(monkeypatch):
     monkeypatch.setattr(executor.Stopwatch, "__call__", disturbed)
     found = views(rc.explain(parse("g (float[4] x) => (y) { y = Relu(x) }")))
     assert found["runs"] >= 9 and found["kernels"][0]["seconds"] == [1, 1, 16]
+
+
+def test_a_made_up_mask_spans_the_cache_and_the_new_tokens():
+    model = parse("""g (float[1, new] x, float[1, old] past, float[1, total] mask) => (y) {
+        all = Concat<axis = 1>(past, x) a = ReduceSum(all) b = ReduceSum(mask) y = Add(a, b)
+    }""")
+    assert views(rc.explain(model, measure=False))["sizes"] == {"new": 32, "old": 32, "total": 64}
+
+
+def test_a_model_that_refuses_made_up_inputs_asks_for_real_ones():
+    nodes = "s = ArgMax(x) i = Add(s, k) y = Gather(x, i)"
+    model = parse(f"g (float[2] x) => (y) <int64 k = {{2}}> {{ {nodes} }}")
+    with pytest.raises(rc.ArgumentError, match=r"out of range.*inputs were made up"):
+        rc.explain(model)
+
+
+def test_a_kernel_in_a_loop_counts_with_all_its_turns():
+    body = "body = b (int64 i, bool c, float[4] v) => (c, w) { w = Mul(v, v) }"
+    model = parse(f'g (int64 n, float[4] x) => (y) {{ y = Loop<{body}>(n, "", x) }}')
+    found = views(rc.explain(model, inputs={"n": np.array(5)}))
+    assert (5, 20) in [(kernel["turns"], kernel["flops"]) for kernel in found["kernels"]]

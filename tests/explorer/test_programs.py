@@ -122,6 +122,7 @@ def test_two_schedules_are_compared_on_memory_and_recomputation():
     assert figures["Memory"] == [4 * 360, 4 * 30]
     assert figures["Arithmetic"] == [2 * (360 + 320), 2 * (480 + 320)]
     assert found["stages"][0][2] == "a buffer of 120 B; each element is computed 1.33 times"
+    assert "1.88 times the arithmetic that its definitions ask for" in str(inlined)
     text = str(whole.compare(inlined))
     assert "Only “A” needs any memory" in text and "“B” needs 88% more arithmetic" in text
     assert "They were not both timed" in text and "P = allocate(float32[18, 20])" in text

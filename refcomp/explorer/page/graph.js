@@ -7,6 +7,7 @@ shell.add("Graph", () => {
   const changes = toggle("changes", "Only changes", "List only what this pass changed (c)");
   const unfolded = toggle("unfolded", "Unfold", "Show every copy of a repeated block (f)");
   const panes = [0, 1].map((side) => new GraphPane((row) => shell.update({ side: side ? null : "before", row }), unfolded.flip));
+  const isMain = (row) => !row.part || row.part.endsWith("the main one");
   let pass, side, cursor, chosen, kernelsOfChosen = [];
 
   /** The first graph and the last are set beside the model itself, and the others beside the one before. */
@@ -28,7 +29,7 @@ shell.add("Graph", () => {
   /** The rows that do some of the work of `row`. Of kernels, the one with most arithmetic comes first. */
   function counterparts(row, graph) {
     const rows = rowsOf(graph), found = [...rows.keys()].filter((n) => rows[n].nodes.some((node) => row.nodes.includes(node)));
-    const weight = (n) => (rows[n].part.endsWith("the main one") ? Infinity : data.kernels[n].flops);
+    const weight = (n) => (rows[n].part && isMain(rows[n]) ? Infinity : data.kernels[n].flops);
     return graph === graphs[last] ? found.sort((a, b) => weight(b) - weight(a) || 0) : found;
   }
 
@@ -43,7 +44,7 @@ shell.add("Graph", () => {
     const isOnlyChanges = state.changes && isPass(pass);
     const found = rows.map((own, n) => (state.q || isOnlyChanges ? [...own.keys()].filter((row) =>
       matches(wordsOf(own[row])) && (!isOnlyChanges || changed[n](row))) : undefined));
-    const usual = found[side]?.[0] ?? rows[side].findIndex((row, n) => (isPass(pass) ? changed[side](n) : row.nodes.length));
+    const usual = found[side]?.[0] ?? rows[side].findIndex((row, n) => (isPass(pass) ? changed[side](n) : row.nodes.length && isMain(row)));
     chosen = rows[side][cursor = position(state.row, rows[side].length, Math.max(usual, 0))];
     const others = chosen ? counterparts(chosen, pair[1 - side]) : [];
 

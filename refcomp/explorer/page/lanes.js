@@ -122,6 +122,7 @@ function rowFacts(row, ...more) {
   const nodes = row.nodes.map((node) => data.rows[node]);
   const facts = [
     ["Nodes", nodes.map((node) => `${node.name} at ${node.place}`)], ["Constants", row.weights],
+    ["Layout", row.layout ? [`${row.layout}: the order in which its dimensions lie in memory`] : []],
     ["Placement", [...new Set(nodes.map((node) => node.placement))].filter(Boolean)], ...more];
   return h("dl", facts.map(([label, texts]) => texts.length > 0 && [h("dt", label), h("dd", texts.join(",  "))]));
 }
