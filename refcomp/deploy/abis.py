@@ -88,6 +88,7 @@ def toolchain_for(abi: str, cc: str | None, needs_opencl: bool, is_emulated: boo
     if cc:
         identity = toolchain.compiler_identity(cc)
         asked = [*toolchain.compiler_command(cc), "-print-prog-name=ar"]
+        is_static |= "-static" in asked
         archiver = subprocess.run(asked, capture_output=True, encoding="locale").stdout.strip()
         found = next(filter(shutil.which, (archiver, "llvm-ar")), "ar")
         return Toolchain(target, cc, (found,), is_static, f"{identity} {target!r} {is_static}")

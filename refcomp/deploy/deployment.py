@@ -24,6 +24,7 @@ from refcomp.deploy.summary_table import Row
 from refcomp.driver.model import Model
 from refcomp.explorer import explain
 from refcomp.export.standalone_plan import plan_model
+from refcomp.export.upper_bounds import UpperBounds
 from refcomp.kernels.scheduling.records import Records
 from refcomp.oracle.scalars import Array
 from refcomp.runtime import host
@@ -31,6 +32,7 @@ from refcomp.runtime.formats.tensor_files import save_tensors
 from refcomp.runtime.plans import Plan
 
 _ROUNDS, _ROUND_MILLISECONDS = 9, 20
+_BOUNDS_ADVICE = "Give each among the model's keys, as in `upper_bounds: {{{name}: 100}}`"
 _PACKAGES = ("deploy", "export", "explorer", "compiler", "graph", "kernels", "checking", "oracle")
 _C_FILES = ("refcomp_model.h", "model_files.h", "on_cpu.h", "on_gpu.h", "runner.c")
 
@@ -73,6 +75,8 @@ def deploy(models: ModelList, output: Path, options: Options) -> list[Row]:
             prepared.append(_prepared(models, listed, stem, root, options))
         except Problem as problem:
             rows.append(Row(name, problem=problem))
+    if not prepared:  # An earlier library then stays as it is.
+        return rows
     mirror(root / "explain", (_page(root, own[0]) for own in prepared))
     abis, no_device = _abis_of_device(models, options.device)
     for abi in models.abis:
@@ -92,9 +96,9 @@ def _prepared(
     options.say(f"{listed.name}: reading")
     for line, notice in listed.notices:
         warnings.warn(f"{models.path}, line {line}, model {listed.name}: {notice}", stacklevel=1)
-    prepared = prepare(listed, models.path.parent, stem)
-    page, model = _page(root, prepared[0]), Model(prepared[0].interface.network)
     with at_line(listed.line):
+        prepared = prepare(listed, models.path.parent, stem)
+        page, model = _page(root, prepared[0]), Model(prepared[0].interface.network)
         stamp = digest(prepared[0].stamp, _own_digest())
         refresh(page.parent, stamp, lambda: explain(model, measure=False).save(page))
     return prepared
@@ -185,7 +189,8 @@ class _AbiDeployment:
                     self._tune(build, toolchain)
                 is_new = self._compile(build, toolchain)
                 build.row.build = "new" if is_new or build.row.build == "new" else "kept"
-        builds = [build for build in builds if not build.row.problem]
+        if not (builds := [build for build in builds if not build.row.problem]):
+            return
         public = self._root / self._abi if is_library else self._work / "checks ready"
         files = mirror(public, self._linked(builds, toolchain, self._work / f"{kind} linked"))
         if self._device:
@@ -251,7 +256,10 @@ class _AbiDeployment:
 
         def make() -> None:
             self._say(build, "compiling")
-            code.build(self._plan(build, toolchain), toolchain, records)
+            plan, listed = self._plan(build, toolchain), build.model.listed
+            with at_line(listed.lines.get("upper_bounds", listed.line)):
+                bounds = UpperBounds(plan, listed.upper_bounds, advice=_BOUNDS_ADVICE)
+            code.build(bounds, toolchain, records)
 
         try:
             return refresh(code.folder, build.stamp, make)
@@ -260,8 +268,6 @@ class _AbiDeployment:
 
     def _linked(self, builds: Sequence[_Build], toolchain: Toolchain, folder: Path) -> list[Path]:
         """All the files of the library."""
-        if not builds:
-            return []
         codes = [build.code for build in builds]
         stamp = digest([(build.stamp, build.row.runtime) for build in builds])
         refresh(folder, stamp, partial(linking.link, codes[0].library, codes, toolchain, folder))

@@ -76,8 +76,9 @@ class ModelCode:
         """Those that the library reads when it loads this model."""
         return sorted([*self.folder.glob("*.graph"), *self.folder.glob("*.data")])
 
-    def build(self, plan: Plan, toolchain: Toolchain, records: Records | None) -> None:
-        bounds, target = UpperBounds(plan, {}), toolchain.target_of(self.runtime)
+    def build(self, bounds: UpperBounds, toolchain: Toolchain, records: Records | None) -> None:
+        """`bounds` holds the plan."""
+        target = toolchain.target_of(self.runtime)
         if self.runtime == "cpu" and self.graph_in_code:
             self._write_project(*static_kernels(bounds, self.symbol, target, False, records))
             return self._compile(toolchain)

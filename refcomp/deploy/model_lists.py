@@ -58,7 +58,7 @@ _NOT_KEPT = {
 }
 _MODEL_KEYS = _known(
     "platform model_file_path model_sha256_checksum subgraphs runtime data_type obfuscate "
-    f"validation_threshold {_WITHOUT_EFFECT} {' '.join([*_REFUSED, *_NOT_KEPT])} "
+    f"upper_bounds validation_threshold {_WITHOUT_EFFECT} {' '.join([*_REFUSED, *_NOT_KEPT])} "
     + " ".join(key for keys in KEYS.values() for key in keys.values()),
     input_nodes="input_tensors",
     output_nodes="output_tensors",
@@ -76,7 +76,7 @@ _CONVERSIONS = {
 }
 _PLATFORMS = _known(" ".join(["onnx", *_CONVERSIONS]))
 _ACCELERATORS = ("dsp", "hexagon", "hta", "htp", "apu")
-_RUNTIMES = _known(" ".join(["cpu", "gpu", *_ACCELERATORS]))
+_RUNTIMES = _known(" ".join(["cpu", "gpu", *_ACCELERATORS]), neon="cpu")
 _DATA_TYPES = _known("fp32 fp32_fp32 fp16_fp32 fp16_fp16 bf16_fp32 uint8")
 _FORMATS = _known("code file", proto="file")
 _SWITCHES = _known("0 1", false="0", true="1", no="0", yes="1", off="0", on="1")
@@ -97,6 +97,7 @@ class ListedModel:
     outputs: tuple[ListedTensor, ...]
     checks: tuple[ListedTensor, ...]
     thresholds: Mapping[str, float]
+    upper_bounds: Mapping[str, int]
     is_obfuscated: bool
     lines: Mapping[str, int]
     notices: tuple[tuple[int, str], ...]
@@ -194,6 +195,7 @@ def _model(name: Any, node: Any) -> ListedModel:
         listed_tensors(given, "output"),
         listed_tensors(given, "check"),
         _THRESHOLDS | _thresholds(given.get("validation_threshold")),
+        _upper_bounds(given.get("upper_bounds")),
         _choice(given, "obfuscate", _SWITCHES, "0") == "1",
         {key: line_of(value) for key, value in given.items()},
         _notices(given),
@@ -228,6 +230,13 @@ def _thresholds(node: Any) -> dict[str, float]:
             raise Mistake(value, f"a threshold is a number from 0 to 1, not {text(value)!r:.60}")
         found[runtime] = float(text(value))
     return found
+
+
+def _upper_bounds(node: Any) -> dict[str, int]:
+    for _, value in pairs(node, "size"):
+        if not re.fullmatch("[0-9]{1,10}", text(value)):
+            raise Mistake(value, f"a bound is a whole number, not {text(value)!r:.60}")
+    return {text(size): int(text(value)) for size, value in pairs(node, "size")}
 
 
 def _notices(given: Mapping[str, Any]) -> tuple[tuple[int, str], ...]:

@@ -1,6 +1,6 @@
 """A listed model, fetched and imported, with the interface that the list gives it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from refcomp.deploy.build_folder import digest
@@ -33,12 +33,13 @@ def prepare(listed: ListedModel, folder: Path, stem: str) -> list[PreparedModel]
             raise Problem(listed.lines["model_sha256_checksum"], str(error)) from error
         network, files = import_file(path)
         contents = [sha256_of(file) for file in files]
+    settings = listed.name, listed.inputs, listed.upper_bounds, listed.is_obfuscated
     return [
         PreparedModel(
-            replace(listed, outputs=outputs),
+            listed,
             interface_of(network, listed.inputs, outputs, listed.line),
             stem,
-            digest(contents, listed.name, listed.inputs, outputs, listed.is_obfuscated),
+            digest(contents, settings, outputs),
         )
         for outputs in [listed.outputs, *[listed.checks] * bool(listed.checks)]
     ]

@@ -34,14 +34,15 @@ from refcomp.runtime.plans import (
 from refcomp.runtime.refusals import origin
 
 _ENDLESS = 2**4096  # stands for no bound, and dwarfs any product of sizes that have one
+_ADVICE = 'Give each as in upper_bounds={{{name!r}: 100}} or --upper-bounds "{name}:100"'
 _LABEL = "an upper bound of this project"
 
 
 class UpperBounds:
     """`ranges` has the values that each size of `plan` can take, given `bounds` by name."""
 
-    def __init__(self, plan: Plan, bounds: Mapping[str, int]) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, bounds: Mapping[str, int], advice: str = _ADVICE) -> None:
+        self._plan, self._advice = plan, advice
         variables = sorted({*plan.bindings, *assigned_in(plan.steps)}, key=lambda var: var.serial)
         named = {var.name: var for var in variables}
         for name, bound in bounds.items():
@@ -74,10 +75,9 @@ class UpperBounds:
             missing |= {var for var in suspects if _is_endless(alone[var])} or suspects
         if ordered := [var for var in self.ranges if var in missing]:
             lines = "".join(f"\n  {var.name}, {origin(self._plan, var)}" for var in ordered)
-            name = ordered[0].name
             raise ArgumentError(
                 f"a C project never allocates, so it needs an upper bound for:{lines}\n"
-                f'Give each as in upper_bounds={{{name!r}: 100}} or --upper-bounds "{name}:100"'
+                + self._advice.format(name=ordered[0].name)
             )
 
     def _most(self, size: Size) -> int:

@@ -95,6 +95,9 @@ def test_a_second_run_redoes_only_what_changed(command, web, monkeypatch):
     assert builds() == ["kept", "new"]
     write_list({"image": models["image"] + "    input_ranges: 0,1"}, FILES)
     assert builds() == ["kept"]
+    before = dates()
+    Path("image.onnx").unlink()
+    assert command("deploy", "models.yml")[0] == 2 and dates() == before
     assert not [*HOST.glob("lookup*"), *Path("build/fleet/explain").glob("lookup*")]
 
 
@@ -160,6 +163,21 @@ def test_a_compiler_that_gives_wrong_results_fails_validation(command, tensor):
     assert command("deploy", "models.yml", "--device", "host", "--cc", cc)[0] == 0
     status, printed = command("deploy", "models.yml", "--validate", "--cc", cc)
     assert status == 1 and re.search(f"model image: .*'{tensor}.* differs from the oracle", printed)
+
+
+def test_a_size_that_data_decides_takes_its_bound_from_the_list(command):
+    graph = """net (int64 n) => (int64 y) <int64 zero = {0}, int64 one = {1}> {
+        counted = Range(zero, n, one)
+        running = CumSum(counted, zero)
+        y = ReduceSum <keepdims = 0> (running)
+    }"""
+    onnx.save(parse(graph), "sum.onnx")
+    write_list({"sum": (keys := "model_file_path: sum.onnx\ninput_tensors: n\ninput_ranges: 5,5")})
+    status, printed = command("deploy", "models.yml")
+    assert status == 2
+    write_list({"sum": keys + "\n" + re.findall("`(upper_bounds: .*)`", printed)[0]})
+    status, printed = command("deploy", "models.yml", "--validate")
+    assert status == 0 and brought_back("sum.cpu.outputs")["y"] == 1 + 3 + 6 + 10, printed
 
 
 def test_a_folder_of_the_users_own_is_left_alone(command):
