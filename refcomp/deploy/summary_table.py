@@ -26,7 +26,8 @@ def table(rows: Sequence[Row]) -> str:
     lines = [("model", "ABI", "runtime", "build", "error", "ms", "result")]
     for row in rows:
         error = "-" if row.error is None else f"{row.error:.1e}"
-        time = "-" if row.seconds is None else f"{1e3 * row.seconds:.4g}"
+        digits = 3 if (row.seconds or 0) < 0.1 else 6  # which need no exponent
+        time = "-" if row.seconds is None else f"{1e3 * row.seconds:.{digits}g}"
         result = f"FAILED, line {row.problem.line}" if row.problem else row.result
         lines.append((row.model, row.abi, row.runtime, row.build, error, time, result))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
