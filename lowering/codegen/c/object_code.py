@@ -20,6 +20,9 @@ _X86_FEATURES = ("sse4.2", "avx", "avx2", "fma", "avx512f", "avx512bw", "avx512d
 def cpu_flags(target: Target) -> list[str]:
     """Features and not the CPU's name, which a compiler older than the CPU would refuse."""
     flags = [f"-m{feature}" for feature in _X86_FEATURES if target.has(feature)]
+    if flags and host.system_of(target.triple) == "windows":
+        # There GCC may spill a wider vector to a misaligned place, and crash: its bug 54412.
+        return [*flags, "-mprefer-vector-width=128"]
     return flags + ["-mprefer-vector-width=512"] * target.has("avx512f")
 
 

@@ -132,7 +132,9 @@ def _model(plan: Plan, name: str, scratch_bytes: int, embedded: bool) -> str:
 
 
 def makefile(name: str, target: Target, cc: FilePath | None, options: Options) -> str:
-    if (target.triple, target.cpu, target.features) == (host.triple(), host.cpu(), host.features()):
+    here = host.triple(), host.cpu(), host.features()
+    is_here = (target.triple, target.cpu, target.features) == here
+    if is_here and host.system_of(target.triple) != "windows":  # which has no `uname`
         is_native = "$(findstring $(shell uname -m),$(shell $(CC) -dumpmachine))"
         arch_flags = f"$(if {is_native},-march=native)"
     else:
