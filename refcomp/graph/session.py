@@ -21,6 +21,7 @@ from refcomp.graph.values import Value
 from refcomp.kernels.scheduling.keys import digest
 from refcomp.kernels.scheduling.records import Records
 from refcomp.lowering.target import Target
+from refcomp.runtime import large_cache
 from refcomp.runtime.executor import Executor, Watch
 from refcomp.runtime.state import State
 
@@ -132,6 +133,8 @@ def _cache_for(
     if len(nodes) < FEWEST_CACHED_NODES or not are_built_in(nodes):
         return None
     text, arrays = network_json.encode(network)
+    if sum(array.nbytes for array in arrays.values()) > large_cache.MOST_BYTES:
+        return None  # its plans would not fit, so reading every weight for a key is not worth it
     names = names_of([*arrays.values()])
     own = dict(zip(names, arrays.values(), strict=True))
     return PlanCache(digest([text, names, state or {}]), own, target.for_host(), strict)

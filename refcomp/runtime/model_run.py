@@ -114,14 +114,15 @@ def run(
     executor.set_input(inputs)
     if fill_mode:
         _fill(executor, inputs or {}, fill_mode, input_shapes or {})
-    fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
+    state = {slot.entry.name: executor.get_input(slot.entry.name) for slot in executor.plan.state}
     start = time.perf_counter()
     executor.run()
     times, outputs = Timing((time.perf_counter() - start,)), executor.get_outputs()
-    executor.set_input({slot.entry.name: fed[slot.entry.name] for slot in executor.plan.state})
+    executor.set_input(state)  # as it was given
     if benchmark:
         times = executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end)
     kernels = executor.profile(repeat) if profile else []
+    fed = {entry.name: executor.get_input(entry.name) for entry in executor.plan.inputs}
     return Result(outputs, fed, times, kernels, tuple(executor.files))
 
 

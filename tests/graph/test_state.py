@@ -97,6 +97,7 @@ def test_a_call_that_fails_leaves_the_state_as_it_was(model, bad):
     np.testing.assert_equal(model.get_state(), {"past.k": rows(3), "past.calls": 1})
 
 
+@pytest.mark.peers  # for its time
 def test_sequences_of_unequal_lengths_give_what_they_do_without_state():
     plain = backend.prepare(grouped_queries(), target="numpy")
     stateful = backend.prepare(grouped_queries(), state=CACHE)
