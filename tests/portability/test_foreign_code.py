@@ -25,8 +25,8 @@ from tests.runtime.small_kernels import output_of, start_python
 
 pytestmark = pytest.mark.peers
 
-COMPILERS = {  # zig has a list of the symbols of macOS
-    MACOS: f"{sys.executable} -m ziglang cc -target aarch64-macos -fno-sanitize=all",
+COMPILERS = {  # zig has the list of what macOS offers. Its own libraries are slow to build.
+    MACOS: f"{sys.executable} -m ziglang cc -target aarch64-macos -O1 -nostdlib -lSystem",
     WINDOWS: "x86_64-w64-mingw32-gcc",
 }
 on_both = pytest.mark.parametrize("triple", COMPILERS)
@@ -69,7 +69,7 @@ def test_a_model_links_as_a_library_and_as_a_c_project(triple, tmp_path):
     assert descriptions_in(image)[0].has_open_shapes
     folder = tmp_path / "net"
     rc.compile(models.perceptron(), target, package_path=folder, output_format="c", cross=cc)
-    subprocess.run(["make", "CFLAGS=-Wall -Wextra -Werror -O0"], cwd=folder, check=True)
+    subprocess.run(["make", "CFLAGS=-Wall -Wextra -Werror -O1"], cwd=folder, check=True)
     program = folder / ("main.exe" if triple == WINDOWS else "main")
     assert object_files.system_of(program.read_bytes()) == host.system_of(triple)
 
