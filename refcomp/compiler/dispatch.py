@@ -18,7 +18,7 @@ from refcomp.runtime.executor import Array, BrokenGuard, Executor, Watch
 from refcomp.runtime.garbage_collector import give_back_memory
 
 KEPT_PLANS = 16
-_MANY_CALLS = 128  # of a plan whose compile leaves enough behind to be worth collecting
+_MANY_CALLS = 128  # of a plan that leaves enough behind to be worth collecting
 _MOST_TRACES = 1000  # for one call; each ends at a later guard than the last
 
 Dimension = tuple[int, int]  # the number of an input, and an axis
@@ -93,6 +93,7 @@ class Dispatcher:
     def _known(self, signature: Hashable) -> tuple[Executor, ...]:
         if signature not in self._executors:
             self._executors[signature] = tuple(self._stored(signature))
+            _tidy_after(self._executors[signature])
         return self._executors[signature]
 
     def _keep(self, signature: Hashable, executor: Executor) -> None:
@@ -123,9 +124,13 @@ class Dispatcher:
             return None if request.are_blank else self._compile(trace, request.signature)
         self._keep(request.signature, executor := self._compile(trace, request.signature))
         del trace
-        if len(executor.plan.calls) >= _MANY_CALLS:
-            give_back_memory()
+        _tidy_after([executor])
         return executor
+
+
+def _tidy_after(executors: Sequence[Executor]) -> None:
+    if any(len(executor.plan.calls) >= _MANY_CALLS for executor in executors):
+        give_back_memory()
 
 
 def _changing(executors: Sequence[Executor], arrays: Sequence[Array]) -> dict[Dimension, Hashable]:

@@ -8,7 +8,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from refcomp.runtime.system import trim_heap
+from refcomp.runtime.system import forget_library, trim_heap
 
 _ALLOCATIONS = 100_000  # between two collections
 
@@ -28,6 +28,7 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def give_back_memory() -> None:
-    """After a large compile, whose graphs may take as much memory as its weights."""
+    """After a large plan is made or read. Its graphs, or LLVM, may take as much as its weights."""
     gc.collect()
     trim_heap()
+    forget_library("libllvmlite")

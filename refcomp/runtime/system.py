@@ -7,6 +7,7 @@ processes that it started outlive it.
 import ctypes
 import mmap
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -142,6 +143,19 @@ def forget_pages(array: Any) -> None:
     if owner is not None and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
         with suppress(OSError):  # they may be locked
             owner.madvise(mmap.MADV_DONTNEED)
+
+
+def forget_library(name: str) -> None:
+    """The same for the code and the constants of a library whose work is done for now."""
+    with suppress(OSError):  # only Linux has this file
+        regions = re.split(rb"(?m)^(?=[0-9a-f]+-)", Path("/proc/self/smaps").read_bytes())
+        for text in regions:
+            found = re.match(rb"(\w+)-(\w+) r-.p .*/%b[^/\n]*\n" % name.encode(), text)
+            is_as_in_file = len(re.findall(rb"(?m)^(?:Anonymous|Swap): +0 kB", text)) == 2
+            if found and is_as_in_file:
+                start, end = int(found[1], 16), int(found[2], 16)
+                span = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+                ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
 
 
 def trim_heap() -> None:

@@ -1,11 +1,15 @@
 """The executor's short way, which a call takes if its shapes are those of the last."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from refcomp import te
 from refcomp.compiler.kernel_builder import compile_trace
 from refcomp.compiler.trace import Trace
+from refcomp.runtime import system
 from refcomp.runtime.executor import BrokenGuard, Run, Stopwatch
 
 
@@ -28,3 +32,17 @@ def test_calls_by_either_way_give_outputs_that_stay_their_own(monkeypatch):
         np.testing.assert_array_equal(outputs, [array + 1, array, array + 1])
     arrays = [*inputs, *(output for outputs in results for output in outputs)]
     assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_llvm_leaves_memory_and_still_works():
+    def resident():
+        regions = Path("/proc/self/smaps").read_text("utf-8").split("libllvmlite")[1:]
+        return sum(int(text.partition("\nRss:")[2].split()[0]) for text in regions)
+
+    x = te.placeholder((3,), name="x")
+    executor, before = compile_trace(Trace([x], [x + 2])), resident()
+    system.forget_library("libllvmlite")
+    assert resident() < before / 2
+    for each in (executor, compile_trace(Trace([x], [x * 3]))):
+        assert each([np.ones(3, "float32")])[0].tolist() == [3, 3, 3]
