@@ -25,6 +25,7 @@ from refcomp.te.flops import count_flops
 _FEWEST_RUNS, _MOST_RUNS = 9, 60
 _ENOUGH_SECONDS, _MOST_SECONDS = 1.0, 30.0
 _MOST_OPERATORS = 4  # in a kernel's name
+_VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Expand", "Slice", "Identity", "Cast")
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def kernel_rows(calls: Sequence[KernelCall], describer: Describer, first: int) -
     for layer in layers:
         nodes, owner = describer.nodes(layer.nodes), describer.owner(heaviest[layer])
         row = Row(
-            _operators(nodes, owner, describer) or layer.name,
+            _operators(layer, nodes, describer) or layer.name,
             describer.place(heaviest[layer]),
             ", ".join(map(type_of, layer.outputs)),
             nodes,
@@ -117,10 +118,12 @@ def kernel_rows(calls: Sequence[KernelCall], describer: Describer, first: int) -
     return found
 
 
-def _operators(nodes: Sequence[int], owner: int | None, describer: Describer) -> str:
-    """Such as "Conv + Add + Relu". The owner's comes first."""
-    ordered = sorted(nodes, key=lambda node: node != owner)
-    names = [*dict.fromkeys(describer.by_row[node].op_type for node in ordered)]
+def _operators(layer: Layer, nodes: Sequence[int], describer: Describer) -> str:
+    """Such as "Conv + Add + Relu": those that reduce come first, and mere views last."""
+    owners = {describer.owner(op) for op in layer.workload.ops if getattr(op, "reduction", None)}
+    types = {node: describer.by_row[node].op_type for node in nodes}
+    ordered = sorted(nodes, key=lambda node: (node not in owners, types[node] in _VIEWS))
+    names = [*dict.fromkeys(types[node] for node in ordered)]
     if len(names) > _MOST_OPERATORS:
         names[_MOST_OPERATORS - 1 :] = [f"{len(names) - _MOST_OPERATORS + 1} more"]
     return " + ".join(names)

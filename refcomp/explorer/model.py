@@ -126,10 +126,11 @@ def model_views(
     calls: list[Vertex] = []
     kernels: list[KernelFigures] = []
     blocks: list[Block] = []
-    codes, sizes, arena_bytes = Codes(), dict[str, int](), 0
+    codes, sizes, axes, arena_bytes = Codes(), dict[str, int](), dict[str, str](), 0
     for plan in plans:
         functions, given = lower_plan(plan, target, strict, records), _sizes_of(plan, feeds)
         sizes |= {size.name: value for size, value in given.items()}
+        axes |= {v.name: f"axis {d.axis} of {d.entry.name}" for v, d in plan.bindings.items()}
         with assuming_sizes(given | timings.sizes):  # the figures are those of this run
             own = kernel_rows(plan.calls, describer, len(calls))
             names: dict[object, str] = {
@@ -168,7 +169,7 @@ def model_views(
         len(timings.runs),
         sizes,
         {
-            "Graph": [fusion, *_on_sizes(sizes)],
+            "Graph": [fusion, *_on_sizes(sizes, axes)],
             "Kernels": [_on_time(rows, kernels), *_on_noise(kernels)],
             "Memory": [_on_memory(rows, blocks, live, arena_bytes)],
         },
@@ -217,12 +218,12 @@ def _after_passes(
         )
 
 
-def _on_sizes(sizes: Mapping[str, int]) -> Iterator[str]:
+def _on_sizes(sizes: Mapping[str, int], axes: Mapping[str, str]) -> Iterator[str]:
     if sizes:
-        shown = [f"{name} = {value}" for name, value in sizes.items()]
+        shown = [f"{name} = {value} ({axes[name]})" for name, value in sizes.items()]
         if len(shown) > _MOST_SIZES:
             shown[_MOST_SIZES - 1 :] = [plural(len(shown) - _MOST_SIZES + 1, "other")]
-        yield f"The kernels take the open sizes as arguments. The figures are for {listed(shown)}."
+        yield f"Sizes that the model leaves open stay open. The figures are for {listed(shown)}."
 
 
 def _on_time(rows: Sequence[Row], kernels: Sequence[KernelFigures]) -> str:

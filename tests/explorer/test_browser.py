@@ -156,8 +156,10 @@ def test_the_page_works_inside_a_jupyter_notebook(tmp_path):
                 page.wait_for_selector(
                     ".jp-Notebook-ExecutionIndicator[data-status=idle]", state="attached"
                 )
-                page.click(".jp-Cell .cm-content")
-                page.keyboard.press("Control+Enter")
+                while "[ ]" in page.inner_text(".jp-InputPrompt"):  # dropped until it has a kernel
+                    page.click(".jp-Cell .cm-content")
+                    page.keyboard.press("Control+Enter")
+                    page.wait_for_timeout(500)
                 page.wait_for_selector(".jp-OutputArea-output")
                 assert page.inner_text(".jp-OutputArea-output") == ""  # and not a traceback
                 frame, url = page.frame_locator(".jp-OutputArea iframe"), page.url

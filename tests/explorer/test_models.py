@@ -24,6 +24,7 @@ def rows_of(found, title):
 def test_kernels_are_named_for_their_operators_and_placed_in_the_model(layers):
     named = {(row["name"], row["place"]) for row in rows_of(layers, "kernels")}
     assert ("MatMul + Relu + Add", "/layers.3/u/MatMul") in named
+    assert "tokens = 5 (axis 0 of x0)" in layers["answers"]["Graph"][1]
     assert layers["title"] == "a model from x0 to y" and layers["sizes"] == {"tokens": 5}
 
 

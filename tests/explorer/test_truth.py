@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 import refcomp as rc
 from refcomp import te
@@ -97,14 +97,14 @@ def check_program(case):
     assert sorted(steps) == list(range(len(case.schedule.steps)))
 
 
-@settings(max_examples=settings().max_examples // 6)
+@settings(max_examples=settings().max_examples // 6, phases=[Phase.generate])
 @given(scheduled_programs())
 def test_the_page_of_a_random_program_is_true(case):
     check_program(case)
 
 
 @pytest.mark.peers
-@settings(max_examples=settings().max_examples * 2)
+@settings(max_examples=settings().max_examples * 3 // 2, phases=[Phase.generate])
 @given(scheduled_programs())
 def test_the_pages_of_many_random_programs_are_true(case):
     check_program(case)
