@@ -15,6 +15,7 @@ from refcomp.ir.printer import Names, function_lines
 from refcomp.ir.statements import (
     Allocate,
     Buffer,
+    CallPacked,
     For,
     Function,
     Let,
@@ -125,6 +126,9 @@ def count_accesses(
         if isinstance(statement, Store):
             counts = counts_of(statement.buffer)
             counts.stores = _plus(counts.stores, domain.where(statement.mask).count)
+        if isinstance(statement, CallPacked):  # what a Python function does is its own affair
+            for counts in (counts_of(arg) for arg in statement.args if isinstance(arg, Buffer)):
+                counts.loads, counts.stores = None, 0 if counts.role == "input" else None
         if isinstance(statement, Store | Let) and (each := operations_in(statement.value)):
             operations = _plus(operations, domain.count, each)
     return found, Totals([*found.values()], operations)

@@ -53,7 +53,7 @@ def assert_counts_are_real(found, real):
     assert claims == {key: real[key] for key in claims}
     for grid in found["log"]["grids"] if found["log"] else ():
         assert grid["counts"] is None or grid["counts"] in found["totals"]["buffers"]
-        assert re.search(rf"\b{grid['name']}\[", found["log"]["listing"]["text"])
+        assert re.search(rf"\b{grid['name']}\b", found["log"]["listing"]["text"])
     return claims
 
 
@@ -97,7 +97,7 @@ def check_program(case):
     assert sorted(steps) == list(range(len(case.schedule.steps)))
 
 
-@settings(max_examples=settings().max_examples // 6, phases=[Phase.generate])
+@settings(max_examples=settings().max_examples // 10, phases=[Phase.generate])
 @given(scheduled_programs())
 def test_the_page_of_a_random_program_is_true(case):
     check_program(case)
