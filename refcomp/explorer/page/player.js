@@ -3,7 +3,7 @@
 // One loop is chosen. What its present iteration has touched is bright, and each earlier iteration
 // keeps a shade of its own, which is what makes tiles show.
 
-const SMALLEST_CELL = 7; // pixels
+const SMALLEST_CELL = 6; // pixels
 
 shell.add("Player", () => {
   const { log } = data;
