@@ -129,7 +129,7 @@ def _verdict(
             "No instruction is its own: LLVM merged it with the code around it, or found that "
             "it has nothing to do."
         )
-    if usage.calls and {*usage.calls} <= _BLOCK_CALLS:
+    if usage.calls and {*usage.calls} <= _BLOCK_CALLS and len(_leaves(loop.body)) == 1:
         return "library", f"LLVM replaced it with a call of the C library's {listed(usage.calls)}."
     if called := [name for name in usage.calls if name not in _BLOCK_CALLS]:
         reason = f"It calls {listed(called)} once for each element."
