@@ -258,8 +258,9 @@ def _on_memory(rows: Sequence[Row], blocks: Sequence[Block], live: list[int], ar
     alive = sum(block.first <= peak <= block.last for block in blocks)
     return (
         f"{plural(len(blocks), 'tensor')} of {size_text(sum(block.bytes for block in blocks))} in "
-        f"all fit in an arena of {size_text(arena)}. The peak is {size_text(live[peak])}, in "
-        f"{plural(alive, 'tensor')}, during kernel {peak}: {_called(rows[peak])}."
+        f"all fit{'s' * (len(blocks) == 1)} in an arena of {size_text(arena)}. The peak is "
+        f"{size_text(live[peak])}, in {plural(alive, 'tensor')}, during kernel {peak}: "
+        f"{_called(rows[peak])}."
     )
 
 

@@ -153,7 +153,7 @@ def _memory(totals: Totals) -> Iterator[str]:
         parts = [f"{size_text(counts.bytes or 0)} for {counts.name}" for counts in buffers[:3]]
         if rest := buffers[3:]:
             size = size_text(sum(counts.bytes or 0 for counts in rest))
-            parts.append(f"{size} for {plural(len(rest), 'smaller buffer')}")
+            parts.append(f"{size} for {plural(len(rest), 'other buffer')}")
         yield f"Besides its arguments, the program needs {listed(parts)}."
 
 

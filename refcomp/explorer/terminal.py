@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from refcomp.explorer.model import ModelViews
 
 _LONGEST_DIFF = 24  # lines
+_MOST_LOOPS = 16
 
 
 def program_text(views: ProgramViews) -> str:
@@ -119,7 +120,9 @@ def _speed(views: ProgramViews) -> Iterator[str]:
         rates = _rates(roof.flops, roof.bytes)
         yield f"The limits of {views.machine} on {plural(roof.threads, 'thread')}: {rates}"
     rows = [(percent(x.share), f"{x.name} of {x.writes}", x.verdict, x.reason) for x in views.loops]
-    yield from table(rows, "><<<")
+    yield from table(rows[:_MOST_LOOPS], "><<<")
+    if rest := rows[_MOST_LOOPS:]:
+        yield f"  ... and {plural(len(rest), 'more loop')}"
 
 
 def _rates(flops: float, size: float) -> str:

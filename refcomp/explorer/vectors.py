@@ -18,7 +18,6 @@ from refcomp.lowering.passes.vectorize import vectorize_loops
 from refcomp.lowering.target import Target
 from refcomp.lowering.trip_counts import visits
 
-_MOST_LOOPS = 16
 _BLOCK_CALLS = {"memset", "memcpy", "memmove", "bzero"}
 
 
@@ -76,7 +75,7 @@ def inner_loops(
         old = found.setdefault(key := (loop.axis or loop.var, writes, verdict, reason), row)
         share = old.share + _work_in(loop, work) / total
         found[key] = replace(old, lines=sorted(old.lines + lines[id(loop)]), share=share)
-    return sorted(found.values(), key=lambda row: -row.share)[:_MOST_LOOPS]
+    return sorted(found.values(), key=lambda row: -row.share)
 
 
 def _loops(body: ir.Body) -> list[ir.For]:

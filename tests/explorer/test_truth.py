@@ -133,6 +133,16 @@ def test_a_scheduled_kernel_is_counted_as_it_is_interpreted(make):
     assert len(set(names)) == len(names) and len(found["log"]["caption"]) < 200
 
 
+def test_the_share_of_vector_code_is_of_all_the_loops():
+    A = last = te.placeholder((64,))
+    for _ in range(18):
+        last = te.compute((64,), lambda i, x=last: x[i] + 1)
+    s = te.create_schedule(last.op)
+    for stage in s.stages[1:]:
+        stage.vectorize(stage.op.axis[0])
+    assert "vector code make 100%" in str(rc.explain(s, [A, last], measure=False))
+
+
 def test_what_data_decides_is_not_counted():
     A, B = (te.placeholder((8,), name=name) for name in "AB")
     C = te.compute((8,), lambda i: te.if_then_else(A[i] > 0, B[i], 0.0), name="C")

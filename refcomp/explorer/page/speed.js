@@ -38,6 +38,7 @@ function roofline({ flops, bytes: size, seconds, roofs, threads }, width) {
     label(x(intensity) + (isRight ? -10 : 10), y(rate) + 16, isRight ? "end" : "start", "this kernel", "strong"));
 }
 
+const MOST_LOOPS = 16;
 const VERDICTS = {
   vector: ["good", "one instruction works on several numbers, its lanes, at once"],
   "lane by lane": ["warm", "it holds vectors, but does some of its work on one lane after another"],
@@ -47,7 +48,7 @@ const VERDICTS = {
 };
 
 shell.add("Speed", () => {
-  const { speed, loops } = data, { seconds, flops } = speed;
+  const { speed } = data, { seconds, flops } = speed, loops = data.loops.slice(0, MOST_LOOPS);
   const how = speed.timed_share < 1 ? `scaled from ${percent(speed.timed_share)} of the work`
     : `best of ${speed.runs}; worst ${duration(speed.slowest)}`;
   const rows = loops.map((loop) => ({ origins: loop.origins, element: h("tr.linked",
@@ -78,7 +79,7 @@ shell.add("Speed", () => {
           seconds && ["Time", duration(seconds), how],
           seconds && ["Rate", metric(flops / seconds, "FLOP/s"), plural(speed.threads, "thread")]),
         loops.length > 0 && [
-          h("h3", "Innermost loops, judged by their instructions"),
+          h("h3", loops.length < data.loops.length ? `The ${loops.length} busiest innermost loops` : "Innermost loops", ", judged by their instructions"),
           definitions(Object.fromEntries(used.map(([verdict, [, meaning]]) => [verdict, meaning]))),
           h("article.card", h("table.stacking",
             h("thead", h("tr", ["Loop", "Loads and stores", "Code", "Why"].map((text) => h("th", text)))),
