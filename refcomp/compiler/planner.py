@@ -13,6 +13,7 @@ from refcomp.ir.guards import Guard
 from refcomp.ir.nodes import Call
 from refcomp.kernels.scheduling.scheduler import machine_for
 from refcomp.lowering.target import Target
+from refcomp.runtime.garbage_collector import sweeper
 from refcomp.runtime.plans import (
     Append,
     Branch,
@@ -54,11 +55,13 @@ def plan_trace(
     if trace.schedule:
         unchanged = {tensor: tensor for tensor in outputs}
         return _Planner(trace, unchanged, scheduled_layer(outputs, trace.schedule)).plan()
+    sweep = sweeper()
     for name, graph_pass in graph_passes(machine, strict).items():
         report(f"Compiling: {name}")
         outputs = graph_pass(outputs)
         if watch:
             watch(name, outputs)
+        sweep()
     # An output that only reshapes another tensor is that tensor's memory, unless that is state.
     changing = {tensor for carried in trace.state for tensor in (carried.given, *carried.views)}
     found = ((tensor, reshaped_source(tensor.op)) for tensor in outputs)

@@ -5,12 +5,14 @@ hundred, and often through all that the process holds: a tenth of the time, or m
 """
 
 import gc
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from refcomp.runtime.system import forget_library, trim_heap
 
 _ALLOCATIONS = 100_000  # between two collections
+_FEWEST_SWEPT = 150_000  # new objects; a model of a few hundred nodes never makes so many
 
 
 @contextmanager
@@ -25,6 +27,24 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(usual, *older)
+
+
+def sweeper() -> Callable[[], None]:
+    """What to call between graph passes, each of which leaves the graph before it as garbage.
+
+    It collects once there are many more objects than last time. Python keeps the memory that
+    they took, so that is best used again.
+    """
+    kept = sys.getallocatedblocks()
+
+    def sweep() -> None:
+        nonlocal kept
+        if sys.getallocatedblocks() - kept > max(_FEWEST_SWEPT, kept // 8):
+            gc.collect()
+            trim_heap()
+            kept = sys.getallocatedblocks()
+
+    return sweep
 
 
 def give_back_memory() -> None:
