@@ -9,31 +9,27 @@ codes, with its own scales. Moving a float scale changes how a sum rounds, so `s
 """
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 
 from refcomp.compiler.passes.codes import (
     Codes,
-    block_of,
-    factors_of,
     interval_of,
     is_constant,
     minus,
     stage,
-    through_views,
-    unfolded,
     word_of,
 )
+from refcomp.compiler.passes.quantised_sums import QuantisedSum, quantised_sum
 from refcomp.compiler.rewrite import operations, rebuild, recurrent, simplified
 from refcomp.ir import dtypes
 from refcomp.ir.algebra import Polynomial, polynomial
 from refcomp.ir.dot_products import NOUGHT, parts_of
-from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select, Var, cast
-from refcomp.ir.traversal import loads, replace_loads, substitute, walk
+from refcomp.ir.nodes import TRUE, Call, Const, Node, Select, cast
+from refcomp.ir.traversal import substitute
 from refcomp.kernels.scheduling.accesses import volume
 from refcomp.kernels.scheduling.context import ceildiv
-from refcomp.kernels.scheduling.inlining import is_contraction
 from refcomp.lowering.target import Target
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 
@@ -47,106 +43,12 @@ def multiply_codes(outputs: Sequence[Tensor], target: Target, strict: bool) -> l
     def rule(old: Operation, op: Operation) -> Operation:
         if is_constant(op, constants):
             constants.add(op)
-        elif isinstance(op, ComputeOp) and old not in steps and _is_plain_sum(op):
-            product = op.values[0].dtype in allowed and _recognised(op, constants)
+        elif isinstance(op, ComputeOp) and old not in steps:
+            product = op.values[0].dtype in allowed and quantised_sum(op, constants)
             return (product and _in_integers(product, target)) or op
         return op
 
     return rebuild(outputs, rule)
-
-
-def _is_plain_sum(op: ComputeOp) -> bool:
-    if not (reduction := op.reduction) or reduction.combiner.kind != "sum":
-        return False
-    is_whole = reduction.where is TRUE and reduction.init == reduction.combiner.identities
-    is_fixed = all(a.start is ZERO and isinstance(a.extent, Const) for a in op.reduce_axis)
-    return is_whole and is_fixed and volume(a.extent for a in op.reduce_axis) > 1
-
-
-@dataclass(frozen=True)
-class _Product:
-    """A sum of `data * weights * scales`, whose codes are to be gathered in words along `k`.
-
-    The codes are in terms of `windows`, each an axis that stands for a subscript such as `y + tap`.
-    """
-
-    op: ComputeOp
-    data: Codes
-    weights: Codes
-    scales: list[Node]
-    k: IterVar
-    block: int  # how many values of `k` share their scales and zeros; 0 if all do
-    windows: dict[IterVar, Node]
-    reads: list[Load]  # of the term, in terms of the windows
-
-    def placed(self, node: Node) -> Node:
-        """`node` in terms of the sum's own axes."""
-        return substitute(node, {axis.symbol: index for axis, index in self.windows.items()})
-
-    def axes_of(self, variables: Collection[Var]) -> list[IterVar]:
-        """The axes that have these symbols, in the order in which the term's operand has them."""
-        axes = (*self.op.axis, *self.windows, *self.op.reduce_axis)
-        found = [axis for axis in axes if axis.symbol in variables]
-        covering = [x for x in self.reads if all(axis.symbol in x.vars for axis in found)]
-        read = min(covering, key=lambda load: len(load.vars), default=None)
-        order = list(walk(*read.indices)) if read else [axis.symbol for axis in found]
-        return sorted(found, key=lambda axis: order.index(axis.symbol))
-
-
-def _recognised(op: ComputeOp, constants: Collection[Operation]) -> _Product | None:
-    term, windows = _with_windows(op)
-    terms = {a.symbol for a in op.reduce_axis} | {axis.symbol for axis in windows}
-    factors = factors_of(term)
-    codes = [f for f in factors if isinstance(f, Codes) and f.vars & terms]
-    if len(codes) != 2 or not is_contraction(op):
-        return None
-    scales = [
-        through_views(f) if isinstance(f, Node) and f.vars & terms else _value(f, term.dtype)
-        for f in factors
-        if all(f is not side for side in codes)
-    ]
-    shared = [a for a in op.reduce_axis if all(a.symbol in side.code.vars for side in codes)]
-    if not shared:
-        return None
-    k = max(shared, key=lambda axis: volume([axis.extent]))
-    codes = [side.centred() if block_of(side.zero, k) == 1 else side for side in codes]
-    codes.sort(key=lambda side: all(load.source.op in constants for load in loads(side.code)))
-    data, weights = codes[0], replace(codes[1], code=unfolded(codes[1].code, constants))
-    others = [*scales, data.zero, weights.zero]
-    block = math.gcd(*(block_of(node, k) for node in others))
-    product = _Product(op, data, weights, scales, k, block, windows, loads(term))
-    summed = {axis.symbol for axis in op.reduce_axis}
-    is_hidden = any(k.symbol in index.vars for index in windows.values())
-    if is_hidden or not (block or all(summed.isdisjoint(product.placed(n).vars) for n in others)):
-        return None
-    return product
-
-
-def _with_windows(op: ComputeOp) -> tuple[Node, dict[IterVar, Node]]:
-    """The term, with a new axis for each subscript that mixes axes or comes from data."""
-    term, axes = op.values[0], dict[tuple[Node, Node], IterVar]()
-    if any(isinstance(node, Select) for node in walk(term)):
-        return term, {}  # its condition may be what keeps a subscript in range
-
-    def subscript(index: Node, extent: Node) -> Node:
-        if not index.reads and len(index.vars & own) <= 1:
-            return index
-        return axes.setdefault((index, extent), IterVar("at", "spatial", extent)).symbol
-
-    own = {axis.symbol for axis in (*op.axis, *op.reduce_axis)}
-    term = replace_loads(
-        term, lambda x: Load(x.source, [*map(subscript, x.indices, x.source.extents)])
-    )
-    windows = {axis: index for (index, _), axis in axes.items()}
-    is_nested = any(axis.symbol in index.vars for axis in windows for index in windows.values())
-    return (op.values[0], {}) if is_nested else (term, windows)
-
-
-def _value(factor: Codes | Node, dtype: str) -> Node:
-    if isinstance(factor, Node):
-        return factor
-    value = minus(factor.code, factor.zero)
-    return cast(value if factor.inside is TRUE else Select(factor.inside, value, NOUGHT), dtype)
 
 
 @dataclass(frozen=True)
@@ -173,7 +75,7 @@ class _Format:
         return Call(self.operation, total, *operands)
 
 
-def _format(product: _Product, target: Target) -> _Format:
+def _format(product: QuantisedSum, target: Target) -> _Format:
     data, weights = (high - low for low, high in (product.data.interval, product.weights.interval))
     if data < 256 and weights < 16:
         return _Format("dot_small_bytes", "int8", "uint8", 2 if weights < 4 else 4)
@@ -218,7 +120,7 @@ class _Terms:
     covered: int  # how many values of `k` all the terms have room for
 
 
-def _terms(product: _Product, form: _Format) -> _Terms | None:
+def _terms(product: QuantisedSum, form: _Format) -> _Terms | None:
     depth, in_word = volume([product.k.extent]), form.parts * form.slices
     if not product.block:
         count = ceildiv(depth, in_word)
@@ -240,7 +142,7 @@ class _Words:
     """One side's codes in words. The `count` words of a term lie along a last dimension."""
 
     def __init__(
-        self, product: _Product, terms: _Terms, codes: Codes, form: _Format, is_weights: bool
+        self, product: QuantisedSum, terms: _Terms, codes: Codes, form: _Format, is_weights: bool
     ) -> None:
         self.part, self.slices = (form.weights, form.slices) if is_weights else (form.data, 1)
         self.bits = dtypes.bits(self.part) // self.slices
@@ -284,7 +186,7 @@ class _Words:
         return [code for piece in self.slices_of(self.load) for code in parts_of(piece, self.part)]
 
 
-def _in_integers(product: _Product, target: Target) -> ComputeOp | None:
+def _in_integers(product: QuantisedSum, target: Target) -> ComputeOp | None:
     op, k, form = product.op, product.k, _format(product, target)
     fitted = _fitted(product.data, form.data, dtypes.bits(form.data))
     weight_codes = _fitted(product.weights, form.weights, form.bits)
@@ -328,7 +230,7 @@ def _in_integers(product: _Product, target: Target) -> ComputeOp | None:
     return simplified(ComputeOp(op.name, op.axis, [value], attrs=op.attrs), lambda node: node)
 
 
-def _is_exact(product: _Product) -> bool:
+def _is_exact(product: QuantisedSum) -> bool:
     """Whether int32 serves: an integer sum may wrap, but not one that stands for a float."""
     sides = (interval_of(side.centred().code) for side in (product.data, product.weights))
     count = volume(axis.extent for axis in product.op.reduce_axis)
