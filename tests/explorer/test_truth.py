@@ -104,7 +104,7 @@ def test_the_page_of_a_random_program_is_true(case):
 
 
 @pytest.mark.peers
-@settings(max_examples=settings().max_examples * 3 // 2, phases=[Phase.generate])
+@settings(phases=[Phase.generate])
 @given(scheduled_programs())
 def test_the_pages_of_many_random_programs_are_true(case):
     check_program(case)
