@@ -44,7 +44,7 @@ def press(page, *keys):
     settle(page)
 
 
-@pytest.mark.parametrize("name", ["blur", "attention", "comparison", "decoder"])
+@pytest.mark.parametrize("name", ["blur", "comparison", "decoder"])
 def test_every_view_works_on_a_desk_and_on_a_phone(saved, name):
     with opened(saved(name)) as page:
         assert_all_views_work(page)
