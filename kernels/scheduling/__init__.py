@@ -1,7 +1,7 @@
 """The automatic scheduler. It uses the public primitives alone, and goes by structure.
 
-inlining.py      which stages need no memory
-groups.py        which of the rest share their outer loops
+inlining_choice.py  which stages need no memory
+groups.py           which of the rest share their outer loops
 elementwise.py, reductions.py, contractions.py      the loops of each kind of stage
 choices.py, records.py, keys.py      what a tuner may change, and what it found
 """

@@ -15,8 +15,8 @@ from collections.abc import Mapping
 from refcomp.ir import dtypes
 from refcomp.ir.nodes import Const, Load
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.kernels.scheduling.panels import Panel, packable_operands
+from refcomp.kernels.scheduling.rule_context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.kernels.scheduling.tiles import Tile, is_packed, term_distance
 from refcomp.te import IterVar, PlaceholderOp, Stage
 

@@ -2,8 +2,8 @@
 
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, slope
-from refcomp.kernels.scheduling.context import StageLoops, ceildiv
-from refcomp.kernels.scheduling.inlining import branches_on, selectors
+from refcomp.kernels.scheduling.inlining_choice import branches_on, selectors
+from refcomp.kernels.scheduling.rule_context import StageLoops, ceildiv
 from refcomp.lowering.passes.vectorize import MOST_LANES
 from refcomp.te import IterVar
 

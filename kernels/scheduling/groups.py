@@ -14,9 +14,9 @@ from refcomp.ir.algebra import polynomial
 from refcomp.ir.nodes import Call, Const, Load, Node
 from refcomp.ir.traversal import loads, substitute
 from refcomp.kernels.scheduling.accesses import Accesses, likely, volume
-from refcomp.kernels.scheduling.context import Machine, ceildiv
-from refcomp.kernels.scheduling.inlining import is_contraction, is_view, selectors
+from refcomp.kernels.scheduling.inlining_choice import is_contraction, is_view, selectors
 from refcomp.kernels.scheduling.reductions import vector_axis
+from refcomp.kernels.scheduling.rule_context import Machine, ceildiv
 from refcomp.kernels.scheduling.tiles import Tile, operands, tiles
 from refcomp.te import ComputeOp, IterVar, Operation
 from refcomp.te.tensor import ConstantOp

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from refcomp.ir.nodes import Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, estimate
-from refcomp.kernels.scheduling.context import StageLoops
 from refcomp.kernels.scheduling.elementwise import schedule_elementwise
+from refcomp.kernels.scheduling.rule_context import StageLoops
 from refcomp.kernels.scheduling.tiles import can_pack
 from refcomp.te import ComputeOp, IterVar, Stage
 

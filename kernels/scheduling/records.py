@@ -43,7 +43,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Measurement:
     """The times of a candidate and of the default, taken in turns, or else why there are none.
 
     It is `confirmed` if it was the best so far, and beat the default again in a longer run.
@@ -68,7 +68,7 @@ class Record:
     picks: Picks
     schedule: str
     default: str
-    outcome: Outcome
+    outcome: Measurement
 
     def to_document(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -88,7 +88,7 @@ class Record:
         seconds, default_seconds = float(document["seconds"]), float(document["default_seconds"])
         if not error and not all(0 < time < math.inf for time in (seconds, default_seconds)):
             raise ValueError("its times must be positive numbers")
-        outcome = Outcome(seconds, default_seconds, typed(document["confirmed"], bool), error)
+        outcome = Measurement(seconds, default_seconds, typed(document["confirmed"], bool), error)
         setting = Setting(workload, target, cpu, threads, strict)
         return Record(setting, picks, schedule, default, outcome)
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 from refcomp.ir.nodes import Const
 from refcomp.kernels.scheduling.accesses import Accesses
-from refcomp.kernels.scheduling.context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.kernels.scheduling.elementwise import even_width
-from refcomp.kernels.scheduling.inlining import is_contraction
+from refcomp.kernels.scheduling.inlining_choice import is_contraction
+from refcomp.kernels.scheduling.rule_context import WORTH_FORKING, StageLoops, ceildiv
 from refcomp.te import IterVar, Stage, Tensor
 
 _STRIP = 1024  # columns that are summed in one pass: a page of each row

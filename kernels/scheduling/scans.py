@@ -10,7 +10,7 @@ from dataclasses import replace
 from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import FALSE, ZERO, Call, Const, Load, Node, conjunction
 from refcomp.ir.traversal import loads, replace_loads, substitute
-from refcomp.kernels.scheduling.histories import History, Pace, needed_history, shares_weights
+from refcomp.kernels.scheduling.scan_histories import History, Pace, needed_history, shares_weights
 from refcomp.te import ComputeOp, IterVar, Operation, ScanOp, Tensor, placeholder
 from refcomp.te.computation import compute_nodes
 from refcomp.te.recurrence import ScanOrder, with_item

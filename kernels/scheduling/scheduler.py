@@ -7,21 +7,21 @@ from typing import Any
 from refcomp.ir.nodes import Call, Const, Node
 from refcomp.kernels.scheduling.accesses import Accesses, volume
 from refcomp.kernels.scheduling.choices import Choices
-from refcomp.kernels.scheduling.context import (
+from refcomp.kernels.scheduling.contractions import schedule_contraction
+from refcomp.kernels.scheduling.elementwise import schedule_elementwise
+from refcomp.kernels.scheduling.gpu import schedule_for_gpu
+from refcomp.kernels.scheduling.groups import Group, Unit, best_tiles, form_groups
+from refcomp.kernels.scheduling.inlining_choice import choose_inlined
+from refcomp.kernels.scheduling.keys import definition_key
+from refcomp.kernels.scheduling.records import Picks, RecordFiles, Records
+from refcomp.kernels.scheduling.reductions import chunk_terms, schedule_reduction
+from refcomp.kernels.scheduling.rule_context import (
     WORTH_FORKING,
     Machine,
     Scheduling,
     StageLoops,
     ceildiv,
 )
-from refcomp.kernels.scheduling.contractions import schedule_contraction
-from refcomp.kernels.scheduling.elementwise import schedule_elementwise
-from refcomp.kernels.scheduling.gpu import schedule_for_gpu
-from refcomp.kernels.scheduling.groups import Group, Unit, best_tiles, form_groups
-from refcomp.kernels.scheduling.inlining import choose_inlined
-from refcomp.kernels.scheduling.keys import definition_key
-from refcomp.kernels.scheduling.records import Picks, RecordFiles, Records
-from refcomp.kernels.scheduling.reductions import chunk_terms, schedule_reduction
 from refcomp.kernels.scheduling.scans import stream_scans
 from refcomp.kernels.scheduling.tiles import Tile
 from refcomp.kernels.scheduling.variants import variants

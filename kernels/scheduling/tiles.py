@@ -15,7 +15,7 @@ from refcomp.ir.dtypes import INDEX
 from refcomp.ir.nodes import Load, Node
 from refcomp.ir.traversal import walk
 from refcomp.kernels.scheduling.accesses import Accesses, estimate, siblings, volume
-from refcomp.kernels.scheduling.context import Machine, ceildiv
+from refcomp.kernels.scheduling.rule_context import Machine, ceildiv
 from refcomp.te import IterVar
 from refcomp.te.tensor import ConstantOp
 

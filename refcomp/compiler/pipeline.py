@@ -15,7 +15,7 @@ from refcomp.compiler.passes.packing import pack_constants
 from refcomp.compiler.passes.winograd import use_winograd
 from refcomp.compiler.rewrite import nodes_of, operations, recurrent
 from refcomp.compiler.workloads import ScheduledWorkload, Workload
-from refcomp.kernels.scheduling.context import Machine
+from refcomp.kernels.scheduling.rule_context import Machine
 from refcomp.kernels.scheduling.scheduler import plan_groups
 from refcomp.te import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Schedule, Tensor
 from refcomp.te.tensor import dependency_order

@@ -14,13 +14,13 @@ from refcomp.deploy import build_folder, linking, validation
 from refcomp.deploy.abis import Toolchain, toolchain_for
 from refcomp.deploy.build_folder import digest, mirror, refresh
 from refcomp.deploy.device_tuning import tune_on_device
-from refcomp.deploy.devices import Device, Unreachable
+from refcomp.deploy.devices import RunnerDevice, Unreachable
 from refcomp.deploy.interfaces import obfuscated
 from refcomp.deploy.model_code import ModelCode, c_text, file_stem
 from refcomp.deploy.model_lists import ListedModel, ModelList
 from refcomp.deploy.prepared_models import PreparedModel, prepare
 from refcomp.deploy.problems import Problem, at_line
-from refcomp.deploy.summary_table import Row
+from refcomp.deploy.summary_table import SummaryRow
 from refcomp.driver.model import Model
 from refcomp.explorer import explain
 from refcomp.export.standalone_plan import plan_model
@@ -41,7 +41,7 @@ _C_FILES = ("refcomp_model.h", "model_files.h", "on_cpu.h", "on_gpu.h", "runner.
 class Options:
     """`trials` is 0 for no tuning. `compilers` has the user's, by ABI."""
 
-    device: Device | None = None
+    device: RunnerDevice | None = None
     validate: bool = False
     benchmark: bool = False
     trials: int = 0
@@ -53,14 +53,14 @@ class Options:
 class _Build:
     """One model for one ABI and runtime. A model's `check_tensors` are a build of their own."""
 
-    row: Row
+    row: SummaryRow
     model: PreparedModel
     code: ModelCode
     stamp: str = ""
     plan: Plan | None = None
 
 
-def deploy(models: ModelList, output: Path, options: Options) -> list[Row]:
+def deploy(models: ModelList, output: Path, options: Options) -> list[SummaryRow]:
     root = output / file_stem(models.library)
     build_folder.claim(root)
     build_folder.write(root / "include" / f"{root.name}.h", linking.header(models.library).encode())
@@ -74,7 +74,7 @@ def deploy(models: ModelList, output: Path, options: Options) -> list[Row]:
                 raise listed
             prepared.append(_prepared(models, listed, stem, root, options))
         except Problem as problem:
-            rows.append(Row(name, problem=problem))
+            rows.append(SummaryRow(name, problem=problem))
     if not prepared:  # An earlier library then stays as it is.
         return rows
     mirror(root / "explain", (_page(root, own[0]) for own in prepared))
@@ -113,7 +113,9 @@ def _own_digest() -> str:
     return digest(source_digest(*_PACKAGES), [*map(c_text, _C_FILES)], host.thread_count())
 
 
-def _abis_of_device(models: ModelList, device: Device | None) -> tuple[list[str], Problem | None]:
+def _abis_of_device(
+    models: ModelList, device: RunnerDevice | None
+) -> tuple[list[str], Problem | None]:
     """Those that it runs, or why there are none. The libraries are built all the same."""
     try:
         with at_line(0):
@@ -136,11 +138,11 @@ class _AbiDeployment:
         self._is_emulated = bool(self._device and self._device.emulates(abi))
         self._lost: Unreachable | None = None
 
-    def deploy(self, prepared: Sequence[list[PreparedModel]]) -> list[Row]:
+    def deploy(self, prepared: Sequence[list[PreparedModel]]) -> list[SummaryRow]:
         builds, checks = [], []
         for model, *checked in prepared:
             for runtime in model.listed.runtimes:
-                row = Row(model.listed.name, self._abi, runtime)
+                row = SummaryRow(model.listed.name, self._abi, runtime)
                 builds.append(self._new(row, model, "library"))
                 checks += [self._new(row, each, "checks") for each in checked]
         with self._step(builds, self._models.lines.get("target_abis")):
@@ -152,7 +154,7 @@ class _AbiDeployment:
                 self._take_through([c for c in checks if self._runs(c)], toolchain, "checks")
         return [build.row for build in builds]
 
-    def _new(self, row: Row, model: PreparedModel, kind: str) -> _Build:
+    def _new(self, row: SummaryRow, model: PreparedModel, kind: str) -> _Build:
         models, ports = self._models, (model.interface.inputs, model.interface.outputs)
         folder = self._work / kind / f"{model.stem}.{row.runtime}"
         forms = models.graph_in_code, models.data_in_code
@@ -197,7 +199,11 @@ class _AbiDeployment:
             self._run_all(builds, self._device, files, is_library)
 
     def _run_all(
-        self, builds: Sequence[_Build], device: Device, files: Mapping[str, Path], is_library: bool
+        self,
+        builds: Sequence[_Build],
+        device: RunnerDevice,
+        files: Mapping[str, Path],
+        is_library: bool,
     ) -> None:
         for build in builds:
             if not self._runs(build):
@@ -273,7 +279,7 @@ class _AbiDeployment:
         refresh(folder, stamp, partial(linking.link, codes[0].library, codes, toolchain, folder))
         return [*folder.glob("lib*"), folder / linking.RUNNER, *(f for c in codes for f in c.files)]
 
-    def _run(self, build: _Build, device: Device, folder: str, is_library: bool) -> None:
+    def _run(self, build: _Build, device: RunnerDevice, folder: str, is_library: bool) -> None:
         options, row, interface = self._options, build.row, build.model.interface
         self._check_connection()
         self._say(build, "running")

@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 
 from refcomp.deploy.abis import Toolchain
-from refcomp.deploy.devices import Device, Results, Unreachable
+from refcomp.deploy.devices import Results, RunnerDevice, Unreachable
 from refcomp.deploy.interfaces import EdgeTensor
 from refcomp.deploy.linking import RUNNER, link
 from refcomp.deploy.model_code import ModelCode
 from refcomp.driver.executors import Cluster
 from refcomp.errors import RefcompError
 from refcomp.ir.dtypes import to_numpy
-from refcomp.kernels.scheduling.records import Outcome, Records, append_lines
+from refcomp.kernels.scheduling.records import Measurement, Records, append_lines
 from refcomp.oracle.scalars import Array
 from refcomp.runtime.plans import Entry, KernelCall, Output, Plan
 from refcomp.runtime.toolchain import workspace
@@ -35,7 +35,7 @@ from refcomp.tuning.tuner import run_tasks
 def tune_on_device(
     plan: Plan,
     runtime: str,
-    device: Device,
+    device: RunnerDevice,
     abi: str,
     toolchain: Toolchain,
     path: Path,
@@ -60,7 +60,13 @@ def tune_on_device(
 
 class _DeviceBench:
     def __init__(
-        self, plan: Plan, runtime: str, device: Device, abi: str, toolchain: Toolchain, folder: Path
+        self,
+        plan: Plan,
+        runtime: str,
+        device: RunnerDevice,
+        abi: str,
+        toolchain: Toolchain,
+        folder: Path,
     ) -> None:
         self._input_counts = {call.source.workload.key: len(call.inputs) for call in plan.calls}
         self._runtime, self._device, self._abi = runtime, device, abi
@@ -75,7 +81,7 @@ class _DeviceBench:
             zeros = [np.zeros(tensor.shape, to_numpy(tensor.dtype)) for tensor in default.inputs]
             return baseline.key, float(np.median(self._run(baseline, [default], zeros, 3).seconds))
 
-    def measure(self, job: TrialJob) -> tuple[str, Outcome]:
+    def measure(self, job: TrialJob) -> tuple[str, Measurement]:
         baseline, count = job.baseline, self._input_counts[job.baseline.key]
         *_, last = job.examples.values()
 

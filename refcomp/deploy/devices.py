@@ -45,7 +45,7 @@ class Results(NamedTuple):
     seconds: Array
 
 
-class Device(ABC):
+class RunnerDevice(ABC):
     """`timeout` is the most seconds of one command."""
 
     def __init__(self, name: str, timeout: int) -> None:
@@ -122,7 +122,7 @@ def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
     return "".join(filter(str.isprintable, words)) or f"the exit status was {done.returncode}"
 
 
-class LocalDevice(Device):
+class LocalDevice(RunnerDevice):
     """This machine. With QEMU it runs the ABIs of other architectures too."""
 
     def __init__(self, has_qemu: bool, timeout: int) -> None:
@@ -150,7 +150,7 @@ class LocalDevice(Device):
         return self._printed(self._finished(words, given))
 
 
-class RemoteDevice(Device):
+class RemoteDevice(RunnerDevice):
     """`shell` is the command that takes a line for the device's shell. `root` is a folder there."""
 
     ARCHITECTURES = "uname -m"
@@ -215,7 +215,7 @@ class AdbDevice(RemoteDevice):
         return bool(re.search(rb"^(adb|error): ", done.stderr, re.MULTILINE))
 
 
-def device_at(address: str, timeout: int) -> Device:
+def device_at(address: str, timeout: int) -> RunnerDevice:
     """What --device names. Nothing is contacted yet."""
     if address in ("host", "qemu"):
         return LocalDevice(address == "qemu", timeout)

@@ -9,7 +9,7 @@ from refcomp.deploy.problems import Problem
 
 
 @dataclass
-class Row:
+class SummaryRow:
     """`result` is the furthest that it got. `error` is a share of an output's norm."""
 
     model: str
@@ -22,7 +22,7 @@ class Row:
     problem: Problem | None = None
 
 
-def table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[SummaryRow]) -> str:
     lines = [("model", "ABI", "runtime", "build", "error", "ms", "result")]
     for row in rows:
         error = "-" if row.error is None else f"{row.error:.1e}"
@@ -34,7 +34,7 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def messages(path: Path, rows: Sequence[Row]) -> Iterator[str]:
+def messages(path: Path, rows: Sequence[SummaryRow]) -> Iterator[str]:
     """One for each cause, with all the models that it stopped."""
     places: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for row in rows:
@@ -43,6 +43,6 @@ def messages(path: Path, rows: Sequence[Row]) -> Iterator[str]:
     return (f"{path}, {'; '.join(where)}: {text}" for text, where in places.items())
 
 
-def exit_status(rows: Sequence[Row]) -> int:
+def exit_status(rows: Sequence[SummaryRow]) -> int:
     """0 if all is well, 1 if only results were wrong, and 2 if anything else failed."""
     return max((1 if row.problem.is_mismatch else 2 for row in rows if row.problem), default=0)

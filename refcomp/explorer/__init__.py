@@ -15,7 +15,7 @@ them in a browser, through `rendering.py`, and `terminal.py` prints them.
     miniature.py      the same schedule on a corner of the outputs
     access_log.py     every load and store of that corner, for the player
     speed.py          arithmetic, bytes and time, against `roofline.py`
-    vectors.py        which loops became vector code, by `assembly.py` and `instructions.py`
+    vectors.py        which loops became vector code, by `assembly.py` and `instruction_kinds.py`
     comparison.py     two schedules side by side
 
     model.py          the views of a model, gathered

@@ -24,7 +24,7 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ScheduleComparison:
     """Each list has an item for each side. A row of `stages` is a name, and then those items."""
 
     title: str
@@ -38,7 +38,7 @@ class Comparison:
     loops: list[Listing]
 
 
-def compare(first: ProgramViews, second: ProgramViews, names: Sequence[str]) -> Comparison:
+def compare(first: ProgramViews, second: ProgramViews, names: Sequence[str]) -> ScheduleComparison:
     if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:
         raise ArgumentError(f"names must be two different strings, not {names!r}")
     if first.signature != second.signature:
@@ -55,7 +55,7 @@ def compare(first: ProgramViews, second: ProgramViews, names: Sequence[str]) -> 
         *_ratio(names, memory, "memory besides its arguments", size_text),
         *_ratio(names, operations, "arithmetic", lambda count: f"{count:,} operations"),
     ]
-    return Comparison(
+    return ScheduleComparison(
         f"{names[0]} against {names[1]}: {first.title}",
         first.machine,
         first.sizes,

@@ -30,7 +30,7 @@ class ReadSteps:
 
 
 @dataclass(frozen=True)
-class Dimension:
+class DerivedDimension:
     """From the hull of the reads to the extent of the buffer."""
 
     size: str
@@ -52,7 +52,7 @@ class Derivation:
     whole_bytes: int | None = None
     reads: list[ReadSteps] = field(default_factory=list)
     more_reads: int = 0
-    dimensions: list[Dimension] = field(default_factory=list)
+    dimensions: list[DerivedDimension] = field(default_factory=list)
 
 
 def derive(
@@ -218,7 +218,7 @@ def _read(footprint: Footprint, name: str, name_of: Callable[[Operation], str]) 
 
 def _dimension(
     intervals: Sequence[tuple[Node, Node]], size: Node, span: Span, facts: Facts
-) -> Dimension:
+) -> DerivedDimension:
     low, high = hull(intervals, facts)
     last = simplify((polynomial(size) - 1).node(), facts)
     limits = [f"at least {ZERO}"] * (not facts.le(0, low))
@@ -230,7 +230,9 @@ def _dimension(
         and not (facts.le(low, 0) and facts.le(last, high))
     ):
         clamp += "; no smaller size could be proved for every iteration, so all of it is stored"
-    return Dimension(str(size), _interval(low, high), clamp, str(span.start), str(span.extent))
+    return DerivedDimension(
+        str(size), _interval(low, high), clamp, str(span.start), str(span.extent)
+    )
 
 
 def _interval(low: Node, high: Node) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from refcomp.errors import ArgumentError, UnsupportedError
 from refcomp.explorer import terminal
-from refcomp.explorer.comparison import Comparison, compare
+from refcomp.explorer.comparison import ScheduleComparison, compare
 from refcomp.explorer.program import ProgramViews, program_views
 from refcomp.explorer.rendering import asset, render_page
 from refcomp.kernels.scheduling.records import RecordFiles, Records
@@ -22,7 +22,7 @@ from refcomp.te import Schedule
 if TYPE_CHECKING:
     from refcomp.explorer.model import ModelViews
 
-_KINDS: dict[type, str] = {ProgramViews: "program", Comparison: "comparison"}
+_KINDS: dict[type, str] = {ProgramViews: "program", ScheduleComparison: "comparison"}
 _SCRIPTS = {
     "program": ["code", "source", "timeline", "bounds", "grids", "player", "speed"],
     "comparison": ["code", "comparison"],
@@ -35,7 +35,7 @@ class Explanation:
 
     def __init__(
         self,
-        views: "ProgramViews | Comparison | ModelViews",
+        views: "ProgramViews | ScheduleComparison | ModelViews",
         files: Sequence[os.PathLike[str]] = (),
     ) -> None:
         self._views, self._files = views, files
@@ -69,7 +69,7 @@ class Explanation:
     def __str__(self) -> str:
         if isinstance(self._views, ProgramViews):
             return terminal.program_text(self._views)
-        if isinstance(self._views, Comparison):
+        if isinstance(self._views, ScheduleComparison):
             return terminal.comparison_text(self._views)
         return terminal.model_text(self._views)
 

@@ -138,7 +138,7 @@ def likely_bytes(size: Size | None) -> int:
     return likely(as_node(size or 0))
 
 
-class Codes:
+class KernelListings:
     """`variants` has those of each distinct kernel. Layers with equal definitions share one."""
 
     def __init__(self) -> None:

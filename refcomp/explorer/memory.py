@@ -10,7 +10,7 @@ from refcomp.runtime.plans import Plan
 
 
 @dataclass(frozen=True)
-class Block:
+class Placement:
     """A tensor's place in the arena, from the kernel that writes it to the last that reads it."""
 
     name: str
@@ -21,13 +21,13 @@ class Block:
     last: int
 
 
-def blocks_of(plan: Plan, first: int, names: Mapping[object, str]) -> tuple[list[Block], int]:
+def blocks_of(plan: Plan, first: int, names: Mapping[object, str]) -> tuple[list[Placement], int]:
     """The blocks, and the bytes of all the plan's arenas, which are shown one above another."""
     calls, sizes = list(enumerate(plan.calls, first)), [*map(likely_bytes, plan.arenas.values())]
     bases = dict(zip(plan.arenas, accumulate(sizes, initial=0), strict=False))
     last_use = {entry: number for number, call in calls for entry in call.inputs}
     blocks = [
-        Block(
+        Placement(
             names[entry],
             type_of(tensor),
             bases[entry.arena] + likely_bytes(entry.offset),
@@ -42,7 +42,7 @@ def blocks_of(plan: Plan, first: int, names: Mapping[object, str]) -> tuple[list
     return blocks, sum(sizes)
 
 
-def live_bytes(blocks: Sequence[Block], kernels: int) -> list[int]:
+def live_bytes(blocks: Sequence[Placement], kernels: int) -> list[int]:
     """What is in use while each kernel runs. Bytes that two tensors share count once."""
     live, ends = [0] * kernels, [0] * kernels
     for block in sorted(blocks, key=lambda block: block.offset):

@@ -20,14 +20,14 @@ from refcomp.driver.model import Model
 from refcomp.errors import ArgumentError
 from refcomp.explorer.graphs import Describer, GraphListing, Row, RowTable, Vertex, effect, imported
 from refcomp.explorer.kernels import (
-    Codes,
     KernelFigures,
+    KernelListings,
     Timings,
     Variant,
     kernel_rows,
     time_kernels,
 )
-from refcomp.explorer.memory import Block, blocks_of, live_bytes
+from refcomp.explorer.memory import Placement, blocks_of, live_bytes
 from refcomp.explorer.timeline import summary_of
 from refcomp.explorer.wording import duration, listed, percent, plural, size_text
 from refcomp.graph.example_inputs import example_inputs
@@ -70,7 +70,7 @@ class ModelViews:
     graphs: list[GraphListing]
     kernels: list[KernelFigures]
     codes: list[list[Variant]]
-    blocks: list[Block]
+    blocks: list[Placement]
     live: list[int]
     arena_bytes: int
     weight_bytes: int
@@ -125,8 +125,8 @@ def model_views(
 
     calls: list[Vertex] = []
     kernels: list[KernelFigures] = []
-    blocks: list[Block] = []
-    codes, sizes, axes, arena_bytes = Codes(), dict[str, int](), dict[str, str](), 0
+    blocks: list[Placement] = []
+    codes, sizes, axes, arena_bytes = KernelListings(), dict[str, int](), dict[str, str](), 0
     for plan in plans:
         functions, given = lower_plan(plan, target, strict, records), _sizes_of(plan, feeds)
         sizes |= {size.name: value for size, value in given.items()}
@@ -251,7 +251,9 @@ def _on_noise(kernels: Sequence[KernelFigures]) -> Iterator[str]:
         yield f"Their median times add up to {duration(median)}, so the machine may have been busy."
 
 
-def _on_memory(rows: Sequence[Row], blocks: Sequence[Block], live: list[int], arena: int) -> str:
+def _on_memory(
+    rows: Sequence[Row], blocks: Sequence[Placement], live: list[int], arena: int
+) -> str:
     if not blocks:
         return "No tensor passes from one kernel to another, so there is no arena."
     peak = live.index(max(live))

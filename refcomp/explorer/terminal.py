@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from refcomp.explorer.comparison import Comparison
+from refcomp.explorer.comparison import ScheduleComparison
 from refcomp.explorer.derivations import Derivation
 from refcomp.explorer.program import ProgramViews
 from refcomp.explorer.timeline import TimelineEntry
@@ -129,7 +129,7 @@ def _rates(flops: float, size: float) -> str:
     return f"{flops / 1e9:.3g} GFLOP/s, {size / 1e9:.3g} GB/s"
 
 
-def comparison_text(views: Comparison) -> str:
+def comparison_text(views: ScheduleComparison) -> str:
     rows = [(f"{measure.label} ({measure.meaning})", *measure.texts) for measure in views.measures]
     sections: dict[str, Iterable[str]] = {
         "Summary": [*views.answers, *table([("", *views.names), *rows], "<>>")]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from refcomp.explorer.assembly import Line
 from refcomp.explorer.domains import Domain, Uncountable, domains
-from refcomp.explorer.instructions import Usage, usage_of
+from refcomp.explorer.instruction_kinds import Usage, usage_of
 from refcomp.explorer.origins import Origins
 from refcomp.explorer.sample import Sample
 from refcomp.explorer.wording import identifier, listed

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from refcomp.errors import RefcompError
-from refcomp.kernels.scheduling.records import Outcome
+from refcomp.kernels.scheduling.records import Measurement
 from refcomp.lowering.codegen.kernel_compiler import compile_sources
 from refcomp.lowering.codegen.source import PythonSource
 from refcomp.lowering.target import Target
@@ -68,7 +68,7 @@ def time_default(baseline: TrialBaseline) -> tuple[str, float]:
         return baseline.key, 0.0
 
 
-def measure(job: TrialJob) -> tuple[str, Outcome]:
+def measure(job: TrialJob) -> tuple[str, Measurement]:
     """The job's schedule, and how it fared."""
     baseline, setup = job.baseline, job.baseline.setup
     worker = _worker(baseline)
@@ -90,8 +90,8 @@ def measure(job: TrialJob) -> tuple[str, Outcome]:
         return job.schedule, failure(error)
 
 
-def failure(error: Exception) -> Outcome:
-    return Outcome(error=f"{type(error).__name__}: {error}"[:500])
+def failure(error: Exception) -> Measurement:
+    return Measurement(error=f"{type(error).__name__}: {error}"[:500])
 
 
 @contextmanager

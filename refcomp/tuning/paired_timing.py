@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from refcomp import te
 from refcomp.checking.schedules import Trial, run_trials
 from refcomp.ir.dtypes import to_numpy
-from refcomp.kernels.scheduling.records import Outcome
+from refcomp.kernels.scheduling.records import Measurement
 from refcomp.lowering.target import Target
 from refcomp.oracle import Expectation
 from refcomp.runtime.aligned_arrays import ALIGNMENT, aligned_empty
@@ -104,7 +104,7 @@ def race(
     setup: TimingSetup,
     inputs: Mapping[int, Array],
     to_beat: float,
-) -> Outcome:
+) -> Measurement:
     """Time both in turns."""
     return decide(partial(_rounds, candidate, default, setup, inputs), setup, to_beat)
 
@@ -113,7 +113,7 @@ def decide(
     rounds: Callable[[int, float], Sequence[tuple[float, float]]],
     setup: TimingSetup,
     to_beat: float,
-) -> Outcome:
+) -> Measurement:
     """A ratio under `to_beat` is measured again, from scratch and longer.
 
     `rounds` takes their number, and a ratio so hopeless that it may stop early.
@@ -126,12 +126,12 @@ def decide(
     return judge(rounds(count, math.inf), is_final=True)
 
 
-def judge(times: Sequence[tuple[float, float]], is_final: bool) -> Outcome:
+def judge(times: Sequence[tuple[float, float]], is_final: bool) -> Measurement:
     """From the candidate's and the default's time in each round. Drift cancels within a round."""
     ratios = [candidate / default for candidate, default in times]
     ratio, seconds = statistics.median(ratios), statistics.median(time for _, time in times)
     is_clear = sum(each < 1 for each in ratios) >= _CLEAR_MAJORITY * len(ratios)
-    return Outcome(ratio * seconds, seconds, is_final and is_clear and ratio < _WORTHWHILE)
+    return Measurement(ratio * seconds, seconds, is_final and is_clear and ratio < _WORTHWHILE)
 
 
 def _rounds(

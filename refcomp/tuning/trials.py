@@ -16,7 +16,7 @@ from refcomp.ir.constants import value_at
 from refcomp.ir.dtypes import to_numpy
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.keys import digest, schedule_key
-from refcomp.kernels.scheduling.records import Outcome, Picks, Record, Records, Setting
+from refcomp.kernels.scheduling.records import Measurement, Picks, Record, Records, Setting
 from refcomp.lowering import pipeline
 from refcomp.lowering.codegen.kernel_compiler import source_of
 from refcomp.lowering.target import Target
@@ -71,7 +71,7 @@ class Bench(NamedTuple):
     cluster: Cluster
     cpu: str
     time_default: Callable[[TrialBaseline], tuple[str, float]] = measurement.time_default
-    measure: Callable[[TrialJob], tuple[str, Outcome]] = measurement.measure
+    measure: Callable[[TrialJob], tuple[str, Measurement]] = measurement.measure
 
 
 class Trials:
@@ -86,14 +86,14 @@ class Trials:
         self._setting = Setting(task.key, target.processor, cpu, thread_count(), options.strict)
         self._default_key = schedule_key(self._default.schedule)
         self.earlier = history.measured(self._setting, self._default_key)
-        self.best: Outcome | None = None
+        self.best: Measurement | None = None
 
         self._search = Search(options.tuner, options.seed)
         self._search.observe(self._search.visit({}, choices.space), 1.0)
         self._ratios = {record.schedule: record.outcome.ratio for record in self.earlier}
         self._ratios[self._default_key] = 1.0
         self._pending: dict[str, Point] = {}
-        self._refused: list[tuple[str, Outcome]] = []
+        self._refused: list[tuple[str, Measurement]] = []
         self._left, self._deadline = 0.0, 0.0
 
     def baseline(self) -> TrialBaseline:
@@ -133,13 +133,13 @@ class Trials:
     def _to_beat(self) -> float:
         return self.best.ratio if self.best else 1.0
 
-    def _outcomes(self, bench: Bench) -> Iterator[tuple[str, Outcome]]:
+    def _outcomes(self, bench: Bench) -> Iterator[tuple[str, Measurement]]:
         for result in bench.cluster.completed(bench.measure, self._jobs()):
             yield from self._taken()
             yield result
         yield from self._taken()
 
-    def _taken(self) -> list[tuple[str, Outcome]]:
+    def _taken(self) -> list[tuple[str, Measurement]]:
         refused, self._refused = self._refused, []
         return refused
 
@@ -155,22 +155,22 @@ class Trials:
                 if schedule in self._ratios or schedule in self._pending:
                     continue
                 code = self._lowered(program) if isinstance(program, Scheduled) else program
-            if not isinstance(code, Outcome) and not code[1] and code[0].text in texts:
+            if not isinstance(code, Measurement) and not code[1] and code[0].text in texts:
                 # Another schedule, but the same kernel.
                 self._search.observe(point, self._ratios.get(texts[code[0].text], 1.0))
                 continue
             self._pending[schedule], deadline = point, self._deadline
             self._left -= 1
-            if isinstance(code, Outcome):
+            if isinstance(code, Measurement):
                 self._refused.append((schedule, code))
             else:
                 texts[code[0].text] = schedule
                 yield TrialJob(baseline, schedule, code, examples, self._to_beat)
 
-    def _visit(self, picks: Picks) -> tuple[Point, str, Scheduled | Outcome]:
+    def _visit(self, picks: Picks) -> tuple[Point, str, Scheduled | Measurement]:
         """The point, its digest, and its program or else the failure to make one."""
         choices = Choices(picks)
-        program: Scheduled | Outcome
+        program: Scheduled | Measurement
         try:
             program = self.task.program(choices)
         except Exception as error:  # a template may refuse a combination in any way that it likes
@@ -183,7 +183,7 @@ class Trials:
             self._search.observe(point, self._ratios[key])
         return point, key, program
 
-    def _lowered(self, program: Scheduled) -> Code | Outcome:
+    def _lowered(self, program: Scheduled) -> Code | Measurement:
         try:
             if _signature(program) != _signature(self._default):
                 raise ArgumentError("a knob must not change the shapes or dtypes of the arguments")

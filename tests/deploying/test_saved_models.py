@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import refcomp as rc
-from refcomp.kernels.scheduling.records import Outcome, Record, Setting
+from refcomp.kernels.scheduling.records import Measurement, Record, Setting
 from tests.deploying import models
 from tests.deploying.tampering import members_of, resealed, write_tar
 
@@ -65,7 +65,9 @@ def test_the_weights_are_a_params_file_under_their_own_names(tmp_path):
 
 
 def test_fixed_shapes_and_tuning_records_are_kept(tmp_path):
-    record = Record(Setting("key", "cpu", "cpu", 2, False), {"tile": 1}, "a", "b", Outcome(1, 2))
+    record = Record(
+        Setting("key", "cpu", "cpu", 2, False), {"tile": 1}, "a", "b", Measurement(1, 2)
+    )
     (tmp_path / "records").write_text(json.dumps(record.to_document()))
     source = models.parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
     rc.load(source, {"x": [3]}).save(tmp_path / "model.tar", tmp_path / "records")

@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 import refcomp as rc
 from refcomp import te
 from refcomp.conformance.programs import scheduled_programs
-from refcomp.explorer.instructions import usage_of
+from refcomp.explorer.instruction_kinds import usage_of
 from refcomp.ir.statements import Buffer
 from refcomp.lowering.interpreter import interpret
 from tests.explorer.subjects import attention, blur, matmul, views

@@ -7,7 +7,7 @@ import refcomp as rc
 from refcomp import te
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.keys import schedule_key
-from refcomp.kernels.scheduling.records import Outcome, Record, Setting
+from refcomp.kernels.scheduling.records import Measurement, Record, Setting
 from refcomp.runtime import host
 from tests.graph.text import parse
 
@@ -34,4 +34,4 @@ def record(task, picks, ratio=0.5, confirmed=True, **changes):
     """As a document, to which `changes` apply."""
     setting = Setting(task.key, host.cpu(), host.cpu(), host.thread_count(), False)
     keys = (schedule_key(task.program(Choices(p)).schedule) for p in (picks, {}))
-    return Record(setting, picks, *keys, Outcome(ratio, 1.0, confirmed)).to_document() | changes
+    return Record(setting, picks, *keys, Measurement(ratio, 1.0, confirmed)).to_document() | changes

@@ -9,7 +9,7 @@ from refcomp import backend, te
 from refcomp.compiler import kernel_builder
 from refcomp.kernels.scheduling import Choices
 from refcomp.kernels.scheduling.keys import schedule_key
-from refcomp.kernels.scheduling.records import Outcome, Records, append_lines
+from refcomp.kernels.scheduling.records import Measurement, Records, append_lines
 from refcomp.lowering.target import Target
 from refcomp.tuning.tasks import tasks_of
 from tests.tuning.programs import dense, doubling, record
@@ -39,7 +39,7 @@ def second_option(task):
 def test_a_stored_file_opens():
     failed, won = Records(STORED)
     assert failed.outcome.error.startswith("WorkerTimeout")
-    assert (won.picks, won.outcome) == ({"width": 2}, Outcome(0.001, 0.004, True))
+    assert (won.picks, won.outcome) == ({"width": 2}, Measurement(0.001, 0.004, True))
 
 
 def test_the_fastest_confirmed_record_of_several_files_is_applied(path, tmp_path):

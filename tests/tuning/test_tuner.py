@@ -7,7 +7,7 @@ import pytest
 import refcomp as rc
 from refcomp import te
 from refcomp.cli.main import main
-from refcomp.kernels.scheduling.records import Outcome, Records, append_lines
+from refcomp.kernels.scheduling.records import Measurement, Records, append_lines
 from refcomp.runtime import host
 from refcomp.te import loops
 from refcomp.tuning import measurement, tuner
@@ -33,7 +33,7 @@ def jobs(monkeypatch):
                     yield task.key, float(task.key)
                 else:
                     sent.append(task)
-                    yield task.schedule, Outcome(2.0, 1.0)
+                    yield task.schedule, Measurement(2.0, 1.0)
 
     @contextmanager
     def open_cluster(*arguments, **options):

@@ -8,10 +8,10 @@ from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses
 from refcomp.kernels.scheduling.choices import Choices
 from refcomp.kernels.scheduling.gpu import threads
-from refcomp.kernels.scheduling.gpu.context import Launching
 from refcomp.kernels.scheduling.gpu.contractions import schedule_contraction
+from refcomp.kernels.scheduling.gpu.rule_context import Launching
 from refcomp.kernels.scheduling.gpu.tiles import best_tiling
-from refcomp.kernels.scheduling.inlining import choose_inlined, is_view
+from refcomp.kernels.scheduling.inlining_choice import choose_inlined, is_view
 from refcomp.lowering.inlining import inline_stages
 from refcomp.runtime.devices.device import Limits
 from refcomp.te import ComputeOp, Operation, ScanOp, Schedule

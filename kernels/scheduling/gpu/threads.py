@@ -4,7 +4,7 @@ import math
 
 from refcomp.ir.dtypes import is_float
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.gpu.context import BUSY, Launching
+from refcomp.kernels.scheduling.gpu.rule_context import BUSY, Launching
 from refcomp.te import Schedule, Stage, thread_axis
 
 _WARP = 32

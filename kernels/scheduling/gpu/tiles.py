@@ -15,7 +15,7 @@ from refcomp.ir.dtypes import itemsize
 from refcomp.ir.nodes import TRUE, Const, Load
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, slope
-from refcomp.kernels.scheduling.gpu.context import BUSY, Launching
+from refcomp.kernels.scheduling.gpu.rule_context import BUSY, Launching
 from refcomp.te import ComputeOp, IterVar
 
 _SHARED_BYTES = 24 << 10  # half of what a block of CUDA's may have, so that several can be resident

@@ -17,7 +17,7 @@ from refcomp.ir.algebra.intervals import Interval
 from refcomp.ir.dot_products import NOUGHT
 from refcomp.ir.nodes import TRUE, ZERO, Call, Cast, Const, Load, Node, Select, Var, cast
 from refcomp.ir.traversal import replace_loads, substitute, walk
-from refcomp.kernels.scheduling.inlining import is_view
+from refcomp.kernels.scheduling.inlining_choice import is_view
 from refcomp.te import ComputeOp, Expr, IterVar, Operation
 from refcomp.te.tensor import ConstantOp
 

@@ -12,7 +12,7 @@ from refcomp.compiler.rewrite import operations, rebuild, recurrent, simplified
 from refcomp.ir.nodes import Const, Load, Node
 from refcomp.ir.traversal import replace_loads
 from refcomp.kernels.scheduling.accesses import volume
-from refcomp.kernels.scheduling.inlining import is_view
+from refcomp.kernels.scheduling.inlining_choice import is_view
 from refcomp.oracle.evaluation import inputs_of
 from refcomp.runtime.system import forget_pages
 from refcomp.te import ComputeOp, Operation, ScanOp, Tensor

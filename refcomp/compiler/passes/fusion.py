@@ -16,7 +16,7 @@ from refcomp.ir.nodes import ONE, ZERO, Call, Load, Node
 from refcomp.ir.traversal import loads, substitute
 from refcomp.kernels.scheduling.accesses import element_count, facts_of, offset_of, slope
 from refcomp.kernels.scheduling.groups import same_elements
-from refcomp.kernels.scheduling.inlining import choose_inlined, is_view
+from refcomp.kernels.scheduling.inlining_choice import choose_inlined, is_view
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 
 

@@ -29,7 +29,7 @@ from refcomp.ir.dot_products import NOUGHT, parts_of
 from refcomp.ir.nodes import TRUE, Call, Const, Node, Select, cast
 from refcomp.ir.traversal import substitute
 from refcomp.kernels.scheduling.accesses import volume
-from refcomp.kernels.scheduling.context import ceildiv
+from refcomp.kernels.scheduling.rule_context import ceildiv
 from refcomp.lowering.target import Target
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 

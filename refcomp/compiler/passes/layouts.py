@@ -20,9 +20,9 @@ from refcomp.compiler.rewrite import (
 from refcomp.ir.nodes import ZERO, Call, Const, Load, Node
 from refcomp.ir.traversal import loads
 from refcomp.kernels.scheduling.accesses import Accesses, volume
-from refcomp.kernels.scheduling.context import Machine
 from refcomp.kernels.scheduling.groups import best_tiles
-from refcomp.kernels.scheduling.inlining import is_contraction, is_view
+from refcomp.kernels.scheduling.inlining_choice import is_contraction, is_view
+from refcomp.kernels.scheduling.rule_context import Machine
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 
 _MOST_PERMUTED = 4  # axes, of which every order is tried

@@ -28,7 +28,7 @@ from refcomp.ir.dot_products import is_dot_product
 from refcomp.ir.nodes import ZERO, Call, Cast, Const, Load, Node, cast
 from refcomp.ir.traversal import loads, replace_loads, rewrite, substitute, walk
 from refcomp.kernels.scheduling.accesses import volume
-from refcomp.kernels.scheduling.inlining import is_contraction
+from refcomp.kernels.scheduling.inlining_choice import is_contraction
 from refcomp.lowering.inlining import Inliner
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor
 

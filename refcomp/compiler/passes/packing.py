@@ -19,9 +19,9 @@ from refcomp.ir.algebra import polynomial, simplify
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select
 from refcomp.ir.traversal import loads, replace_loads, substitute, walk
 from refcomp.kernels.scheduling.accesses import Accesses, offset_of, siblings, volume
-from refcomp.kernels.scheduling.context import Machine, ceildiv
 from refcomp.kernels.scheduling.contractions import term_order
 from refcomp.kernels.scheduling.groups import best_tiles
+from refcomp.kernels.scheduling.rule_context import Machine, ceildiv
 from refcomp.kernels.scheduling.tiles import Tile, operands
 from refcomp.runtime.aligned_arrays import aligned_empty
 from refcomp.te import ComputeOp, IterVar, Operation, Tensor

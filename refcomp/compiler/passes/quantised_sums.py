@@ -16,7 +16,7 @@ from refcomp.ir.dot_products import NOUGHT
 from refcomp.ir.nodes import TRUE, ZERO, Const, Load, Node, Select, Var, cast
 from refcomp.ir.traversal import loads, replace_loads, substitute, walk
 from refcomp.kernels.scheduling.accesses import volume
-from refcomp.kernels.scheduling.inlining import is_contraction
+from refcomp.kernels.scheduling.inlining_choice import is_contraction
 from refcomp.te import ComputeOp, IterVar, Operation
 
 

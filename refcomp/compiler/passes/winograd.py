@@ -27,7 +27,7 @@ from refcomp.ir.algebra import Facts, polynomial, simplify
 from refcomp.ir.nodes import TRUE, ZERO, Call, Const, Load, Node, Select, conjunction
 from refcomp.ir.traversal import substitute
 from refcomp.kernels.scheduling.accesses import Accesses, likely
-from refcomp.kernels.scheduling.context import Machine
+from refcomp.kernels.scheduling.rule_context import Machine
 from refcomp.te import ComputeOp, Expr, IterVar, Operation, Tensor
 from refcomp.te.expr import from_index
 

@@ -7,7 +7,7 @@ import refcomp as rc
 from refcomp import kernels, te
 from refcomp.ir.nodes import TRUE
 from refcomp.ir.operations import BINARY_MATH, ROUNDINGS, UNARY_MATH
-from refcomp.kernels.scheduling.inlining import is_contraction
+from refcomp.kernels.scheduling.inlining_choice import is_contraction
 from refcomp.te.scatters import ScatterOp
 from refcomp.te.tensor import dependency_order
 from tests.te.autodiff.differences import assert_gradient, like
