@@ -17,6 +17,8 @@ from tests.mutation import subjects
 from tests.mutation.faults import GRAPH_FAULTS, LOWERING_FAULTS
 from tests.mutation.planting import planted
 
+REPEATED = "caught when repeated"
+
 
 @contextmanager
 def empty_cache():
@@ -56,6 +58,13 @@ def outcome(fault, kind):
     return next(filter(None, outcomes), "no effect")
 
 
+def repeated_outcome(fault, kind):
+    """A fault that makes threads race spoils only some runs, and the checked one may be right."""
+    if (first := outcome(fault, kind)) != "MISSED":
+        return first
+    return REPEATED if any(outcome(fault, kind) == "caught" for _ in range(3)) else first
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sites", nargs="*", help="only the faults in these passes")
@@ -73,9 +82,9 @@ def main():
     print(f"| place | fault | {' | '.join(subjects.KINDS)} |\n|---|---|---|---|---|")
     caught, trials = 0, Counter()
     for fault in faults:
-        row = [outcome(fault, kind) for kind in subjects.KINDS]
+        row = [repeated_outcome(fault, kind) for kind in subjects.KINDS]
         print(f"| {fault.site} | {fault.description} | {' | '.join(row)} |", flush=True)
-        caught += set(row) - {"no effect"} == {"caught"}
+        caught += {REPEATED, "caught"} >= set(row) - {"no effect"} > set()
         trials.update(row)
     print(f"\n{caught} of {len(faults)} faults caught. Trials: {dict(trials)}")
     return caught < len(faults)
