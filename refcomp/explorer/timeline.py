@@ -94,7 +94,7 @@ class Timeline:
 def summary_of(step: Callable[..., object]) -> str:
     """The first line of a pass's docstring. For one of refcomp's, that of its file will do."""
     function = getattr(inner := inspect.unwrap(step), "func", inner)
-    is_ours = function.__module__.startswith("refcomp.")
+    is_ours = str(function.__module__).startswith("refcomp.")
     text = function.__doc__ or (is_ours and sys.modules[function.__module__].__doc__) or ""
     return text.strip().partition("\n")[0]
 

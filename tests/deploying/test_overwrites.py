@@ -157,7 +157,7 @@ def test_a_package_whose_file_was_replaced_does_not_save_the_other(command):
         first.save("copy.tar")
 
 
-@pytest.mark.parametrize("name", ["net.c", "NET.DLL", "net.tar.gz", "net.o", "net.params"])
+@pytest.mark.parametrize("name", ["net.c", "NET.EXE", "net.tar.gz", "net.o", "net.params"])
 def test_a_name_that_says_another_format_is_refused_unless_one_is_chosen(command, folder, name):
     status, printed = command("compile", "net.onnx", "-o", name)
     assert (status, "is not compiled to" in printed, Path(name).exists()) == (2, True, False)
@@ -166,7 +166,7 @@ def test_a_name_that_says_another_format_is_refused_unless_one_is_chosen(command
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", ["NET.SO", "libnet.so.1", "libnet.so.1.2.3"])
+@pytest.mark.parametrize("name", ["NET.SO", "NET.DLL", "libnet.so.1", "libnet.so.1.2.3"])
 def test_any_spelling_of_a_library_gives_one(command, folder, name):
     assert command("compile", "net.onnx", "-o", name)[0] == 0
     assert Path(name).read_bytes().startswith(b"\x7fELF")

@@ -67,6 +67,8 @@ def _file(definition):
 
 def _microsoft_rows():
     for key, (d, *_) in sorted(registry.definitions().items(), key=lambda item: item[1][0].name):
+        if not registry.is_built_in(d):  # another test's own
+            continue
         if key.startswith(microsoft.DOMAIN) or d.function.__module__.startswith(microsoft.__name__):
             yield f"| {d.name} | {_file(d)} | {' '.join(d.unspecified)} |\n"
 
