@@ -13,12 +13,13 @@ RUNS = [
     (2, "networks --avx2"),
     (2, "networks resnet50-qdq minilm-fused"),
     (2, "decoding"),
-    (1, "authors --backward"),
-    (2, "authors --backward"),
+    (1, "authors --open --backward"),
+    (2, "authors --open --backward"),
     *((2, name) for name in ("matmul", "operators", "ladder", "startup", "tuning", "overheads")),
+    (2, "startup --against 191f219"),  # the first release
     *((2, name) for name in ("oracle", "deployment", "math_accuracy", "seeded_bugs")),
     (2, "planted_faults"),
-    (2, "opencl"),
+    (2, "opencl --trials 10"),
 ]
 
 # A forced kernel for another CPU would slow the peer down.
