@@ -56,7 +56,7 @@ def _evaluate(tensors: Sequence[Tensor], values: Values, sizes: Sizes) -> None:
 
 def _check_rewrite(rewrite: Rewrite, before: Values, inputs: Values, sizes: Sizes) -> Values:
     """The values of the new graph, from those of the old."""
-    new, after = rewrite.new, dict(inputs)
+    new, after = rewrite.new, inputs | rewrite.constants
     for op in dependency_order([tensor.op for tensor in rewrite.outputs], inputs_of):
         _evaluate(op.outputs, before, sizes)
         if not (changed := [tensor for tensor in op.outputs if tensor in new]):

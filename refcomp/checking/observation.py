@@ -12,6 +12,7 @@ from refcomp.oracle.scalars import Array
 from refcomp.runtime.executor import Run
 from refcomp.runtime.plans import KernelCall
 from refcomp.te import Operation, Tensor
+from refcomp.te.tensor import ConstantOp
 
 Values = dict[Tensor, Array]
 Sizes = Mapping[Any, int]  # the value of each open size, which every call of the oracle is fed
@@ -19,11 +20,15 @@ Sizes = Mapping[Any, int]  # the value of each open size, which every call of th
 
 @dataclass(frozen=True)
 class Rewrite:
-    """One sweep of the pass `name` over the graph of `outputs`. `new` stands for each tensor."""
+    """One sweep of the pass `name` over the graph of `outputs`. `new` stands for each tensor.
+
+    `constants` are those that it made, as it made them: a later pass may let go of their values.
+    """
 
     name: str
     outputs: Sequence[Tensor]
     new: Mapping[Tensor, Tensor]
+    constants: Values
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,9 @@ class ObservedPlan:
     def _follow(self, name: str, new: Mapping[Tensor, Tensor]) -> None:
         """A sweep over some other graph, or one that changed nothing, is passed over."""
         if all(tensor in new for tensor in self.results) and list(new) != list(new.values()):
-            self.rewrites.append(Rewrite(name, self.results, new))
+            made = (tensor for old, tensor in new.items() if tensor is not old)
+            constants = {t: t.op.value for t in made if isinstance(t.op, ConstantOp)}
+            self.rewrites.append(Rewrite(name, self.results, new, constants))
             self.results = [new[tensor] for tensor in self.results]
 
     def sizes(self, run: Run) -> Sizes:

@@ -42,6 +42,11 @@ def test_a_quantised_model_shows_a_fault_in_packing_or_memory(fault):
     assert outcome(fault, "quantised") == "caught"
 
 
+def test_a_constant_is_checked_as_it_was_made_though_it_is_let_go_of():
+    (fault,) = (f for f in GRAPH_FAULTS if f.site == "fold constants")
+    assert outcome(fault, "float32") == "caught"
+
+
 def test_verify_finds_a_load_that_is_safe_only_while_one_arm_runs():
     (fault,) = (f for f in LOWERING_FAULTS if f.site == "mask_conditionals" and f.is_unsafe)
     assert outcome(fault, "float32") == "caught"
