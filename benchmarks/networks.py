@@ -22,7 +22,9 @@ def require_agreement(name, feeds, result, expected):
     unquantised = peers.onnxruntime(str(models.path(models.UNQUANTISED[name])), feeds)()
     error, noise = (np.linalg.norm(x - expected) for x in (result, unquantised))
     if not error < noise:
-        raise AssertionError(f"the results differ by {error / noise:.2f} times the float model's error")
+        raise AssertionError(
+            f"the results differ by {error / noise:.2f} times the float model's error"
+        )
     return f"{error / noise:.2f} of the float model's"
 
 

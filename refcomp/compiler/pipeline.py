@@ -9,6 +9,7 @@ from refcomp.compiler.passes.constant_folding import fold_constants
 from refcomp.compiler.passes.fusion import align_epilogues, fuse
 from refcomp.compiler.passes.histories import shorten_histories
 from refcomp.compiler.passes.integer_products import multiply_codes
+from refcomp.compiler.passes.joined_results import join_results
 from refcomp.compiler.passes.layouts import choose_layouts
 from refcomp.compiler.passes.narrow_weights import keep_weights_narrow
 from refcomp.compiler.passes.packing import pack_constants
@@ -23,8 +24,11 @@ from refcomp.te.tensor import dependency_order
 GraphPass = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
-def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
-    """Each is a pure function from outputs to outputs with the same values."""
+def graph_passes(machine: Machine, strict: bool, is_straight: bool = True) -> dict[str, GraphPass]:
+    """Each is a pure function from outputs to outputs with the same values.
+
+    A trace `is_straight` if nothing needs one of its outputs before the end.
+    """
     passes: dict[str, GraphPass] = {
         "multiply codes": partial(multiply_codes, target=machine.target, strict=strict),
         "keep weights narrow": keep_weights_narrow,
@@ -37,8 +41,11 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
         "use Winograd": partial(use_winograd, machine=machine),
         "fold views": partial(fold_constants, views_too=True),
         "pack constants": partial(pack_constants, machine=machine, strict=strict),
+        "join results": partial(join_results, kernels_of=partial(layers_of, machine=machine)),
     }
     left_out = ["use Winograd"] if strict else []
+    if not is_straight:
+        left_out.append("join results")
     if machine.target.traits.is_gpu:
         left_out = [
             "multiply codes",
@@ -46,7 +53,8 @@ def graph_passes(machine: Machine, strict: bool) -> dict[str, GraphPass]:
             "choose layouts",
             "use Winograd",
             "pack constants",
-        ]  # they serve a CPU's tiles
+            "join results",
+        ]  # they serve a CPU's tiles and caches
     return {name: function for name, function in passes.items() if name not in left_out}
 
 

@@ -55,8 +55,8 @@ def plan_trace(
     if trace.schedule:
         unchanged = {tensor: tensor for tensor in outputs}
         return _Planner(trace, unchanged, scheduled_layer(outputs, trace.schedule)).plan()
-    sweep = sweeper()
-    for name, graph_pass in graph_passes(machine, strict).items():
+    sweep, is_straight = sweeper(), all(isinstance(event, Guard) for event in trace.events)
+    for name, graph_pass in graph_passes(machine, strict, is_straight).items():
         report(f"Compiling: {name}")
         outputs = graph_pass(outputs)
         if watch:

@@ -104,6 +104,12 @@ GRAPH_FAULTS = (
         ),
     ),
     Fault(
+        "join results",
+        "two results change places",
+        "zip([*last.outputs, *others],",
+        "zip([*others, *last.outputs],",
+    ),
+    Fault(
         "memory", "an output may lie on an input", ".stop > span.start", ".stop > span.start + 1"
     ),
     Fault(

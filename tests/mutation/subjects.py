@@ -110,6 +110,10 @@ def _tied_embedding(b, x):
     return Flow(b.node("Add", rows, b.node("MatMul", x.name, weights)), x.width)
 
 
+def _gate(b, x):
+    return Flow(b.node("Mul", x.name, b.node("Sigmoid", x.name)), x.width)
+
+
 def _classifier(b, x):
     y = layers.convolution(b, x, 39)
     return Flow(b.node("Softmax", b.node("Relu", y.name), axis=1), y.width)
@@ -126,6 +130,7 @@ def for_graph_faults(kind):
         ModelSubject(stacked(1, precision, "ids", 64, text), 0),
         ModelSubject(stacked(1, precision, "images", 32, [layers.residual_block] * 2), 14),
         ModelSubject(stacked(1, precision, "tokens", 40, [layers.dense, layers.recurrence]), 0),
+        ModelSubject(stacked(1, precision, "tokens", 40, [_gate, _gate], taps=[0]), 0),
         *(codes if kind == "quantised" else ()),
     ]
 
