@@ -42,6 +42,8 @@ class ArrayLibrary:
 
     def span(self, array: Any) -> tuple[int, int]:
         """The addresses at which its memory starts and ends."""
+        if array.flags.c_contiguous:  # the general way takes longer than a small kernel
+            return (start := address_of(array)), start + array.nbytes
         return np.lib.array_utils.byte_bounds(array)
 
     def dtype(self, name: str) -> Any:

@@ -38,6 +38,8 @@ class TorchTensors(ArrayLibrary):
         return value
 
     def span(self, array: Any) -> tuple[int, int]:
+        if array.is_contiguous():
+            return (start := array.data_ptr()), start + array.nbytes
         steps = zip(array.shape, array.stride(), strict=True)
         count = array.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
         return array.data_ptr(), array.data_ptr() + count * array.itemsize
@@ -48,7 +50,7 @@ class TorchTensors(ArrayLibrary):
         return getattr(torch, name)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        return torch.empty(shape, dtype=dtype, device=_CPU)
+        return torch.empty(size=shape, dtype=dtype, device=_CPU)  # by keyword, it parses faster
 
     def as_numpy(self, array: Any) -> Any:
         return as_array(array.detach(), "a tensor")
