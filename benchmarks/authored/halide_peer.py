@@ -95,4 +95,8 @@ def compiled(definition, arrays):
         function(*arrays, *outputs)
         return outputs
 
+    try:
+        call()
+    except hl.HalideError as error:  # the schedule that it found may read outside an input
+        raise NotImplementedError from error
     return call
