@@ -29,6 +29,7 @@ from refcomp.lowering.passes.instructions import (
     spell_out_dot_products,
 )
 from refcomp.lowering.passes.loop_kinds import settle_loop_kinds
+from refcomp.lowering.passes.masked_tiles import skip_masked_tiles
 from refcomp.lowering.passes.masks import mask_conditionals
 from refcomp.lowering.passes.narrow_types import emulate_narrow_types
 from refcomp.lowering.passes.simplify import simplify_statements
@@ -62,6 +63,7 @@ def native_passes(target: Target, strict: bool) -> list[Pass]:
     return [
         run_threads_as_loops,
         settle_loop_kinds,
+        skip_masked_tiles,
         *([] if strict else [fuse_multiply_add]),
         select_against_constants,
         partial(emulate_narrow_types, converts_halves=target.converts_halves),

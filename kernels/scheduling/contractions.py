@@ -186,6 +186,8 @@ class _Contraction:
         if self.is_open:  # the panels are the tasks, unless they are too few
             shares = ceildiv(8 * threads, self.batches * self.panels)
             tiles = _MOST_ROWS // self.tile.height if shares == 1 else self.row_tiles // shares
+            if threads == 1 and shares > 1:  # smaller tasks would only copy a panel more often
+                tiles = max(tiles, ceildiv(self.size(*self.tile.rows), self.tile.height))
             tiles = max(min(tiles, most), 1)
             return self.frame.choose("row blocks", [tiles, ceildiv(tiles, 4), 4 * tiles])
 

@@ -147,6 +147,12 @@ LOWERING_FAULTS = (
         "g.offset + (last - g.greatest - (last < spread))",
     ),
     Fault(
+        "skip_masked_tiles",
+        "a tile is skipped if any of it is hidden",
+        "relaxation.bounds(room.node())[1]",
+        "relaxation.bounds(room.node())[0]",
+    ),
+    Fault(
         "unswitch_vectors",
         "a boundary row is computed as an inner one",
         "Select(rest, inside, outside), outside",

@@ -103,6 +103,30 @@ class OpenSubject:
         return [b]
 
 
+@dataclass(frozen=True)
+class MaskedSubject:
+    """The lower triangle of a product, in tiles."""
+
+    dtype: str
+
+    def program(self):
+        A = te.placeholder((9, 3), self.dtype, name="A")
+        k, zero = te.reduce_axis((0, 3), "k"), te.const(0, self.dtype)
+        P = te.compute((9, 9), lambda i, j: te.sum(A[i, k] * A[j, k], axis=k), name="P")
+        M = te.compute((9, 9), lambda i, j: te.if_then_else(j <= i, P[i, j], zero), name="M")
+        s = te.create_schedule(M.op)
+        s[P].compute_at(s[M], s[M].split(M.op.axis[1], 3)[0])
+        return s, [A, M]
+
+    def check(self):
+        rc.verify(*self.program())
+
+    def run(self):
+        a = np.random.default_rng(0).integers(-4, 5, (9, 3)).astype(self.dtype)
+        rc.build(*self.program())(a, m := np.zeros((9, 9), self.dtype))
+        return [m]
+
+
 def _tied_embedding(b, x):
     """A table that is a view of a constant, and weights that are computed from constants."""
     rows = b.node("Gather", b.node("Transpose", b.weights(x.width, VOCABULARY)), "ids")
@@ -142,5 +166,5 @@ def for_lowering_faults(kind, is_unsafe=False, target="numba"):
     return (
         [ScheduleSubject(dtype)]
         if is_unsafe
-        else [model, ScheduleSubject(dtype), OpenSubject(dtype)]
+        else [model, ScheduleSubject(dtype), OpenSubject(dtype), MaskedSubject(dtype)]
     )
