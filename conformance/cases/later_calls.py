@@ -24,6 +24,7 @@ HAVE_SETTINGS = (
     *("ConstantOfShape", "Range", "CenterCropPad"),
 )
 _TRIES = 12
+_MOST_EXPANDED = 1 << 18  # elements, if no size of the input were to meet its like
 
 
 class Recording:
@@ -59,15 +60,19 @@ class Recording:
         """The same node on other values."""
         return self._variant(len(self._tape))
 
+    @property
+    def settings(self) -> list[int]:
+        """The places of the inputs that are settings, and that have a value to change."""
+        given = {n for n, x in enumerate(self.case.inputs) if x is not None and x.size}
+        return [n for n in self.case.constant if n in given]
+
     def with_new_settings(self, results: Callable[[NodeCase], Any]) -> NodeCase | None:
         """The same node with other settings, under which its `results` differ."""
-        case = self.case
-        given = {n: x for n, x in enumerate(case.inputs) if x is not None and x.size}
-        settings = [n for n in case.constant if n in given]
+        case, settings = self.case, self.settings
         for _ in range(_TRIES if settings else 0):
             other = self._variant(self._draw(st.integers(0, len(self._tape) - 1)))
             if _outline(other, settings) == _outline(case, settings):
-                stale = [given[n] if n in settings else x for n, x in enumerate(other.inputs)]
+                stale = [case.inputs[n] if n in settings else x for n, x in enumerate(other.inputs)]
                 is_new = any(not np.array_equal(stale[n], other.inputs[n]) for n in settings)  # type: ignore[arg-type]
                 if is_new and results(other) != results(replace(other, inputs=stale)):
                     return other
@@ -90,6 +95,31 @@ def _outline(case: NodeCase, settings: Sequence[int]) -> Any:
         for n, x in enumerate(case.inputs)
     ]
     return inputs, repr(case.attributes), case.num_outputs
+
+
+def with_turned_setting(operator: str, opset: int, recording: Recording) -> NodeCase | None:
+    """The same node with its axes moved along, or its sizes in another order, if that is valid.
+
+    A generator that draws again seldom keeps the length of such a list, which the model fixes.
+    """
+    if len(recording.settings) != 1:
+        return None
+    case, (place,) = recording.with_new_values(), recording.settings
+    name = onnx.defs.get_schema(operator, opset).inputs[place].name
+    old, turned = np.asarray(case.inputs[place]), []
+    if name in ("axes", "axis"):
+        rank = np.ndim(case.inputs[0]) + (old.size if operator == "Unsqueeze" else 0)  # type: ignore[arg-type]
+        turned = [(old + shift) % rank - rank * (old < 0) for shift in range(1, rank)]
+    elif operator == "Expand" and np.size(case.inputs[0]) * old.prod() > _MOST_EXPANDED:  # type: ignore[arg-type]
+        return None
+    elif name in ("shape", "split"):
+        turned = [np.roll(old, shift) for shift in range(1, old.size)]
+    for new in turned:
+        inputs = [*case.inputs[:place], np.asarray(new, old.dtype), *case.inputs[place + 1 :]]
+        results = results_of(operator, opset, other := replace(case, inputs=inputs))
+        if results and results != results_of(operator, opset, case):
+            return other
+    return None
 
 
 def with_larger_shape(draw: DrawFn, operator: str, opset: int, case: NodeCase) -> NodeCase | None:

@@ -16,6 +16,7 @@ from refcomp.conformance.cases.later_calls import (
     Recording,
     results_of,
     with_larger_shape,
+    with_turned_setting,
 )
 from refcomp.conformance.cases.model import node_graph
 from refcomp.conformance.cases.registry import NodeCase, generators
@@ -88,16 +89,20 @@ def _calls(draw: DrawFn, operator: str, opset: int, dtype: str, aim: str) -> lis
 
     if aim == "corners":
         return [generate(draw)]
+    wants_settings = aim == "settings" and operator in HAVE_SETTINGS and opset >= 10
     for _ in range(_TRIES):
         with at_real_sizes() if aim == "large" else nullcontext():
-            recording = Recording(draw, generate)
+            recordings = (Recording(draw, generate) for _ in range(_TRIES // 2))
+            suited = (each for each in recordings if each.settings)
+            recording = (wants_settings and next(suited, None)) or Recording(draw, generate)
         case = recording.case
         if any(x is not None and not x.size for x in case.inputs[:1]):
             continue
         if aim == "large":
             return [case]
-        if aim == "settings" and operator in HAVE_SETTINGS and opset >= 10:
-            if other := recording.with_new_settings(partial(results_of, operator, opset)):
+        if wants_settings:
+            other = recording.with_new_settings(partial(results_of, operator, opset))
+            if other := other or with_turned_setting(operator, opset, recording):
                 return [replace(case, constant=()), other]
         elif aim != "shapes" or share(operator) == 1:
             break

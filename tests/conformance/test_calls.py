@@ -11,9 +11,11 @@ from refcomp.conformance.adapters.functions import preparer
 from refcomp.conformance.adapters.replay import replay
 from refcomp.conformance.backend_under_test import Subject
 from refcomp.conformance.case import assemble
+from refcomp.conformance.cases.strategies import aimed_cases, node_choices
 from refcomp.conformance.causes import Cause
 from refcomp.conformance.findings import Finding
 from refcomp.conformance.reports.case_folders import save_findings
+from refcomp.conformance.seeded_examples import draw
 from refcomp.graph.ir import Node
 
 STATEFUL = Path(__file__).with_name("stateful.py")
@@ -67,3 +69,11 @@ def test_a_stored_case_of_two_calls_still_replays(capsys):
     assert "gives a right result" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="call 2"):
         replay(folder, preparer(backends["fixed_shape"]))
+
+
+@pytest.mark.parametrize("operator", ["ReduceSum", "ReduceMean", "CumSum", "Unsqueeze", "Reshape"])
+def test_most_cases_that_aim_at_a_setting_change_it_in_a_later_call(operator):
+    strategy = aimed_cases(operator, node_choices(operator, 18, None), "settings")
+    cases = [draw(strategy, str(seed)) for seed in range(12)]
+    changed = [c for c in cases if "x1" in c.inputs and (c.later[0]["x1"] != c.inputs["x1"]).any()]
+    assert len(changed) >= 9
