@@ -153,6 +153,8 @@ def test_the_page_works_inside_a_jupyter_notebook(tmp_path):
             with new_page() as page, pictured(page, tmp_path / "notebook.png"):
                 page.set_default_timeout(120_000)
                 page.goto(f"{running['url']}notebooks/blur.ipynb?token={running['token']}")
+                # A cell that is run while this still says "No Kernel" opens a dialog.
+                page.wait_for_selector(".jp-Toolbar-kernelName:has-text('Python 3')")
                 page.wait_for_selector(
                     ".jp-Notebook-ExecutionIndicator[data-status=idle]", state="attached"
                 )
