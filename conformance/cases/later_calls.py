@@ -114,10 +114,11 @@ def with_turned_setting(operator: str, opset: int, recording: Recording) -> Node
         return None
     elif name in ("shape", "split"):
         turned = [np.roll(old, shift) for shift in range(1, old.size)]
+    before = results_of(operator, opset, case) if turned else None
     for new in turned:
         inputs = [*case.inputs[:place], np.asarray(new, old.dtype), *case.inputs[place + 1 :]]
         results = results_of(operator, opset, other := replace(case, inputs=inputs))
-        if results and results != results_of(operator, opset, case):
+        if results and results != before:
             return other
     return None
 

@@ -92,9 +92,10 @@ def _calls(draw: DrawFn, operator: str, opset: int, dtype: str, aim: str) -> lis
     wants_settings = aim == "settings" and operator in HAVE_SETTINGS and opset >= 10
     for _ in range(_TRIES):
         with at_real_sizes() if aim == "large" else nullcontext():
-            recordings = (Recording(draw, generate) for _ in range(_TRIES // 2))
-            suited = (each for each in recordings if each.settings)
-            recording = (wants_settings and next(suited, None)) or Recording(draw, generate)
+            recording = Recording(draw, generate)
+        for _ in range(_TRIES // 2):
+            if wants_settings and not recording.settings:
+                recording = Recording(draw, generate)
         case = recording.case
         if any(x is not None and not x.size for x in case.inputs[:1]):
             continue

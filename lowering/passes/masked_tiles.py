@@ -32,21 +32,26 @@ from refcomp.lowering.rewrite_with_facts import descend, renamed, transform_func
 
 def skip_masked_tiles(function: Function) -> Function:
     def rule(loop: Statement, facts: Facts) -> Body:
-        match loop:
-            case For(var, start, stop, (Allocate(tile), *rest)) if _is_masked_sum(tile, (*rest,)):
-                inside = facts.within(var, start, stop)
-                shown = dict.fromkeys(_may_show(tile, (*rest,), inside, ()))
-                test = simplify(reduce(partial(Call, "or"), shown), inside)
-                if test is not TRUE:
-                    hidden = renamed(rewrite_statements((*rest,), partial(_without, tile)))
-                    return (replace(loop, body=(If(test, loop.body, hidden),)),)
+        if isinstance(loop, For) and (tile := _masked_tile(loop)):
+            inside, rest = facts.within(loop.var, loop.start, loop.stop), loop.body[1:]
+            shown = dict.fromkeys(_may_show(tile, rest, inside, ()))
+            test = simplify(reduce(partial(Call, "or"), shown), inside)
+            if test is not TRUE:
+                hidden = renamed(rewrite_statements(rest, partial(_without, tile)))
+                return (replace(loop, body=(If(test, loop.body, hidden),)),)
         return (descend(loop, facts, rule),)
 
     # Most functions have no such tile, and need no facts.
-    loops = (s.body for s in walk_statements(function.body) if isinstance(s, For) and s.body)
-    if any(isinstance(a, Allocate) and _is_masked_sum(a.buffer, (*rest,)) for a, *rest in loops):
-        return transform_function(function, rule)
-    return function
+    has_tile = any(map(_masked_tile, walk_statements(function.body)))
+    return transform_function(function, rule) if has_tile else function
+
+
+def _masked_tile(loop: Statement) -> Buffer | None:
+    """The buffer that a loop allocates first, if it is a masked sum."""
+    match loop:
+        case For(body=(Allocate(tile), *_)) if _is_masked_sum(tile, loop.body[1:]):
+            return tile
+    return None
 
 
 def _reads(tile: Buffer, *nodes: Node) -> bool:

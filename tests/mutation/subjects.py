@@ -40,10 +40,26 @@ class ModelSubject:
 
 
 @dataclass(frozen=True)
-class ScheduleSubject:
-    """Blocks and threads, a buffer for each block, a guarded read, a sum, and odd tails."""
+class _Program:
+    """A `program` of one input and one output. `shapes` are theirs, at the open `sizes`."""
 
     dtype: str
+    sizes = None
+
+    def check(self):
+        rc.verify(*self.program(), sizes=self.sizes)
+
+    def run(self):
+        given, result = self.shapes
+        a = np.random.default_rng(0).integers(-4, 5, given).astype(self.dtype)
+        rc.build(*self.program())(a, b := np.zeros(result, self.dtype))
+        return [b]
+
+
+class ScheduleSubject(_Program):
+    """Blocks and threads, a buffer for each block, a guarded read, a sum, and odd tails."""
+
+    shapes = (2, 1030), (2, 27)
 
     def program(self):
         A = te.placeholder((2, 1030), self.dtype, name="A")
@@ -65,20 +81,11 @@ class ScheduleSubject:
         s[C].bind(C.op.axis[1], te.thread_axis("threadIdx.x"))
         return s, [A, C]
 
-    def check(self):
-        rc.verify(*self.program())
 
-    def run(self):
-        a = np.random.default_rng(0).integers(-4, 5, (2, 1030)).astype(self.dtype)
-        rc.build(*self.program())(a, c := np.zeros((2, 27), self.dtype))
-        return [c]
-
-
-@dataclass(frozen=True)
-class OpenSubject:
+class OpenSubject(_Program):
     """Symbolic sizes: a tile of rows with a tail, and partial sums whose last vector is short."""
 
-    dtype: str
+    shapes, sizes = ((5, 7), (5,)), {"m": 5, "n": 7}
 
     def program(self):
         A = te.placeholder((te.var("m"), te.var("n")), self.dtype, name="A")
@@ -94,20 +101,11 @@ class OpenSubject:
         s[P].vectorize(lane)
         return s, [A, B]
 
-    def check(self):
-        rc.verify(*self.program(), sizes={"m": 5, "n": 7})
 
-    def run(self):
-        a = np.random.default_rng(0).integers(-4, 5, (5, 7)).astype(self.dtype)
-        rc.build(*self.program())(a, b := np.zeros(5, self.dtype))
-        return [b]
-
-
-@dataclass(frozen=True)
-class MaskedSubject:
+class MaskedSubject(_Program):
     """The lower triangle of a product, in tiles."""
 
-    dtype: str
+    shapes = (9, 3), (9, 9)
 
     def program(self):
         A = te.placeholder((9, 3), self.dtype, name="A")
@@ -117,14 +115,6 @@ class MaskedSubject:
         s = te.create_schedule(M.op)
         s[P].compute_at(s[M], s[M].split(M.op.axis[1], 3)[0])
         return s, [A, M]
-
-    def check(self):
-        rc.verify(*self.program())
-
-    def run(self):
-        a = np.random.default_rng(0).integers(-4, 5, (9, 3)).astype(self.dtype)
-        rc.build(*self.program())(a, m := np.zeros((9, 9), self.dtype))
-        return [m]
 
 
 def _tied_embedding(b, x):
